@@ -43,7 +43,7 @@ impl Inventory for FakeLibvirt {
 #[async_trait]
 impl Faults for FakeLibvirt {
     async fn arm(&self, nth: usize, moment: Moment) -> Result<()> {
-        self.proxy.fault_spares_reads.store(moment == Moment::After, Ordering::Relaxed);
+        self.proxy.spares_reads.store(moment == Moment::After, Ordering::Relaxed);
         self.faults.arm(nth, moment).await
     }
 

@@ -162,11 +162,6 @@ impl FakeLibvirt {
         self.proxy.log.lock().clone()
     }
 
-    /// From now on, only calls that change something count for faults and kills.
-    pub fn spare_reads(&self) {
-        self.proxy.spares_reads.store(true, Ordering::Relaxed);
-    }
-
     /// From now on, opening a connection fails as it does with a wrong password.
     pub fn refuse_logins(&self) {
         *self.proxy.refused.lock() = Some((proxy::OPEN, proxy::AUTH_FAILED));

@@ -67,8 +67,6 @@ pub struct Proxy {
     pub refused: Mutex<Option<(u32, u32)>>,
     /// While set, only `CHANGES` count for faults.
     pub spares_reads: AtomicBool,
-    /// The same, for the fault that is armed.
-    pub fault_spares_reads: AtomicBool,
 }
 
 struct Frame(Vec<u8>);
@@ -175,9 +173,7 @@ impl Proxy {
                     client.write_all(&frame.0).await?;
                 }
             };
-            let spares_reads = [&self.spares_reads, &self.fault_spares_reads]
-                .iter()
-                .any(|it| it.load(Ordering::Relaxed));
+            let spares_reads = self.spares_reads.load(Ordering::Relaxed);
             let outcome = if request.change().is_none() && spares_reads {
                 Some(exchange.await)
             } else {

@@ -9,21 +9,20 @@ use fake_libvirt::FakeLibvirt;
 use crate::rig::Rig;
 
 /// Runs the chosen cases, and gives those that were skipped.
-async fn run(choose: impl FnOnce(Suite, &FakeLibvirt) -> Suite) -> Option<Vec<&'static str>> {
+async fn run(choose: impl FnOnce(Suite) -> Suite) -> Option<Vec<&'static str>> {
     let Rig { cloud, served } = Rig::start().await?;
     let mut subject = served.subject().unwrap();
     subject.break_field = Some("domainMemory".into());
     let (wait, not_after) = (Duration::from_secs(120), Duration::from_millis(400));
     let suite = served.suite(subject).timing(Timing { wait, not_after, ..Timing::default() });
     let suite = suite.faults(cloud.clone()).inventory(cloud.clone());
-    let report =
-        choose(suite.plant(cloud.clone()).vanish(cloud.clone()), &cloud).run().await.unwrap();
+    let report = choose(suite.plant(cloud.clone()).vanish(cloud.clone())).run().await.unwrap();
     assert!(report.passed() && report.skipped().len() < report.results.len(), "{report}");
     Some(report.skipped())
 }
 
 async fn it_conforms() {
-    let Some(skipped) = run(|suite, _| suite.skip(["failed_"])).await else { return };
+    let Some(skipped) = run(|suite| suite.skip(["failed_"])).await else { return };
     // A spec names no credentials.
     let is_moot =
         |case: &&str| ["credentials", "a_duplicate", "failed_"].iter().any(|it| case.contains(it));
@@ -31,26 +30,17 @@ async fn it_conforms() {
 }
 
 async fn it_passes(case: &str) {
-    assert!(run(|suite, _| suite.only([case])).await.is_none_or(|skipped| skipped.is_empty()));
-}
-
-/// Each round here starts QEMU, and the other cases fail the reads.
-async fn it_is_retried_after_each_change() {
-    let skipped = run(|suite, cloud| {
-        cloud.spare_reads();
-        suite.only(["failed_create_is_retried"])
-    });
-    assert!(skipped.await.is_none_or(|skipped| skipped.is_empty()));
+    assert!(run(|suite| suite.only([case])).await.is_none_or(|skipped| skipped.is_empty()));
 }
 
 async fn it_outlives_kills() {
     let Some(cloud) = FakeLibvirt::start().await.unwrap() else { return };
-    // A kill after a read leaves what one after the change before it does.
-    cloud.spare_reads();
     let calls = test_cloud::check_kills(&*cloud, &cloud.faults).await.unwrap();
     for call in ["net-update", "vol-create", "vol-upload", "define", "autostart", "start"] {
         assert!(calls.iter().any(|killed| killed == call), "{call} is not in {calls:?}");
     }
+    // A read goes by its procedure's number.
+    assert!(calls.iter().any(|call| call.parse::<u32>().is_ok()), "no read is in {calls:?}");
 }
 
 #[tokio::test]
@@ -60,7 +50,7 @@ async fn it_conforms_and_outlives_a_failure_or_a_kill_at_each_call() {
             it_conforms().await;
             it_passes("failed_read_is_never").await;
         },
-        it_is_retried_after_each_change(),
+        it_passes("failed_create_is_retried"),
         it_passes("failed_create_is_deleted"),
         it_passes("failed_delete_is_retried"),
         it_outlives_kills(),
