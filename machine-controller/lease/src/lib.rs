@@ -8,6 +8,8 @@
 //! Every write is conditional on the Lease's resourceVersion, and expiry is judged on the local
 //! monotonic clock alone, so the candidates' wall clocks need not agree.
 
+pub mod incumbent;
+
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
@@ -65,6 +67,15 @@ pub struct Candidate {
 pub struct Leader {
     candidate: Candidate,
     until: Arc<Mutex<Instant>>,
+}
+
+/// Tells Millwright's holders from the incumbent's.
+const OURS: &str = "millwright_";
+
+/// A name for this process as a holder.
+pub fn identity() -> String {
+    let host = std::env::var("HOSTNAME").unwrap_or_default();
+    format!("{OURS}{host}_{:016x}", fastrand::u64(..))
 }
 
 fn holder(lease: &Lease) -> &str {

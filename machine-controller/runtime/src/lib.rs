@@ -9,6 +9,7 @@ mod api;
 mod cache;
 mod cloud;
 mod drain;
+mod election;
 mod events;
 mod flags;
 mod machine;
@@ -16,20 +17,16 @@ mod metrics;
 mod set;
 
 use std::{
-    pin::pin,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use actuator_api::process;
 use anyhow::Context;
-use kube::config::{Config, KubeConfigOptions, Kubeconfig};
-use machine_lease::{Candidate, Mandate};
+use machine_lease::Mandate;
 
 pub use crate::flags::Flags;
 use crate::{api::Api, cache::Cache, cloud::Cloud, events::Events, metrics::Metrics};
-
-const LEASE: &str = "millwright-machine-controller";
 
 /// All that the workers of one term as leader share.
 struct Controller {
@@ -46,8 +43,8 @@ struct Controller {
 /// Runs the controller until it is told to stop, or loses its Lease.
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     process::start(&flags.log);
-    let mut stop = pin!(process::stop_signal()?);
-    let client = connect(&flags).await?;
+    let stop = process::stop_signal()?;
+    let client = machine_connect::client(flags.kubeconfig.as_deref()).await?;
     let providers = cloud::Providers::new(&flags.providers, flags.tls_dir.as_deref())?;
 
     // Filled only once we lead, so that it shows all that the last leader did.
@@ -71,52 +68,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         serve(&flags, api, cache, providers, metrics)
     };
 
-    if !flags.leader_elect {
-        tokio::select! {
-            never = lead(Mandate::unopposed()) => match never {},
-            () = stop => return Ok(()),
-        }
-    }
-    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "machine-controller".into());
-    let candidate = Candidate {
-        leases: kube::Api::namespaced(client.clone(), flags.own_namespace()),
-        name: LEASE.into(),
-        identity: format!("{host}_{:016x}", fastrand::u64(..)),
-    };
-    let leader = tokio::select! {
-        leader = candidate.acquire() => leader,
-        () = &mut stop => return Ok(()),
-    };
-    tracing::info!(lease = LEASE, "leading");
-    tokio::select! {
-        never = lead(leader.mandate()) => match never {},
-        lost = leader.keep() => return Err(lost).context("stopped leading"),
-        () = stop => {}
-    }
-    leader.release().await;
-    Ok(())
-}
-
-async fn connect(flags: &Flags) -> anyhow::Result<kube::Client> {
-    let mut config = match &flags.kubeconfig {
-        Some(path) => {
-            let read = async || {
-                let file = Kubeconfig::read_from(path)?;
-                Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await
-            };
-            // The parser's own error quotes the file, tokens and all.
-            read().await.map_err(|error| {
-                let first_line = error.to_string().lines().next().unwrap_or_default().to_owned();
-                anyhow::anyhow!("--kubeconfig {}: {first_line}", path.display())
-            })?
-        }
-        None => {
-            Config::infer().await.ok().context("no cluster found; name one with --kubeconfig")?
-        }
-    };
-    // A disruption budget refuses with 429, and a hidden retry could outlast the Lease.
-    config.default_retry = false;
-    Ok(config.try_into()?)
+    election::run(&flags, &client, lead, stop).await
 }
 
 /// Fills the cache, and then gives every Machine and set a worker for as long as it exists.
