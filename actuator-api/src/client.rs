@@ -1,17 +1,15 @@
 //! The controller's end of the protocol.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use tonic::{
-    Status,
-    transport::{Channel, ClientTlsConfig},
-};
+use tonic::{Status, transport::Channel};
 
 use crate::{
     Actuator, Context, Deletion, Description, Endpoint, Error, ErrorKind, Instance, Listed, Power,
     Presence, Reply, Request, Resources, Result, Scope, TransportError, Validation,
     endpoint::root_cause,
+    tls::Reloading,
     wire::v1::{self, actuator_client::ActuatorClient},
 };
 
@@ -21,32 +19,44 @@ const MOST_ROWS: usize = 200_000;
 /// A provider at the other end of a socket. It connects when first used, and again after a break.
 #[derive(Clone, Debug)]
 pub struct Client {
-    grpc: ActuatorClient<Channel>,
+    link: Link,
     deadline: Duration,
+}
+
+#[derive(Clone, Debug)]
+enum Link {
+    Unix(Channel),
+    /// New certificates get a new connection. The old one lasts until its calls are over.
+    Tls(Arc<Reloading<Channel>>),
 }
 
 impl Client {
     /// Prepares to call the provider at `endpoint`, with a deadline of 25 s a call. `tls_dir` holds
-    /// `ca.crt`, `tls.crt` and `tls.key`, and is needed for `https`. Call it inside a Tokio runtime.
+    /// `ca.crt`, `tls.crt` and `tls.key`, and is needed for `https`; they are read again when they
+    /// change. Call it inside a Tokio runtime.
     pub fn new(endpoint: &Endpoint, tls_dir: Option<&Path>) -> Result<Self, TransportError> {
-        let unusable = |error| TransportError::new(endpoint, root_cause(&error));
-        let mut channel = tonic::transport::Endpoint::from_shared(endpoint.to_string())
-            .map_err(unusable)?
+        let url = endpoint.to_string();
+        let unusable = move |error| TransportError::new(&url, root_cause(&error));
+        let channel = tonic::transport::Endpoint::from_shared(endpoint.to_string())
+            .map_err(&unusable)?
             .connect_timeout(Duration::from_secs(5))
             // A peer that vanished sends no reset. HTTP/2 pings would do, but gRPC servers ration them.
             .tcp_keepalive(Some(Duration::from_secs(10)))
             .tcp_keepalive_interval(Some(Duration::from_secs(5)))
             .tcp_keepalive_retries(Some(3));
-        if let Endpoint::Tls(_) = endpoint {
-            // A certificate names an IPv6 address without its brackets.
-            let host = channel.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-            let (ca, identity) = endpoint.credentials(tls_dir)?;
-            let tls =
-                ClientTlsConfig::new().domain_name(host).ca_certificate(ca).identity(identity);
-            channel = channel.tls_config(tls).map_err(unusable)?;
-        }
-        let grpc = ActuatorClient::new(channel.connect_lazy());
-        Ok(Self { grpc, deadline: Duration::from_secs(25) })
+        let link = match endpoint {
+            Endpoint::Unix(_) => Link::Unix(channel.connect_lazy()),
+            Endpoint::Tls(_) => {
+                let channels = Reloading::new(endpoint.require_dir(tls_dir)?, move |files| {
+                    // A certificate names an IPv6 address without its brackets.
+                    let host = channel.uri().host().unwrap_or_default().trim_matches(['[', ']']);
+                    let tls = files.for_client()?.domain_name(host);
+                    Ok(channel.clone().tls_config(tls).map_err(&unusable)?.connect_lazy())
+                });
+                Link::Tls(Arc::new(channels?))
+            }
+        };
+        Ok(Self { link, deadline: Duration::from_secs(25) })
     }
 
     /// Gives each call this long instead.
@@ -67,7 +77,11 @@ impl Client {
     ) -> Result<T> {
         let mut request = tonic::Request::new(message);
         request.set_timeout(self.deadline);
-        match tokio::time::timeout(self.deadline, call(self.grpc.clone(), request)).await {
+        let grpc = ActuatorClient::new(match &self.link {
+            Link::Unix(channel) => channel.clone(),
+            Link::Tls(channels) => channels.recent(),
+        });
+        match tokio::time::timeout(self.deadline, call(grpc, request)).await {
             Ok(reply) => reply.map(tonic::Response::into_inner).map_err(outcome_unknown),
             Err(_) => Err(outcome_unknown(Status::deadline_exceeded("no reply in time"))),
         }

@@ -1,17 +1,8 @@
-//! Where a provider listens, and the certificates that both ends present there.
+//! Where a provider listens.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    str::FromStr,
-};
+use std::{fmt, path::PathBuf, str::FromStr};
 
-use rustls::{
-    RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    sign::CertifiedKey,
-};
-use tonic::transport::{Certificate, Identity, Uri};
+use tonic::transport::Uri;
 
 /// A provider's address. Requests carry Secrets, so there is no plain-text TCP.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,61 +52,13 @@ impl fmt::Display for Endpoint {
     }
 }
 
+#[cfg(any(feature = "client", feature = "serve"))]
 impl Endpoint {
-    /// The CA to trust and the identity to present, from a directory laid out like a Kubernetes TLS
-    /// Secret: `ca.crt`, `tls.crt` and `tls.key`.
-    pub fn credentials(
-        &self,
-        tls_dir: Option<&Path>,
-    ) -> Result<(Certificate, Identity), TransportError> {
-        let dir = tls_dir.ok_or_else(|| {
+    /// The directory of certificates, which an `https` endpoint must be given.
+    pub(crate) fn require_dir<T>(&self, tls_dir: Option<T>) -> Result<T, TransportError> {
+        tls_dir.ok_or_else(|| {
             TransportError::new(self, "needs --tls-dir, holding ca.crt, tls.crt and tls.key")
-        })?;
-        let [ca, crt, key] = ["ca.crt", "tls.crt", "tls.key"].map(|name| PemFile::read(dir, name));
-        let (ca, crt, key) = (ca?, crt?, key?);
-
-        // tonic's own errors name no file, and it passes over a CA that it cannot read.
-        let (usable, _) = RootCertStore::empty().add_parsable_certificates(ca.certificates()?);
-        if usable == 0 {
-            return Err(ca.error("holds no valid certificate"));
-        }
-        let private = PrivateKeyDer::from_pem_slice(key.text.as_bytes())
-            .map_err(|_| key.error("holds no unencrypted private key in PEM"))?;
-        let crypto = rustls::crypto::aws_lc_rs::default_provider();
-        CertifiedKey::from_der(crt.certificates()?, private, &crypto).map_err(
-            |error| match error {
-                rustls::Error::InconsistentKeys(_) => key.error("is not the key of tls.crt"),
-                rustls::Error::InvalidCertificate(_) => crt.error(error),
-                _ => key.error(error),
-            },
-        )?;
-        // An error only says that a provider was installed before.
-        let _ = crypto.install_default();
-        Ok((Certificate::from_pem(ca.text), Identity::from_pem(crt.text, key.text)))
-    }
-}
-
-struct PemFile {
-    path: PathBuf,
-    text: String,
-}
-
-impl PemFile {
-    fn read(dir: &Path, name: &str) -> Result<Self, TransportError> {
-        let path = dir.join(name);
-        let bytes = std::fs::read(&path).map_err(|e| TransportError::new(path.display(), e))?;
-        Ok(Self { text: String::from_utf8_lossy(&bytes).replace('\u{feff}', ""), path })
-    }
-
-    fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, TransportError> {
-        match CertificateDer::pem_slice_iter(self.text.as_bytes()).collect::<Result<Vec<_>, _>>() {
-            Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-            _ => Err(self.error("holds no certificate in PEM")),
-        }
-    }
-
-    fn error(&self, cause: impl fmt::Display) -> TransportError {
-        TransportError::new(self.path.display(), cause)
+        })
     }
 }
 

@@ -18,6 +18,7 @@
 //! | `lookups` | `Lookups`, a cache |
 //! | `manifest` | Reading YAML and JSON files as kubectl does |
 //! | `process` | Logging and signals |
+//! | `tls` | `tls`, a listener whose certificates are reloaded |
 //! | `wire` | The generated protobuf types |
 //! | `xml` | Writing and reading XML |
 
@@ -52,6 +53,8 @@ pub mod manifest;
 pub mod process;
 #[cfg(feature = "serve")]
 pub mod server;
+#[cfg(feature = "tls")]
+pub mod tls;
 #[cfg(feature = "wire")]
 pub mod wire;
 #[cfg(feature = "xml")]

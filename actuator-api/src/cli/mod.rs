@@ -110,8 +110,10 @@ async fn serve<P: Provider>(
         started = starting => Arc::new(Hosted(started.map_err(|error| format!("{error:#}"))?)),
         () = &mut stop => return Ok(()),
     };
-    tracing::info!(provider = P::NAME, version = P::VERSION, on = %server.endpoint(), "serving");
-    let served = server.serve(provider.clone(), stop).await;
+    let on = server.endpoint().clone();
+    let serving = server.serve(provider.clone(), stop);
+    tracing::info!(provider = P::NAME, version = P::VERSION, %on, "serving");
+    let served = serving.await;
     provider.0.shut_down().await;
     tracing::info!("stopped");
     Ok(served?)

@@ -6,6 +6,7 @@ mod cli;
 mod fixture;
 mod hosted;
 mod manifest;
+mod rotation;
 mod round_trip;
 mod spec;
 mod tls;

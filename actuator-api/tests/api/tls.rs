@@ -1,23 +1,23 @@
 //! Mutual TLS on loopback.
 
-use std::fs;
+use std::{fs, sync::Arc};
 
 use actuator_api::{server::Server, wire::v1, *};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use tempfile::TempDir;
 use tonic::transport::{Certificate, ClientTlsConfig};
 
-use crate::fixture::{Running, soon};
+use crate::fixture::{Running, Scripted, soon, until};
 
-type Ca = CertifiedIssuer<'static, KeyPair>;
+pub type Ca = CertifiedIssuer<'static, KeyPair>;
 
-fn new_ca() -> Ca {
+pub fn new_ca() -> Ca {
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
 }
 
-fn tls_dir(signer: &Ca, trusted: &Ca, host: &str) -> TempDir {
+pub fn tls_dir(signer: &Ca, trusted: &Ca, host: &str) -> TempDir {
     let (dir, key) = (tempfile::tempdir().unwrap(), KeyPair::generate().unwrap());
     let crt = CertificateParams::new([host.into()]).unwrap().signed_by(&key, signer).unwrap();
     for (name, pem) in
@@ -28,7 +28,7 @@ fn tls_dir(signer: &Ca, trusted: &Ca, host: &str) -> TempDir {
     dir
 }
 
-fn any_port() -> Endpoint {
+pub fn any_port() -> Endpoint {
     "https://127.0.0.1:0".parse().unwrap()
 }
 
@@ -122,4 +122,47 @@ async fn a_missing_or_bad_file_is_named_at_both_ends() {
         }
     }
     assert!(Client::new(&any_port(), None).unwrap_err().to_string().contains("needs --tls-dir"));
+}
+
+#[tokio::test]
+async fn a_port_is_held_from_the_start_but_refuses_connections_until_it_is_served() {
+    let ca = new_ca();
+    let dir = tls_dir(&ca, &ca, "127.0.0.1");
+    let bound = Server::bind(&any_port(), Some(dir.path())).await.unwrap();
+    let endpoint = bound.endpoint().clone();
+    let Endpoint::Tls(address) = &endpoint else { panic!("not TCP") };
+    let require_taken = async || {
+        let error = Server::bind(&endpoint, Some(dir.path())).await.err().unwrap().to_string();
+        assert!(error.starts_with(&format!("{endpoint}: Address already in use")), "{error}");
+    };
+    let refusal = tokio::net::TcpStream::connect(address).await.unwrap_err();
+    assert_eq!(refusal.kind(), std::io::ErrorKind::ConnectionRefused);
+    require_taken().await;
+
+    let _serving = bound.serve(Arc::new(Hosted(Scripted::default())), std::future::pending());
+    tokio::net::TcpStream::connect(address).await.unwrap();
+    require_taken().await;
+}
+
+#[tokio::test]
+async fn a_successor_gets_the_port_in_spite_of_closed_connections() {
+    let ca = new_ca();
+    let (first, dir) = (serve(&ca, "127.0.0.1").await, tls_dir(&ca, &ca, "127.0.0.1"));
+    let endpoint = first.endpoint.clone();
+    let client = Client::new(&endpoint, Some(dir.path())).unwrap();
+    soon(client.describe()).await.unwrap();
+    first.stop().await;
+    // A child that another test is starting holds a copy of the listener for a moment.
+    until(async || Server::bind(&endpoint, Some(dir.path())).await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn the_unspecified_ipv6_address_serves_ipv4_too() {
+    let ca = new_ca();
+    let dir = tls_dir(&ca, &ca, "127.0.0.1");
+    let server = Running::on(&"https://[::]:0".parse().unwrap(), Some(dir.path())).await;
+    let url = server.endpoint.to_string();
+    let loopback = format!("https://127.0.0.1:{}", url.rsplit_once(':').unwrap().1);
+    let client = Client::new(&loopback.parse().unwrap(), Some(dir.path())).unwrap();
+    soon(client.describe()).await.unwrap();
 }
