@@ -1,0 +1,39 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use actuator_api::process::LogFlags;
+
+/// Deploys the machine controller and its providers, and keeps them running.
+#[derive(Debug, clap::Parser)]
+#[command(name = "machine-api-operator", version)]
+pub enum Command {
+    /// Run until stopped
+    Start(Flags),
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Flags {
+    /// How to reach the cluster [default: $KUBECONFIG, ~/.kube/config, or the pod's own account]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// The images to run; edits take effect [default: the ConfigMap machine-api-operator-images]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) images_json: Option<PathBuf>,
+    /// Where to deploy, which is also where the Machines are
+    #[arg(long, value_name = "NS", env = "COMPONENT_NAMESPACE", default_value = "openshift-machine-api",
+          value_parser = namespace)]
+    pub(crate) namespace: String,
+    /// The version to report once all is rolled out
+    #[arg(long, value_name = "VERSION", env = "RELEASE_VERSION", default_value = env!("CARGO_PKG_VERSION"))]
+    pub(crate) release_version: String,
+    /// Serve /healthz and /readyz here, such as :9440
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) health_addr: Option<String>,
+    #[command(flatten)]
+    pub(crate) log: LogFlags,
+}
+
+fn namespace(text: &str) -> Result<String, String> {
+    crate::setup::check_label(text, 63).map(|()| text.into())
+}

@@ -1,0 +1,56 @@
+//! images.json.
+
+use serde_json::Value;
+
+use super::{Text, member};
+
+/// The key of the image that holds the controller.
+pub(super) const CONTROLLER: &str = "machineAPIOperator";
+
+pub(super) struct Images<'a> {
+    text: &'a Text,
+    entries: Value,
+}
+
+impl<'a> Images<'a> {
+    pub fn read(text: &'a Text) -> Result<Self, String> {
+        let bytes = text.bytes()?.ok_or_else(|| text.problem("is missing"))?;
+        // Much broken JSON is good YAML, with another meaning.
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        if json.trim_ascii_start().starts_with(b"{")
+            && json.len() <= actuator_api::manifest::MAX_FILE_BYTES
+            && let Err(error) = serde_json::from_slice::<Value>(json)
+        {
+            return Err(text.problem(format!("is not JSON: {error}")));
+        }
+        let entries = text.document()?.ok_or_else(|| text.problem("is empty"))?;
+        // The file may be the ConfigMap's manifest.
+        match entries["data"]["images.json"].as_str() {
+            Some(inner) => {
+                let inner = Text { place: text.place.clone(), bytes: Ok(Some(inner.into())) };
+                Ok(Self { text, entries: Images::read(&inner)?.entries })
+            }
+            None => Ok(Self { text, entries }),
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Result<String, String> {
+        let problem = |why: &str| self.text.problem(format!("the key {key} {why}"));
+        match member(&self.entries, key) {
+            Value::Null => Err(problem("is missing")),
+            Value::String(image) => check(image).map(|()| image.clone()).map_err(problem),
+            _ => Err(problem("is not a string")),
+        }
+    }
+}
+
+/// Only what can never be pulled is refused. The container runtime knows the whole grammar.
+pub(super) fn check(image: &str) -> Result<(), &'static str> {
+    if image.is_empty() {
+        Err("is empty")
+    } else if image.len() > 1024 || !image.bytes().all(|byte| byte.is_ascii_graphic()) {
+        Err("is not an image's name, which has at most 1024 ASCII characters and no spaces")
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+//! What should run, worked out from the platform, images.json and the operator's settings.
+
+mod images;
+mod platform;
+mod settings;
+
+use std::collections::BTreeMap;
+
+use actuator_api::{GoDuration, manifest};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::images::Images;
+pub(crate) use self::{
+    platform::{BuiltIn, Reach},
+    settings::check_label,
+};
+
+/// A text that an administrator wrote, and where it was looked for.
+#[derive(Clone, Debug)]
+pub(crate) struct Text {
+    pub place: String,
+    /// `None` if its ConfigMap does not exist.
+    pub bytes: Result<Option<Vec<u8>>, String>,
+}
+
+/// All that decides the [`Setup`].
+#[derive(Clone, Debug)]
+pub(crate) struct Sources {
+    pub infrastructure: Option<Value>,
+    pub proxy: Option<Value>,
+    pub install_config: Text,
+    pub images: Text,
+    pub settings: Text,
+}
+
+/// The last good one is stored, and stands in while the sources are broken. So a new field needs a
+/// default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Setup {
+    /// Empty when there is no provider, and so no controller.
+    pub controller_image: String,
+    /// The platform's comes first.
+    pub providers: Vec<Provider>,
+    /// The platform's provider, if its cloud takes instances back.
+    pub termination_handler: Option<String>,
+    pub proxy: Proxy,
+    pub conformance: bool,
+    pub certificate_lifetime: GoDuration,
+    /// Never stored: the word counts only while it stands in the settings.
+    #[serde(skip)]
+    pub take_over: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Provider {
+    pub name: String,
+    pub image: String,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub secrets: Vec<String>,
+    pub service_account: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Proxy {
+    pub http_proxy: String,
+    pub https_proxy: String,
+    pub no_proxy: String,
+}
+
+impl Sources {
+    /// The setup, or a problem that names its place.
+    pub fn resolve(&self) -> Result<Setup, String> {
+        let settings = settings::read(&self.settings)?;
+        let platform = platform::find(self)?;
+        let built_in = BuiltIn::named(&platform);
+        let mut providers = settings.providers;
+        if let Some(BuiltIn { name, .. }) = built_in {
+            let listed = providers.iter().position(|provider| provider.name == *name);
+            let unlisted = Provider { name: (*name).into(), ..Provider::default() };
+            let own = listed.map_or(unlisted, |index| providers.remove(index));
+            providers.insert(0, own);
+        } else if providers.is_empty() && !platform::has_no_machines(&platform) {
+            let (known, place) = (BuiltIn::names(), &self.settings.place);
+            return Err(format!(
+                "no provider is built in for the platform {platform:?}, only for {known}; \
+                 list one under providers in {place}"
+            ));
+        }
+
+        let mut controller_image = String::new();
+        if !providers.is_empty() {
+            let images = Images::read(&self.images)?;
+            controller_image = images.get(images::CONTROLLER)?;
+            for provider in providers.iter_mut().filter(|provider| provider.image.is_empty()) {
+                if let Some(built_in) = BuiltIn::named(&provider.name) {
+                    provider.image = images.get(built_in.image_key)?;
+                }
+            }
+        }
+        let public = built_in.filter(|it| it.reach == Reach::PublicCloud);
+        Ok(Setup {
+            controller_image,
+            providers,
+            termination_handler: public.map(|it| it.name.into()),
+            proxy: settings.proxy.map_or_else(|| platform::proxy(self), Ok)?,
+            conformance: settings.conformance,
+            certificate_lifetime: settings.certificate_lifetime,
+            take_over: settings.take_over,
+        })
+    }
+}
+
+impl Text {
+    fn problem(&self, why: impl std::fmt::Display) -> String {
+        format!("{}: {why}", self.place)
+    }
+
+    fn bytes(&self) -> Result<Option<&[u8]>, String> {
+        self.bytes.as_ref().map(Option::as_deref).map_err(|why| self.problem(why))
+    }
+
+    /// Its one YAML or JSON document; `None` if it is missing or empty.
+    fn document(&self) -> Result<Option<Value>, String> {
+        let bytes = self.bytes()?.unwrap_or_default();
+        let mut documents = manifest::parse(bytes).map_err(|why| self.problem(why))?;
+        match documents.len() {
+            0 | 1 => Ok(documents.pop()),
+            count => Err(self.problem(format!("holds {count} documents; expected one"))),
+        }
+    }
+}
+
+/// The member of this name, in any letter case as Go takes it; null if there is none.
+fn member<'a>(object: &'a Value, name: &str) -> &'a Value {
+    let members = object.as_object().into_iter().flatten();
+    let mut spellings = members.filter(|(key, _)| key.eq_ignore_ascii_case(name));
+    object.get(name).or_else(|| Some(spellings.next()?.1)).unwrap_or(&Value::Null)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,93 @@
+//! The operator's own settings.
+
+use std::time::Duration;
+
+use actuator_api::{GoDuration, Problems, Severity, spec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{BuiltIn, Provider, Proxy, Text, images};
+
+const LIFETIMES: [Duration; 2] = [Duration::from_mins(1), Duration::from_hours(87_600)];
+const MOST_PROVIDERS: usize = 32;
+/// With `actuator-` before it, it names a Service.
+const LONGEST_NAME: usize = 54;
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Settings {
+    pub providers: Vec<Provider>,
+    pub proxy: Option<Proxy>,
+    pub conformance: bool,
+    pub certificate_lifetime: GoDuration,
+    pub take_over: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            providers: Vec::new(),
+            proxy: None,
+            conformance: false,
+            certificate_lifetime: GoDuration(Duration::from_hours(90 * 24)),
+            take_over: false,
+        }
+    }
+}
+
+pub(super) fn read(text: &Text) -> Result<Settings, String> {
+    let Some(document) = text.document()? else { return Ok(Settings::default()) };
+    let mut problems = Problems::default();
+    let mut settings: Settings = spec::decode(document, &mut problems);
+    settings.providers.iter_mut().for_each(|provider| provider.name.make_ascii_lowercase());
+    settings.check(&mut problems);
+    // An unknown field counts: a misspelt `providers` would otherwise remove them all.
+    match problems.iter().find(|problem| problem.severity > Severity::Note) {
+        Some(problem) => Err(text.problem(format!("{}: {}", problem.path, problem.message))),
+        None => Ok(settings),
+    }
+}
+
+impl Settings {
+    fn check(&self, problems: &mut Problems) {
+        let [shortest, longest] = LIFETIMES;
+        if !(shortest..=longest).contains(&self.certificate_lifetime.0) {
+            problems.error("certificateLifetime", "must be from 1m to 87600h");
+        }
+        if self.providers.len() > MOST_PROVIDERS {
+            return problems.error("providers", format!("has more than {MOST_PROVIDERS} entries"));
+        }
+        for (index, provider) in self.providers.iter().enumerate() {
+            let mut refuse =
+                |field, why: &str| problems.error(format!("providers[{index}].{field}"), why);
+            if let Err(why) = check_label(&provider.name, LONGEST_NAME) {
+                refuse("name", &why);
+            }
+            if self.providers[..index].iter().any(|earlier| earlier.name == provider.name) {
+                refuse("name", "is listed twice");
+            }
+            if provider.image.is_empty() && BuiltIn::named(&provider.name).is_none() {
+                refuse("image", &format!("is needed, but for {}", BuiltIn::names()));
+            } else if !provider.image.is_empty()
+                && let Err(why) = images::check(&provider.image)
+            {
+                refuse("image", why);
+            }
+            // Each is also a folder's name.
+            let mut parts = provider.secrets.iter().flat_map(|name| name.split('.'));
+            if parts.any(|part| check_label(part, 253).is_err()) {
+                refuse("secrets", "holds something that is not a Secret's name");
+            }
+        }
+    }
+}
+
+pub(crate) fn check_label(text: &str, longest: usize) -> Result<(), String> {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let fits = (1..=longest).contains(&text.len());
+    if fits && text.chars().all(is_allowed) && text.trim_matches('-') == text {
+        Ok(())
+    } else {
+        Err(format!("expected 1 to {longest} lower-case letters, digits and inner hyphens"))
+    }
+}
