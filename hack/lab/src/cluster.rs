@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{Seek, Write};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -14,7 +15,9 @@ use kube::{Api, Client};
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use crate::components::{AUDIT_LOG, Components, ETCD_SOCKET, SERVING_CERTIFICATES};
+use crate::components::{
+    API_SERVICE_ADDRESS, AUDIT_LOG, Components, ETCD_SOCKET, SERVING_CERTIFICATES,
+};
 use crate::pki::Authority;
 use crate::scratch::Scratch;
 use crate::{Process, audit, free_port, kubeconfig, locate, process, ready};
@@ -27,7 +30,8 @@ const PORT_ATTEMPTS: u32 = 5;
 pub struct ClusterBuilder {
     pub(crate) controller_manager: bool,
     pub(crate) audit_log: bool,
-    node_monitor_grace_period: Option<Duration>,
+    pub(crate) node_monitor_grace_period: Option<Duration>,
+    pub(crate) pods_reach_it_at: Option<Ipv4Addr>,
     scheduler: bool,
     crds: Vec<PathBuf>,
 }
@@ -48,6 +52,13 @@ impl ClusterBuilder {
     /// Runs the scheduler.
     pub fn scheduler(self) -> Self {
         Self { scheduler: true, ..self }
+    }
+
+    /// Serves real pods: listens on every address, gives pods their ServiceAccounts, checks who may
+    /// set an owner, and runs Services' endpoints and Jobs. Only for use in a network namespace of
+    /// the test's own, in which `address` is this machine's.
+    pub fn real_pods(self, address: Ipv4Addr) -> Self {
+        Self { pods_reach_it_at: Some(address), ..self.controller_manager().scheduler() }
     }
 
     /// Records requests for [`Cluster::audit`].
@@ -72,7 +83,7 @@ impl ClusterBuilder {
         let components = Components { tools, dir: scratch.path().to_owned() };
         let dir = &components.dir;
         let authority = Authority::new()?;
-        authority.server()?.write(&dir.join(SERVING_CERTIFICATES))?;
+        authority.server(&[API_SERVICE_ADDRESS])?.write(&dir.join(SERVING_CERTIFICATES))?;
 
         let mut etcd = components.etcd()?;
         // An API server that finds no etcd waits a whole second before it looks again.
@@ -113,8 +124,7 @@ impl ClusterBuilder {
         }
         if self.controller_manager {
             let kubeconfig = cluster.kubeconfig_for("kube-controller-manager")?;
-            let grace = self.node_monitor_grace_period;
-            let mut manager = cluster.components.controller_manager(&kubeconfig, grace)?;
+            let mut manager = cluster.components.controller_manager(&kubeconfig, &self)?;
             ready::controller_manager(&mut manager, &cluster.client).await?;
             cluster.controller_manager = Some(Mutex::new(manager));
         }

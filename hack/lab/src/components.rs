@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::Result;
 
@@ -15,6 +14,8 @@ pub(crate) const AUDIT_LOG: &str = "audit.log";
 /// etcd wants `host:port` even for a Unix socket, and takes that as the file's name.
 pub(crate) const ETCD_SOCKET: &str = "etcd:1";
 const ETCD_PEER_SOCKET: &str = "etcd:2";
+/// The Service `kubernetes` has the first address of the range.
+pub(crate) const API_SERVICE_ADDRESS: &str = "10.96.0.1";
 
 const CONTROLLERS: [&str; 10] = [
     "daemonset-controller",
@@ -28,6 +29,9 @@ const CONTROLLERS: [&str; 10] = [
     "serviceaccount-controller",
     "taint-eviction-controller",
 ];
+
+const CONTROLLERS_FOR_REAL_PODS: [&str; 3] =
+    ["endpointslice-controller", "job-controller", "root-ca-certificate-publisher-controller"];
 
 /// For a component that is the only one of its kind, opens no port and is never throttled.
 const CLIENT_FLAGS: [&str; 4] =
@@ -75,8 +79,20 @@ impl Components {
             format!("--tls-private-key-file={SERVING_CERTIFICATES}/tls.key"),
             format!("--service-account-key-file={SERVING_CERTIFICATES}/tls.crt"),
             format!("--service-account-signing-key-file={SERVING_CERTIFICATES}/tls.key"),
-            format!("--disable-admission-plugins={disabled}"),
         ];
+        match options.pods_reach_it_at {
+            None => flags.extend([
+                "--bind-address=127.0.0.1".to_owned(),
+                "--advertise-address=127.0.0.1".to_owned(),
+                "--endpoint-reconciler-type=none".to_owned(),
+                format!("--disable-admission-plugins={disabled}"),
+            ]),
+            Some(address) => flags.extend([
+                format!("--advertise-address={address}"),
+                "--kubelet-preferred-address-types=InternalIP".to_owned(),
+                "--enable-admission-plugins=OwnerReferencesPermissionEnforcement".to_owned(),
+            ]),
+        }
         if options.audit_log {
             fs::write(self.dir.join("audit-policy.yaml"), audit::POLICY)?;
             flags.extend([
@@ -88,9 +104,6 @@ impl Components {
         }
         self.start("kube-apiserver", |server| {
             server.args(flags).args([
-                "--bind-address=127.0.0.1",
-                "--advertise-address=127.0.0.1",
-                "--endpoint-reconciler-type=none",
                 "--authorization-mode=RBAC",
                 "--service-cluster-ip-range=10.96.0.0/16",
                 "--service-account-issuer=https://127.0.0.1",
@@ -103,16 +116,22 @@ impl Components {
     pub(crate) fn controller_manager(
         &self,
         kubeconfig: &Path,
-        node_monitor_grace_period: Option<Duration>,
+        options: &ClusterBuilder,
     ) -> Result<Process> {
-        let grace = node_monitor_grace_period
+        let mut controllers = CONTROLLERS.to_vec();
+        if options.pods_reach_it_at.is_some() {
+            controllers.extend(CONTROLLERS_FOR_REAL_PODS);
+        }
+        let grace = options
+            .node_monitor_grace_period
             .map(|grace| format!("--node-monitor-grace-period={}ms", grace.as_millis()));
         self.start("kube-controller-manager", |manager| {
             manager
                 .arg("--kubeconfig")
                 .arg(kubeconfig)
                 .args(CLIENT_FLAGS)
-                .arg(format!("--controllers={}", CONTROLLERS.join(",")))
+                .arg(format!("--controllers={}", controllers.join(",")))
+                .arg(format!("--root-ca-file={SERVING_CERTIFICATES}/ca.crt"))
                 .args(["--node-monitor-period=1s", "--node-eviction-rate=100"])
                 .args(grace)
         })

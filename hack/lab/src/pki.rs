@@ -22,7 +22,7 @@ pub struct Pki {
 pub fn write(dir: impl AsRef<Path>) -> Result<Pki> {
     let pki = Pki { server: dir.as_ref().join("server"), client: dir.as_ref().join("client") };
     let authority = Authority::new()?;
-    authority.server()?.write(&pki.server)?;
+    authority.server(&[])?.write(&pki.server)?;
     authority.client("client", "millwright")?.write(&pki.client)?;
     Ok(pki)
 }
@@ -45,8 +45,9 @@ impl Authority {
         Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
     }
 
-    pub(crate) fn server(&self) -> Result<Identity> {
-        let mut params = CertificateParams::new(["localhost".into(), "127.0.0.1".into()])?;
+    pub(crate) fn server(&self, other_names: &[&str]) -> Result<Identity> {
+        let names = ["localhost", "127.0.0.1"].iter().chain(other_names);
+        let mut params = CertificateParams::new(Vec::from_iter(names.map(ToString::to_string)))?;
         params.distinguished_name.push(DnType::CommonName, "localhost");
         self.issue(params, ExtendedKeyUsagePurpose::ServerAuth)
     }

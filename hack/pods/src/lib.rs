@@ -1,1 +1,16 @@
-//! A real kubelet and containerd.
+//! A cluster that runs real pods, for testing what `deploy/` installs.
+//!
+//! ```text
+//! test ─> sandbox ─> the same test ─> lab's control plane <─ kubelet ─> containerd ─> runc, CNI
+//!                                                         <─ kube-proxy, DNS
+//! ```
+//!
+//! The test runs itself again inside namespaces of its own. There it can reach every pod and
+//! Service, and nothing else; all that it starts or writes goes away with them.
+
+mod dns;
+mod node;
+mod sandbox;
+
+pub use node::{Node, PAUSE_IMAGE};
+pub use sandbox::{Sandbox, sandboxed};
