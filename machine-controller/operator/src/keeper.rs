@@ -27,6 +27,8 @@ const WHILE_UNSETTLED: Duration = Duration::from_secs(3);
 const WHILE_SETTLED: Duration = Duration::from_secs(30);
 /// Lets a burst of changes end, and bounds the cost of a fight with another writer.
 const BETWEEN_PASSES: Duration = Duration::from_millis(250);
+/// Fewer in a row may be an API server restarting.
+const FAILURES_TO_DEGRADE: u64 = 3;
 
 /// Where the operator stores something of its own.
 struct Record {
@@ -63,13 +65,21 @@ impl<'a> Keeper<'a> {
 
     pub async fn run(mut self) -> Infallible {
         let changed = self.cluster.changes(self.flags.images_json.clone());
+        let mut failures = 0;
         loop {
-            let rest = match self.pass().await {
+            let outcome = self.pass().await;
+            failures = if outcome.is_ok() { 0 } else { failures + 1 };
+            let rest = match outcome {
                 Ok(report) if report.is_settled() => WHILE_SETTLED,
                 Ok(_) => WHILE_UNSETTLED,
                 Err(Failure::Stale) => Duration::ZERO,
                 Err(failure) => {
                     tracing::warn!("cannot finish a pass: {failure}");
+                    if failures >= FAILURES_TO_DEGRADE {
+                        let failure = Some(failure.to_string());
+                        // If this fails too, the log has the cause already.
+                        let _ = self.publish(&Report { failure, ..Report::default() }).await;
+                    }
                     WHILE_UNSETTLED
                 }
             };
@@ -101,9 +111,12 @@ impl<'a> Keeper<'a> {
             self.renew_certificates(&setup).await?;
             self.deploy(&setup, &mut report).await?;
         }
-        self.cluster.show(&report, &self.flags.release_version).await?;
-        self.cluster.tell_openshift(&report, &self.flags.release_version).await?;
-        Ok(report)
+        self.publish(&report).await.map(|()| report)
+    }
+
+    async fn publish(&self, report: &Report) -> Result<()> {
+        self.cluster.show(report, &self.flags.release_version).await?;
+        self.cluster.tell_openshift(report, &self.flags.release_version).await
     }
 
     /// They are stored before any is handed out.

@@ -11,6 +11,8 @@ const LONGEST_DETAIL: usize = 300;
 
 #[derive(Debug, Default)]
 pub(crate) struct Report {
+    /// Why passes do not get to their end. Nothing else is then known.
+    pub failure: Option<String>,
     /// Why the sources cannot be used.
     pub bad_source: Option<String>,
     /// Whether there is a setup to follow, be it only the last good one.
@@ -141,7 +143,8 @@ impl Report {
             let old = if it.is_serving { ", and its old pod still serves" } else { "" };
             it.is(&format!("has not become ready with {}{old}", it.image))
         });
-        finding("InvalidConfiguration", bad_source)
+        finding("APIRequestFailed", self.failure.clone())
+            .or_else(|| finding("InvalidConfiguration", bad_source))
             .or_else(|| finding("WriteRefused", self.refusals.clone()))
             .or_else(|| finding("RolloutStuck", stuck))
     }
@@ -160,16 +163,20 @@ impl Report {
             ("Upgradeable", true, finding("Unmanaged", unmanaged), ""),
         ];
         let conditions = findings.map(|(type_, usually, finding, usual_message)| {
-            let status = if usually == finding.is_none() { "True" } else { "False" };
-            let (reason, message) = finding.unwrap_or(("AsExpected", usual_message.into()));
             let before = condition(old, type_);
+            let (status, (reason, message)) = match finding {
+                Some(finding) => (if usually { "False" } else { "True" }, finding),
+                None if self.failure.is_some() && before.is_object() => return before.clone(),
+                None if self.failure.is_some() => ("Unknown", ("APIRequestFailed", String::new())),
+                None => (if usually { "True" } else { "False" }, ("AsExpected", usual_message.into())),
+            };
             let since = before["lastTransitionTime"].as_str().filter(|_| before["status"] == status);
             let since = since.map_or_else(|| now.strftime("%FT%TZ").to_string(), Into::into);
             json!({"type": type_, "status": status, "reason": reason, "message": message, "lastTransitionTime": since})
         });
 
         // The Cluster Version Operator takes a new version to mean that the upgrade is done.
-        let versions = if self.is_settled() && self.bad_source.is_none() {
+        let versions = if self.is_settled() && self.degraded().is_none() {
             let operands =
                 self.workloads.iter().map(|it| (it.component.as_str(), it.image.as_str()));
             let all = [("operator", version)].into_iter().chain(operands);
