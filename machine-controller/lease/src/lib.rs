@@ -2,24 +2,24 @@
 //!
 //! ```text
 //! Candidate ─ acquire ─> Leader ─ renew until lost, or release
-//!                          └─> Mandate: "may I act?", asked before each write
+//!                          ├─> Mandate: "may I act?", asked before each write
+//!                          └─> incumbent::Fence: keeps OpenShift's own controllers out
 //! ```
 //!
 //! Every write is conditional on the Lease's resourceVersion, and expiry is judged on the local
 //! monotonic clock alone, so the candidates' wall clocks need not agree.
 
 pub mod incumbent;
+mod record;
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
-use k8s_openapi::{
-    api::coordination::v1::Lease,
-    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
-};
-use kube::{Api, api::PostParams};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::record::{Sighting, holder};
 
 /// How long others wait for a Lease that has stopped changing.
 const DURATION: Duration = Duration::from_secs(15);
@@ -52,6 +52,12 @@ pub enum Lost {
     Expired,
     #[error("the Lease is now held by {0:?}")]
     Taken(String),
+    #[error(
+        "the Lease {lease}, which keeps OpenShift's controllers out, is now held by {holder:?}"
+    )]
+    FenceTaken { lease: &'static str, holder: String },
+    #[error("the Leases that keep OpenShift's controllers out were not renewed in time")]
+    FenceExpired,
 }
 
 /// A process that wants to lead.
@@ -78,18 +84,14 @@ pub fn identity() -> String {
     format!("{OURS}{host}_{:016x}", fastrand::u64(..))
 }
 
-fn holder(lease: &Lease) -> &str {
-    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
-}
-
 impl Candidate {
     /// Waits until the Lease is free or has expired, and takes it.
     pub async fn acquire(self) -> Leader {
-        let mut last_change = None;
+        let mut seen = Sighting::default();
         let mut said = String::new();
         loop {
             let began = Instant::now();
-            let why = match timeout(REQUEST_LIMIT, self.try_acquire(&mut last_change)).await {
+            let why = match timeout(REQUEST_LIMIT, self.try_acquire(&mut seen)).await {
                 Ok(Ok(None)) => {
                     return Leader {
                         candidate: self,
@@ -109,53 +111,17 @@ impl Candidate {
     }
 
     /// Takes the Lease, or names its holder.
-    async fn try_acquire(
-        &self,
-        last_change: &mut Option<(Lease, Instant)>,
-    ) -> kube::Result<Option<String>> {
-        let Some(lease) = self.leases.get_opt(&self.name).await? else {
-            // A leader whose Lease was deleted acts on until it finds out.
-            if let Some((lease, _)) = last_change.as_ref().filter(|(_, at)| at.elapsed() < DURATION)
-            {
-                return Ok(Some(holder(lease).into()));
-            }
-            return self.create().await.map(|()| None);
-        };
-        let unchanged_for = match last_change {
-            Some((seen, at)) if seen.spec == lease.spec => at.elapsed(),
-            _ => last_change.insert((lease.clone(), Instant::now())).1.elapsed(),
-        };
-        let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
-        let duration = seconds.map_or(DURATION, |s| Duration::from_secs(s.unsigned_abs().into()));
-        if !["", &self.identity].contains(&holder(&lease)) && unchanged_for < duration {
-            return Ok(Some(holder(&lease).into()));
+    async fn try_acquire(&self, seen: &mut Sighting) -> kube::Result<Option<String>> {
+        let found = self.leases.get_opt(&self.name).await?;
+        seen.note(found.as_ref());
+        match seen.in_force().map(holder) {
+            Some(holder) if holder != self.identity => Ok(Some(holder.into())),
+            _ => self.claim(found).await.map(|()| None),
         }
-        self.replace(self.claimed(lease)).await.map(|()| None)
     }
 
-    fn claimed(&self, mut lease: Lease) -> Lease {
-        let is_new = holder(&lease) != self.identity;
-        let now = Some(MicroTime(Timestamp::now()));
-        let spec = lease.spec.get_or_insert_default();
-        if is_new {
-            spec.holder_identity = Some(self.identity.clone());
-            spec.acquire_time.clone_from(&now);
-            spec.lease_transitions =
-                Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(1)));
-        }
-        spec.renew_time = now;
-        spec.lease_duration_seconds = Some(DURATION.as_secs() as i32);
-        lease
-    }
-
-    async fn create(&self) -> kube::Result<()> {
-        let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
-        let lease = self.claimed(Lease { metadata, spec: None });
-        self.leases.create(&PostParams::default(), &lease).await.map(drop)
-    }
-
-    async fn replace(&self, lease: Lease) -> kube::Result<()> {
-        self.leases.replace(&self.name, &PostParams::default(), &lease).await.map(drop)
+    async fn claim(&self, found: Option<Lease>) -> kube::Result<()> {
+        record::claim(&self.leases, &self.name, found, &self.identity, DURATION).await
     }
 }
 
@@ -195,8 +161,7 @@ impl Leader {
         let us = &self.candidate;
         match us.leases.get_opt(&us.name).await? {
             Some(lease) if holder(&lease) != us.identity => Ok(Some(holder(&lease).into())),
-            Some(lease) => us.replace(us.claimed(lease)).await.map(|()| None),
-            None => us.create().await.map(|()| None),
+            found => us.claim(found).await.map(|()| None),
         }
     }
 
@@ -205,12 +170,11 @@ impl Leader {
         *self.until.lock() = Instant::now();
         let us = &self.candidate;
         let free = async || {
-            let mut lease = us.leases.get(&us.name).await?;
+            let lease = us.leases.get(&us.name).await?;
             if holder(&lease) != us.identity {
                 return Ok(());
             }
-            lease.spec.get_or_insert_default().holder_identity = None;
-            us.replace(lease).await
+            record::free(&us.leases, lease).await
         };
         let freed = timeout(REQUEST_LIMIT, async {
             match free().await {

@@ -3,13 +3,13 @@
 use std::{convert::Infallible, pin::pin};
 
 use anyhow::Context;
-use machine_lease::{Candidate, Mandate};
+use machine_lease::{Candidate, Mandate, incumbent::Fence};
 
 use crate::Flags;
 
 const LEASE: &str = "millwright-machine-controller";
 
-/// Runs `lead` once this process may act, until `stop` completes or the Lease is lost.
+/// Runs `lead` once this process may act, until `stop` completes or a Lease is lost.
 pub(crate) async fn run<F: Future<Output = Infallible>>(
     flags: &Flags,
     client: &kube::Client,
@@ -33,11 +33,18 @@ pub(crate) async fn run<F: Future<Output = Infallible>>(
         () = &mut stop => return Ok(()),
     };
     tracing::info!(lease = LEASE, "leading");
-    tokio::select! {
-        never = lead(leader.mandate()) => match never {},
+    let behind_the_fence = async {
+        let fence = Fence::raise(&leader).await;
+        tokio::select! {
+            never = lead(leader.mandate()) => match never {},
+            lost = fence.keep() => lost,
+        }
+    };
+    let outcome = tokio::select! {
         lost = leader.keep() => return Err(lost).context("stopped leading"),
-        () = stop => {}
-    }
+        lost = behind_the_fence => Err(lost).context("stopped leading"),
+        () = stop => Ok(()),
+    };
     leader.release().await;
-    Ok(())
+    outcome
 }
