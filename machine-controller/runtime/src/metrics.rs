@@ -199,13 +199,13 @@ fn machines(out: &mut DescriptorEncoder, cache: &Cache) -> fmt::Result {
         "How many Machines there are.",
         [(vec![], store.iter().count() as i64)],
     )?;
-    let series = store.iter().filter_map(|(key, held)| {
+    let series = store.iter().map(|(key, held)| {
         let machine = &held.object;
-        let phase = machine.status.as_ref()?.phase.as_deref()?;
+        // One that no provider serves never gets a phase, and must still raise alerts.
+        let phase = machine.status.as_ref().and_then(|status| status.phase.as_deref());
         let node = machine.node_ref().and_then(|to| to.name.as_deref());
-        let more =
-            [("spec_provider_id", machine.provider_id()), ("node", node), ("phase", Some(phase))];
-        Some(created(key, &machine.metadata, &more))
+        let more = [("spec_provider_id", machine.provider_id()), ("node", node), ("phase", phase)];
+        created(key, &machine.metadata, &more)
     });
     gauges(out, "mapi_machine_created_timestamp_seconds", "When a Machine was made.", series)
 }
