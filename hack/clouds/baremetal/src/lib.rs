@@ -79,7 +79,9 @@ impl FakeBaremetal {
         (config.proxy_url, config.default_retry) = (None, false);
         let client = Client::try_from(config)?;
         let examples = lab::repo_root().join("examples/baremetal");
-        prepare(&client, namespace, manifest::read(&examples.join("role.yaml"))?).await?;
+        let role = lab::repo_root().join("deploy/operator/baremetal-role.yaml");
+        let role = std::fs::read_to_string(role)?.replace("openshift-machine-api", namespace);
+        prepare(&client, namespace, manifest::parse(role.as_bytes())?).await?;
 
         let api = api(&client, namespace, "metal3.io/v1alpha1", "BareMetalHost");
         let mut spec: Value =
