@@ -3,11 +3,13 @@
 //! ```text
 //! (what was observed, now) ─> machine::Memory::next ─> one step, or a typed reason to wait
 //! (what was observed)      ─> set::plan             ─> the Machines to make, adopt and remove
+//! (a write, verdicts)      ─> admission::next       ─> a question for a provider, or the response
 //! ```
 //!
 //! Nothing here does I/O, reads a clock or draws a random number, and whoever carries a step out has
 //! no choice left to make.
 
+pub mod admission;
 mod blocked;
 pub mod conditions;
 mod digest;

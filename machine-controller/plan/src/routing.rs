@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use actuator_api::{ClusterId, Context, Description};
+use machine_api::RawJson;
 
 use crate::{Blocked, Digest};
 
@@ -79,6 +80,18 @@ impl Cluster {
         let chosen =
             self.documents.iter().filter(|(name, _)| wanted.is_none_or(|w| w.contains(name)));
         Digest::of(chosen.map(|(_, (_, digest))| digest.0.to_be_bytes()))
+    }
+
+    /// Stands for all that a provider's verdict on `spec` depends on.
+    pub(crate) fn verdict_key(
+        &self,
+        url: &str,
+        provider: &Description,
+        cluster_id: &str,
+        spec: &RawJson,
+    ) -> Digest {
+        let documents = self.digest(Some(&provider.documents));
+        Digest::of([url, &provider.version, cluster_id, spec.as_str()]).and(documents)
     }
 
     pub(crate) fn context(&self, cluster_id: &str, wanted: &[String]) -> Context {

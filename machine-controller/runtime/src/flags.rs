@@ -33,6 +33,12 @@ pub struct Flags {
     /// Serve /healthz and /readyz here, such as :9440
     #[arg(long, value_name = "ADDR")]
     pub(crate) health_addr: Option<String>,
+    /// Serve the admission webhook's /mutate and /validate here, such as :8443
+    #[arg(long, value_name = "ADDR", requires = "webhook_tls_dir")]
+    pub(crate) webhook_addr: Option<String>,
+    /// Holds the webhook's tls.crt and tls.key
+    #[arg(long, value_name = "DIR", requires = "webhook_addr")]
+    pub(crate) webhook_tls_dir: Option<PathBuf>,
     /// How often to look at healthy instances
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = resync_period)]
     pub(crate) resync_period: Duration,

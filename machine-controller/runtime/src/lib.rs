@@ -3,6 +3,7 @@
 //! ```text
 //! watches ─> cache ─ wakes ─> a worker for each Machine and set ─> plan ─┬─> api ─> cache
 //!                                                                        └─> cloud ─> providers
+//! API server ─> webhook ─> plan ─> providers
 //! ```
 
 mod api;
@@ -15,6 +16,7 @@ mod flags;
 mod machine;
 mod metrics;
 mod set;
+mod webhook;
 
 use std::{
     sync::{Arc, OnceLock},
@@ -26,7 +28,17 @@ use anyhow::Context;
 use machine_lease::Mandate;
 
 pub use crate::flags::Flags;
-use crate::{api::Api, cache::Cache, cloud::Cloud, events::Events, metrics::Metrics};
+use crate::{
+    api::Api,
+    cache::Cache,
+    cloud::{Cloud, Providers},
+    events::Events,
+    metrics::Metrics,
+    webhook::Webhook,
+};
+
+/// For the first word from providers and of the context. One that hangs must not hold up the rest.
+const FIRST_LOOK: Duration = Duration::from_secs(1);
 
 /// All that the workers of one term as leader share.
 struct Controller {
@@ -45,25 +57,44 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     process::start(&flags.log);
     let stop = process::stop_signal()?;
     let client = machine_connect::client(flags.kubeconfig.as_deref()).await?;
-    let providers = cloud::Providers::new(&flags.providers, flags.tls_dir.as_deref())?;
+    // Set once we lead.
+    let leaders_cache = Arc::new(OnceLock::<Arc<Cache>>::new());
+    let (metrics, registry) = Metrics::new(leaders_cache.clone());
+    let providers =
+        Arc::new(Providers::new(&flags.providers, flags.tls_dir.as_deref(), metrics.clone())?);
 
-    // Filled only once we lead, so that it shows all that the last leader did.
-    let cache = Arc::new(OnceLock::<Arc<Cache>>::new());
-    let (metrics, registry) = Metrics::new(cache.clone());
+    let cache = Arc::<Cache>::default();
+    let webhook = flags.webhook_addr.as_ref().zip(flags.webhook_tls_dir.as_ref());
+    if webhook.is_some() {
+        cache.follow_context(&client, flags.own_namespace());
+    }
+    let first_look = futures::future::join(providers.monitor(&cache), cache.filled());
+    let _ = tokio::time::timeout(FIRST_LOOK, first_look).await;
+
+    // Before the probes, since a ready pod is sent reviews.
+    if let Some((address, tls_dir)) = webhook {
+        let webhook = Webhook { providers: providers.clone(), cache: cache.clone() };
+        webhook.serve(address, tls_dir).await?;
+    }
     if let Some(address) = &flags.metrics_bind_address {
         let served = machine_health::serve(address, machine_health::metrics(registry)).await;
         served.with_context(|| format!("--metrics-bind-address {address}"))?;
     }
     if let Some(address) = &flags.health_addr {
         // A standby is ready: a rolling update stops the leader only once its successor is.
-        let cache = cache.clone();
+        let cache = leaders_cache.clone();
         let probes = machine_health::probes(move || cache.get().map_or(Ok(()), |c| c.readiness()));
         machine_health::serve(address, probes)
             .await
             .with_context(|| format!("--health-addr {address}"))?;
     }
     let lead = |mandate: Mandate| {
-        let cache = cache.get_or_init(Arc::default).clone();
+        // Only now, so that it shows all that the last leader did.
+        cache.watch(&client, &flags.namespace);
+        if webhook.is_none() {
+            cache.follow_context(&client, flags.own_namespace());
+        }
+        let cache = leaders_cache.get_or_init(|| cache.clone()).clone();
         let api = Api::new(client.clone(), cache.clone(), mandate);
         serve(&flags, api, cache, providers, metrics)
     };
@@ -71,19 +102,17 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     election::run(&flags, &client, lead, stop).await
 }
 
-/// Fills the cache, and then gives every Machine and set a worker for as long as it exists.
+/// Waits for the cache to fill, and then gives every Machine and set a worker for as long as it exists.
 async fn serve(
     flags: &Flags,
     api: Api,
     cache: Arc<Cache>,
-    providers: cloud::Providers,
+    providers: Arc<Providers>,
     metrics: Arc<Metrics>,
 ) -> std::convert::Infallible {
     let events = Events::start(api.clone());
-    let cloud =
-        Cloud::new(providers, api.clone(), metrics.clone(), flags.max_calls_per_account.into());
-    cache.watch(api.client(), &flags.namespace, flags.own_namespace());
-    tokio::join!(cloud.monitor(&cache), cache.filled());
+    let cloud = Cloud::new(providers, api.clone(), flags.max_calls_per_account.into());
+    cache.filled().await;
     tracing::info!(namespace = flags.namespace, "serving");
 
     let (resync, control_plane) = (flags.resync_period, Default::default());

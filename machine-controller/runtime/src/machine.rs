@@ -117,7 +117,7 @@ impl Worker {
         let (outcome, events) = match step {
             Step::Rest { .. } => return,
             Step::Validate { provider, key, spec, context } => {
-                let verdict = cloud.validate(provider, key, spec, context).await;
+                let verdict = cloud.providers.validate(provider, key, spec, context).await;
                 return self.memory.validated(key, verdict, Timestamp::now());
             }
             Step::Call(call) => {

@@ -40,6 +40,20 @@ impl Cloud<'_> {
     }
 }
 
+/// Why a Machine in `namespace` cannot have a spec, even if its provider finds no error in it.
+pub(crate) fn flaw(validation: &Validation, namespace: &str) -> Option<String> {
+    let why = validation.secrets.iter().find_map(|secret| misnamed(secret, namespace));
+    why.or_else(|| claims::flaw(&validation.address_claims))
+}
+
+/// Why a Machine in `namespace` may not have this Secret.
+fn misnamed(secret: &SecretRef, namespace: &str) -> Option<String> {
+    secret.outside(namespace).or_else(|| {
+        let name = &secret.name;
+        (!is_object_name(name)).then(|| format!("{name:?} cannot be the name of a Secret"))
+    })
+}
+
 impl<'a> Planner<'a> {
     /// Finds the provider, and has the spec validated.
     pub(super) fn cloud(&self) -> Flow<Cloud<'a>> {
@@ -57,7 +71,7 @@ impl<'a> Planner<'a> {
 
         let documents = self.seen.cluster.digest(Some(&description.documents));
         let url = &self.seen.providers[provider].url;
-        let key = Digest::of([url, &description.version, cluster, spec.as_str()]).and(documents);
+        let key = self.seen.cluster.verdict_key(url, description, cluster, &spec);
         let validation = match self.memory.validation.as_ref().filter(|verdict| verdict.key == key)
         {
             Some(verdict) if let Ok(validation) = &verdict.outcome => validation.clone(),
@@ -80,7 +94,8 @@ impl<'a> Planner<'a> {
         let secrets = match home {
             Some(home) if invalid.is_some() || self.is_bound_to(home) => home.secrets.clone(),
             _ => {
-                validation.secrets.iter().filter(|s| self.misnamed(s).is_none()).cloned().collect()
+                let is_allowed = |s: &&SecretRef| misnamed(s, self.namespace()).is_none();
+                validation.secrets.iter().filter(is_allowed).cloned().collect()
             }
         };
         let kind = kind.or_else(|| description.kinds.first().cloned()).unwrap_or_default();
@@ -100,19 +115,13 @@ impl<'a> Planner<'a> {
 
     pub(super) fn invalidity(&self, validation: &Validation) -> Option<Error> {
         validation.problems.as_error().or_else(|| {
-            let why = validation.secrets.iter().find_map(|secret| self.misnamed(secret));
-            let why = why.or_else(|| claims::flaw(&validation.address_claims))?;
+            let why = flaw(validation, self.namespace())?;
             Some(actuator_api::ErrorKind::InvalidSpec.because(why))
         })
     }
 
-    /// Why the Machine may not have this Secret.
-    fn misnamed(&self, secret: &SecretRef) -> Option<String> {
-        let namespace = self.machine.metadata.namespace.as_deref().unwrap_or_default();
-        secret.outside(namespace).or_else(|| {
-            let name = &secret.name;
-            (!is_object_name(name)).then(|| format!("{name:?} cannot be the name of a Secret"))
-        })
+    fn namespace(&self) -> &str {
+        self.machine.metadata.namespace.as_deref().unwrap_or_default()
     }
 
     fn require_answering(&self, provider: usize) -> Flow<()> {
@@ -182,7 +191,8 @@ impl<'a> Planner<'a> {
         let is_set_up = matches!(self.state(), Some(State::Settled { synced: Some(_), .. }));
         let mut secrets = Vec::new();
         // The record is an annotation, which anyone who may edit the Machine can write.
-        for secret in cloud.home.secrets.iter().filter(|secret| self.misnamed(secret).is_none()) {
+        for secret in cloud.home.secrets.iter().filter(|s| misnamed(s, self.namespace()).is_none())
+        {
             let is_credentials = secret.purpose == SecretPurpose::Credentials;
             let is_needed = is_credentials || verb == Verb::Create;
             if !is_needed && (verb != Verb::Update || is_set_up) {

@@ -23,6 +23,7 @@ use machine_api::{Condition, Machine, names};
 use serde_json::{Value, json};
 
 pub use claims::Claims;
+pub(crate) use cloud::flaw;
 pub use memory::{Found, Memory};
 pub use step::{Call, Observed, Request, Step, Verb};
 

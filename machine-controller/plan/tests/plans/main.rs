@@ -1,5 +1,7 @@
 //! The planners' tests: pure, seeded, and in virtual time.
 
+mod admission;
+mod admission_properties;
 mod drain;
 mod machine_properties;
 mod machine_scenarios;

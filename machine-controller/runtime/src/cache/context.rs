@@ -25,6 +25,7 @@ const OWN_CONFIG_MAP: &str = "millwright-cluster-context";
 const INFRASTRUCTURE: usize = 0;
 const CLOUD_CONFIG: usize = 1;
 const OWN: usize = 2;
+const SOURCES: [&str; 3] = ["the Infrastructure", "the cloud config", "the cluster context"];
 
 /// The one object of the `N`th source. A later source overrules an earlier.
 #[derive(Clone, Debug, Deserialize)]
@@ -79,15 +80,21 @@ impl Cache {
         self.context.whole.lock().clone()
     }
 
-    pub(super) fn follow_context(self: &Arc<Self>, client: &Client, own_namespace: &str) {
+    /// The same, or why a part of it may still be missing.
+    pub fn whole_cluster(&self) -> Result<Arc<Cluster>, String> {
+        self.readiness_of(|what| SOURCES.contains(&what)).map(|()| self.cluster())
+    }
+
+    /// Starts the watches that the webhook needs too.
+    pub fn follow_context(self: &Arc<Self>, client: &Client, own_namespace: &str) {
         let named = |name| Config::default().fields(&format!("metadata.name={name}"));
         let infrastructure = Api::<Source<INFRASTRUCTURE>>::all(client.clone());
-        self.follow("the Infrastructure", infrastructure, named("cluster"), Need::Optional);
+        self.follow(SOURCES[INFRASTRUCTURE], infrastructure, named("cluster"), Need::Optional);
         let cloud =
             Api::<Source<CLOUD_CONFIG>>::namespaced(client.clone(), "openshift-config-managed");
-        self.follow("the cloud config", cloud, named("kube-cloud-config"), Need::Required);
+        self.follow(SOURCES[CLOUD_CONFIG], cloud, named("kube-cloud-config"), Need::Required);
         let own = Api::<Source<OWN>>::namespaced(client.clone(), own_namespace);
-        self.follow("the cluster context", own, named(OWN_CONFIG_MAP), Need::Required);
+        self.follow(SOURCES[OWN], own, named(OWN_CONFIG_MAP), Need::Required);
     }
 
     fn join_context(&self) {

@@ -40,8 +40,8 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    /// Starts the watches. An empty `namespace` means all.
-    pub fn watch(self: &Arc<Self>, client: &Client, namespace: &str, own_namespace: &str) {
+    /// Starts the watches that only a leader has. An empty `namespace` means all.
+    pub fn watch(self: &Arc<Self>, client: &Client, namespace: &str) {
         fn scoped<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
             client: &Client,
             namespace: &str,
@@ -73,7 +73,6 @@ impl Cache {
             all(),
             Need::Optional,
         );
-        self.follow_context(client, own_namespace);
     }
 
     /// Waits until every watch has listed: before that, a missing object proves nothing.
@@ -83,10 +82,14 @@ impl Cache {
     }
 
     pub fn readiness(&self) -> Result<(), String> {
+        self.readiness_of(|_| true)
+    }
+
+    fn readiness_of(&self, matters: impl Fn(&str) -> bool) -> Result<(), String> {
         let unfilled = self.unfilled.borrow();
         unfilled
             .iter()
-            .next()
+            .find(|(what, _)| matters(what))
             .map_or(Ok(()), |(what, why)| Err(format!("cannot watch {what}: {why}")))
     }
 

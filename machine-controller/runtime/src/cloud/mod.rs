@@ -10,14 +10,12 @@ use std::{
 };
 
 use actuator_api::{
-    Actuator, Client, Context, Deletion, Error, ErrorKind, Instance, Lookups, Presence, ProviderId,
-    Reply, Result, Scope, Secret, SecretBytes, SecretRef, Validation,
+    Actuator, Client, Deletion, ErrorKind, Instance, Lookups, Presence, ProviderId, Reply, Result,
+    Scope, Secret, SecretBytes, SecretRef,
 };
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
-use machine_api::RawJson;
 use machine_plan::{
-    Digest,
     machine::{Call, Found, Verb},
     pace::Account,
 };
@@ -26,17 +24,15 @@ pub(crate) use self::{
     gate::{Gate, Turn},
     providers::Providers,
 };
-use crate::{api::Api, cache::Cache, metrics::Metrics};
+use crate::api::Api;
 
 #[derive(Clone)]
 pub(crate) struct Cloud(Arc<Shared>);
 
 pub(crate) struct Shared {
-    pub providers: Providers,
+    pub providers: Arc<Providers>,
     pub gates: gate::Gates,
     api: Api,
-    metrics: Arc<Metrics>,
-    verdicts: Lookups<Digest, Arc<Validation>>,
     /// By namespace, name and resourceVersion.
     secrets: Lookups<[String; 3], BTreeMap<String, SecretBytes>>,
     listings: Lookups<(Account, Timestamp), Arc<HashMap<ProviderId, Instance>>>,
@@ -51,57 +47,14 @@ impl std::ops::Deref for Cloud {
 }
 
 impl Cloud {
-    pub fn new(providers: Providers, api: Api, metrics: Arc<Metrics>, most_calls: usize) -> Self {
+    pub fn new(providers: Arc<Providers>, api: Api, most_calls: usize) -> Self {
         Self(Arc::new(Shared {
             providers,
             gates: gate::Gates::new(most_calls),
             api,
-            metrics,
-            verdicts: Lookups::new(Duration::from_secs(600)),
             secrets: Lookups::new(Duration::from_secs(60)),
             listings: Lookups::new(Duration::from_secs(5)),
         }))
-    }
-
-    /// Keeps asking each provider what it is. Returns once all have been asked, or after a moment.
-    pub async fn monitor(&self, cache: &Arc<Cache>) {
-        let first_answers = (0..self.providers.seen().len()).map(|index| {
-            let (cloud, cache) = (self.clone(), cache.clone());
-            let (asked, first_answer) = tokio::sync::oneshot::channel::<()>();
-            tokio::spawn(async move {
-                let mut asked = Some(asked);
-                loop {
-                    if cloud.providers.ask(index).await {
-                        cloud.metrics.provider_seen(&cloud.providers.seen()[index]);
-                        cache.machines.wake_all(None);
-                    }
-                    drop(asked.take());
-                    cloud.providers.due(index).await;
-                }
-            });
-            first_answer
-        });
-        // A provider that hangs must not hold up the others' Machines.
-        let _ =
-            tokio::time::timeout(Duration::from_secs(1), futures::future::join_all(first_answers))
-                .await;
-    }
-
-    pub async fn validate(
-        &self,
-        provider: usize,
-        key: Digest,
-        spec: RawJson,
-        context: Context,
-    ) -> Result<Arc<Validation>> {
-        let fetch = async {
-            let began = Instant::now();
-            let outcome =
-                self.providers.quick_client(provider).validate(spec.as_str(), &context).await;
-            self.measure(provider, "Validate", began, outcome.as_ref().err());
-            outcome.map(Arc::new)
-        };
-        self.verdicts.get(key, fetch).await
     }
 
     /// Makes the call. Without a turn it waits for one.
@@ -185,18 +138,11 @@ impl Cloud {
     fn conclude<T>(&self, verb: Verb, sent: Sent, turn: Turn, outcome: Result<T>) -> Result<T> {
         let outcome = outcome.map_err(|error| sent.secrets.redact(error));
         let error = outcome.as_ref().err();
-        self.measure(turn.account().provider, &verb.to_string(), sent.began, error);
+        self.providers.measure(turn.account().provider, &verb.to_string(), sent.began, error);
         if !error.is_some_and(Client::is_unreachable) {
             turn.end(sent.at, error);
         }
         outcome
-    }
-
-    fn measure(&self, provider: usize, call: &str, began: Instant, error: Option<&Error>) {
-        self.metrics.called(&self.providers.seen()[provider], call, began.elapsed(), error);
-        if error.is_some_and(Client::is_unreachable) {
-            self.providers.doubt(provider);
-        }
     }
 
     async fn read_secret(&self, namespace: &str, wanted: &SecretRef) -> Result<Secret> {

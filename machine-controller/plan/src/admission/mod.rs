@@ -1,0 +1,224 @@
+//! Whether to admit a Machine or a set, and with which defaults. It knows no cloud.
+//!
+//! ```text
+//! (request, providers, verdicts so far) ─> next ─> a question for a provider, or the response
+//! ```
+
+mod defaults;
+mod review;
+mod subject;
+
+use std::{collections::HashMap, sync::Arc};
+
+use actuator_api::{Context, Problem, Severity, Validation, spec};
+use machine_api::RawJson;
+use serde_json::Value;
+
+pub use self::review::{Request, Response};
+use self::subject::{Object, Subject};
+use crate::{
+    Blocked, Digest, machine,
+    routing::{self, Cluster, Provider},
+};
+
+/// Which of its two calls the API server is making.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Never refuses or warns: the object has yet to meet its schema and other webhooks.
+    Mutate,
+    Validate,
+}
+
+/// The answers to questions so far, or why there was none.
+pub type Verdicts = HashMap<Digest, Result<Arc<Validation>, String>>;
+
+/// A request's surroundings.
+#[derive(Clone, Copy)]
+pub struct Observed<'a> {
+    pub providers: &'a [Provider],
+    /// Or why it is not known yet.
+    pub cluster: Result<&'a Cluster, &'a str>,
+    pub verdicts: &'a Verdicts,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Call `Validate`, add the outcome to the verdicts under `key`, and ask again.
+    Validate {
+        provider: usize,
+        key: Digest,
+        spec: RawJson,
+        context: Context,
+    },
+    Respond(Response),
+}
+
+/// Why there is no verdict.
+enum Pending {
+    Ask(Step),
+    Unchecked(String),
+}
+
+impl From<Blocked> for Pending {
+    fn from(blocked: Blocked) -> Self {
+        Self::Unchecked(blocked.to_string())
+    }
+}
+
+/// The next step. A request takes at most two questions.
+pub fn next(stage: Stage, request: &Request, seen: Observed<'_>) -> Step {
+    let subject = match Subject::of(request) {
+        Ok(Some(subject)) => subject,
+        // To refuse it would also refuse the edit that mends it, or the removal of its finalizer.
+        Err(why) if stage == Stage::Validate => {
+            let warnings = vec![format!("the object cannot be read, and was not checked: {why}")];
+            return Step::Respond(Response { warnings, ..Response::default() });
+        }
+        Ok(None) | Err(_) => return Step::Respond(Response::default()),
+    };
+    let namespace = request.namespace.as_deref().unwrap_or_default();
+    let case = Case { subject, namespace, seen };
+    match stage {
+        Stage::Mutate => match case.defaults() {
+            Ok(patch) => Step::Respond(Response { patch, ..Response::default() }),
+            Err(Pending::Unchecked(_)) => Step::Respond(Response::default()),
+            Err(Pending::Ask(question)) => question,
+        },
+        Stage::Validate => case.judge(),
+    }
+}
+
+struct Case<'a> {
+    subject: Subject,
+    namespace: &'a str,
+    seen: Observed<'a>,
+}
+
+impl Case<'_> {
+    fn judge(&self) -> Step {
+        let path = self.subject.new.provider_spec_path();
+        let mut response = match self.judge_provider_spec() {
+            Ok(response) => response,
+            Err(Pending::Ask(question)) => return question,
+            Err(Pending::Unchecked(why)) => Response {
+                warnings: vec![format!("{path}: was not checked. {why}")],
+                ..Response::default()
+            },
+        };
+        if self.subject.needs_its_spec_stored() {
+            response.tolerate_errors();
+        }
+        response.errors.splice(..0, self.subject.errors());
+        if self.subject.removes_a_finalizer() {
+            response.tolerate_errors();
+        }
+        Step::Respond(response)
+    }
+
+    fn judge_provider_spec(&self) -> Result<Response, Pending> {
+        let mut response = Response::default();
+        if !self.is_provider_spec_in_question() {
+            return Ok(response);
+        }
+        let root = self.subject.new.provider_spec_path();
+        let Some(spec) = self.subject.new.provider_spec() else {
+            response.errors.push(format!("{root}: is required"));
+            return Ok(response);
+        };
+        let validation = self.verdict(spec)?;
+        let line = |Problem { path, message, .. }: &Problem| {
+            format!("{root}{}{path}: {message}", if path.is_empty() { "" } else { "." })
+        };
+        response.errors.extend(validation.problems.of(Severity::Error).map(line));
+        response.warnings.extend(validation.problems.of(Severity::Warning).map(line));
+        if response.errors.is_empty() {
+            let flaw = machine::flaw(validation, self.namespace);
+            response.errors.extend(flaw.map(|why| format!("{root}: {why}")));
+        }
+        if self.cluster_id().is_none() {
+            response.warnings.push(Blocked::NoClusterId.to_string());
+        }
+        Ok(response)
+    }
+
+    /// The patch that fills the defaults in. Providers apply them at each call anyway, so leaving
+    /// them out is always safe.
+    fn defaults(&self) -> Result<Vec<Value>, Pending> {
+        let Subject { new, old } = &self.subject;
+        // Some defaults are made from the cluster's ID.
+        let is_wanted = self.is_provider_spec_in_question()
+            && self.cluster_id().is_some()
+            && (old.is_some() || !self.subject.is_a_copy());
+        let Some(spec) = new.provider_spec().filter(|_| is_wanted) else { return Ok(Vec::new()) };
+        let written = self.verdict(spec)?;
+        let (Some(defaulted), Some(mut filled)) = (meaning(written), spec.to_value()) else {
+            return Ok(Vec::new());
+        };
+        let pointer = format!("/{}", new.provider_spec_path().replace('.', "/"));
+        let patch = defaults::fill(&mut filled, &defaulted, &pointer);
+
+        // An update gets defaults only if it merely dropped them, as `kubectl replace` does.
+        let is_as_before = |old: &Object| {
+            old.provider_spec().and_then(RawJson::to_value).as_ref() == Some(&filled)
+        };
+        if patch.is_empty() || !old.as_ref().is_none_or(is_as_before) {
+            return Ok(Vec::new());
+        }
+        // Defaults that hang together may mean something else when only some can be added.
+        let now = self.verdict(&RawJson::from(&filled))?;
+        let is_known = |problem| written.problems.iter().any(|known| known == problem);
+        let is_same = meaning(now) == Some(defaulted) && now.problems.iter().all(is_known);
+        Ok(if is_same { patch } else { Vec::new() })
+    }
+
+    fn is_provider_spec_in_question(&self) -> bool {
+        !self.subject.keeps_provider_spec() && !self.subject.new.has_other_authority()
+    }
+
+    fn cluster_id(&self) -> Option<String> {
+        let label = self.subject.new.cluster_label().map(str::to_owned);
+        let own = self.subject.home().map(|home| home.cluster).or(label);
+        own.or_else(|| self.seen.cluster.ok()?.id.clone())
+    }
+
+    /// What the controller would be told of `spec`, and under the same key.
+    fn verdict(&self, spec: &RawJson) -> Result<&Validation, Pending> {
+        let cluster = self.seen.cluster.map_err(|why| {
+            Pending::Unchecked(format!("The cluster context is not known yet ({why})"))
+        })?;
+        let kind = self.subject.home().map(|home| home.kind);
+        let kind = kind.or_else(|| spec::kind_of(spec.as_str()));
+        let (index, description) = routing::route(self.seen.providers, kind.as_deref())?;
+        let (provider, id) = (&self.seen.providers[index], self.cluster_id().unwrap_or_default());
+        let key = cluster.verdict_key(&provider.url, description, &id, spec);
+        match self.seen.verdicts.get(&key) {
+            Some(Ok(validation)) => Ok(validation),
+            Some(Err(cause)) => {
+                Err(Blocked::ProviderDown { url: provider.url.clone(), cause: cause.clone() }
+                    .into())
+            }
+            None if provider.down.is_some() => Err(provider.blocked().into()),
+            None => {
+                let context = cluster.context(&id, &description.documents);
+                Err(Pending::Ask(Step::Validate {
+                    provider: index,
+                    key,
+                    spec: spec.clone(),
+                    context,
+                }))
+            }
+        }
+    }
+}
+
+/// What a spec comes to, if it is valid.
+fn meaning(validation: &Validation) -> Option<Value> {
+    let is_valid = validation.problems.of(Severity::Error).next().is_none();
+    serde_json::from_str(&validation.defaulted_spec_json).ok().filter(|_| is_valid)
+}
+
+impl Response {
+    fn tolerate_errors(&mut self) {
+        self.warnings.splice(..0, self.errors.drain(..));
+    }
+}

@@ -1,0 +1,88 @@
+//! The few fields of `admission.k8s.io/v1` AdmissionReview that matter here.
+
+use k8s_openapi::ByteString;
+use machine_api::RawJson;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+const API_VERSION: &str = "admission.k8s.io/v1";
+
+/// The API server cuts warnings short once they come to 4,096 characters.
+const MOST_REMARKS: usize = 20;
+const LONGEST_REMARK: usize = 1000;
+
+/// What the API server asks about. The objects stay text, so that their depth does not matter.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request {
+    uid: String,
+    pub(super) kind: Kind,
+    pub(super) operation: String,
+    pub(super) sub_resource: Option<String>,
+    pub(super) namespace: Option<String>,
+    pub(super) object: Option<RawJson>,
+    pub(super) old_object: Option<RawJson>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(super) struct Kind {
+    #[serde(default)]
+    pub group: String,
+    pub kind: String,
+}
+
+/// The answer. It admits the object unless it has errors.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Response {
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+    /// JSON Patch operations.
+    pub patch: Vec<Value>,
+}
+
+impl Request {
+    /// Reads the body of the API server's request.
+    pub fn decode(body: &[u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Review {
+            api_version: String,
+            request: Request,
+        }
+        match serde_json::from_slice::<Review>(body) {
+            Ok(review) if review.api_version == API_VERSION => Ok(review.request),
+            Ok(_) => Err(format!("apiVersion: expected {API_VERSION}")),
+            Err(error) => Err(one_line(&format!("expected an AdmissionReview: {error}"))),
+        }
+    }
+}
+
+impl Response {
+    /// The AdmissionReview that answers `request`.
+    pub fn encode(&self, request: &Request) -> Value {
+        let mut response = json!({"uid": request.uid, "allowed": self.errors.is_empty()});
+        if !self.warnings.is_empty() {
+            response["warnings"] = json!(first_few(&self.warnings, "warnings"));
+        }
+        if !self.errors.is_empty() {
+            // For 422, some versions of kubectl print only "The request is invalid".
+            let message = first_few(&self.errors, "errors").join("; ");
+            response["status"] = json!({"code": 400, "reason": "BadRequest", "message": message});
+        } else if !self.patch.is_empty() {
+            response["patchType"] = json!("JSONPatch");
+            response["patch"] = json!(ByteString(json!(self.patch).to_string().into_bytes()));
+        }
+        json!({"apiVersion": API_VERSION, "kind": "AdmissionReview", "response": response})
+    }
+}
+
+fn first_few(remarks: &[String], what: &str) -> Vec<String> {
+    let more = remarks.len().checked_sub(MOST_REMARKS).filter(|more| *more > 0);
+    let shown = remarks.iter().take(MOST_REMARKS).map(|remark| one_line(remark));
+    shown.chain(more.map(|more| format!("and {more} more {what}"))).collect()
+}
+
+/// A warning travels in an HTTP header, and the API server drops one with a control character.
+fn one_line(text: &str) -> String {
+    text.chars().take(LONGEST_REMARK).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}

@@ -1,0 +1,168 @@
+//! The object under review, and the rules that need no provider.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use kube::Resource;
+use machine_api::{Hook, Machine, MachineSet, RawJson, names};
+
+use super::Request;
+use crate::{
+    record::{self, Home, Record},
+    set,
+};
+
+type Read = fn(&str) -> serde_json::Result<Object>;
+
+/// A kind that has a selector and a template where a set has them can be read as a set.
+const KINDS: &[(&str, Read)] = &[
+    ("Machine", |json| serde_json::from_str(json).map(Object::Machine)),
+    ("MachineSet", |json| serde_json::from_str(json).map(Object::Set)),
+];
+
+pub(super) enum Object {
+    Machine(Box<Machine>),
+    Set(Box<MachineSet>),
+}
+
+/// A create or an update.
+pub(super) struct Subject {
+    pub new: Object,
+    pub old: Option<Object>,
+}
+
+impl Subject {
+    /// `None` for a request that is none of our business.
+    pub fn of(request: &Request) -> Result<Option<Self>, String> {
+        let is_write = ["CREATE", "UPDATE"].contains(&request.operation.as_str())
+            && request.sub_resource.as_ref().is_none_or(String::is_empty);
+        let is_ours = is_write && request.kind.group == Machine::group(&());
+        let Some((_, read)) = KINDS.iter().find(|(kind, _)| is_ours && *kind == request.kind.kind)
+        else {
+            return Ok(None);
+        };
+        let read = |object: &Option<RawJson>| {
+            let json = object.as_ref().ok_or("it is missing from the request")?;
+            read(json.as_str()).map_err(|error| error.to_string())
+        };
+        let old = (request.operation == "UPDATE").then(|| read(&request.old_object)).transpose()?;
+        Ok(Some(Self { new: read(&request.object)?, old }))
+    }
+
+    pub fn keeps_provider_spec(&self) -> bool {
+        self.old.as_ref().is_some_and(|old| old.provider_spec() == self.new.provider_spec())
+    }
+
+    pub fn removes_a_finalizer(&self) -> bool {
+        let kept = self.new.meta().finalizers.as_deref().unwrap_or_default();
+        let had = self.old.iter().flat_map(|old| &old.meta().finalizers).flatten();
+        had.into_iter().any(|finalizer| !kept.contains(finalizer))
+    }
+
+    /// Whether a refusal of the providerSpec could strand an instance: that of a Machine restored
+    /// from a backup, or of one whose deletion needs its spec mended in part.
+    pub fn needs_its_spec_stored(&self) -> bool {
+        let Object::Machine(machine) = &self.new else { return false };
+        machine.is_deleting() || (self.old.is_none() && machine.provider_id().is_some())
+    }
+
+    /// A set's Machine is a true copy of its template, and a restored one of what was backed up.
+    pub fn is_a_copy(&self) -> bool {
+        let Object::Machine(machine) = &self.new else { return false };
+        machine.controller().is_some() || record::has_traces(machine)
+    }
+
+    /// Where the controller sends the Machine, whatever its spec and labels say by now.
+    pub fn home(&self) -> Option<Home> {
+        let Some(Object::Machine(machine)) = &self.old else { return None };
+        Record::of(machine).ok()??.home
+    }
+
+    /// What is wrong outside the providerSpec.
+    pub fn errors(&self) -> Vec<String> {
+        match (&self.new, &self.old) {
+            (Object::Machine(new), Some(Object::Machine(old))) => late_hooks(new, old),
+            (Object::Machine(_), _) => Vec::new(),
+            (Object::Set(new), Some(Object::Set(old))) => set_errors(new, Some(old)),
+            (Object::Set(new), _) => set_errors(new, None),
+        }
+    }
+}
+
+impl Object {
+    fn meta(&self) -> &ObjectMeta {
+        match self {
+            Self::Machine(machine) => &machine.metadata,
+            Self::Set(set) => &set.metadata,
+        }
+    }
+
+    pub fn provider_spec(&self) -> Option<&RawJson> {
+        match self {
+            Self::Machine(machine) => machine.spec.provider_spec.value.as_ref(),
+            Self::Set(set) => set.spec.template.spec.provider_spec.value.as_ref(),
+        }
+    }
+
+    pub fn provider_spec_path(&self) -> &'static str {
+        match self {
+            Self::Machine(_) => "spec.providerSpec.value",
+            Self::Set(_) => "spec.template.spec.providerSpec.value",
+        }
+    }
+
+    pub fn cluster_label(&self) -> Option<&str> {
+        let labels = match self {
+            Self::Machine(machine) => machine.metadata.labels.as_ref()?,
+            Self::Set(set) => &set.spec.template.metadata.labels,
+        };
+        labels.get(names::CLUSTER_ID).map(String::as_str).filter(|id| !id.is_empty())
+    }
+
+    pub fn has_other_authority(&self) -> bool {
+        match self {
+            Self::Machine(machine) => machine.other_authority().is_some(),
+            Self::Set(set) => set.other_authority().is_some(),
+        }
+    }
+}
+
+/// The deletion may be past the point that such a hook would hold.
+fn late_hooks(new: &Machine, old: &Machine) -> Vec<String> {
+    fn lists(machine: &Machine) -> [(&str, &[Hook]); 2] {
+        let hooks = &machine.spec.lifecycle_hooks;
+        [("preDrain", &hooks.pre_drain), ("preTerminate", &hooks.pre_terminate)]
+    }
+    if !old.is_deleting() {
+        return Vec::new();
+    }
+    let mut errors = Vec::new();
+    for ((list, hooks), (_, had)) in lists(new).into_iter().zip(lists(old)) {
+        let late = hooks.iter().enumerate().filter(|(_, hook)| !had.contains(hook));
+        errors.extend(late.map(|(index, hook)| {
+            format!(
+                "spec.lifecycleHooks.{list}[{index}]: {:?} is new or changed; while a Machine is \
+                 being deleted, hooks can only be removed",
+                hook.name
+            )
+        }));
+    }
+    errors
+}
+
+fn set_errors(new: &MachineSet, old: Option<&MachineSet>) -> Vec<String> {
+    if old.is_some_and(|old| tidy(&old.spec.selector) != tidy(&new.spec.selector)) {
+        return vec!["spec.selector: cannot be changed; make a new set instead".into()];
+    }
+    // A set that was stored with a fault can still be labelled, scaled and mended.
+    let known = old.and_then(|old| set::selector(old).err());
+    set::selector(new).err().filter(|error| Some(error) != known.as_ref()).into_iter().collect()
+}
+
+/// Go's clients drop the empty maps and lists that a manifest may have.
+fn tidy(selector: &LabelSelector) -> LabelSelector {
+    let mut selector = selector.clone();
+    selector.match_labels.get_or_insert_default();
+    for expression in selector.match_expressions.get_or_insert_default() {
+        expression.values.get_or_insert_default();
+    }
+    selector
+}
