@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::rig::*;
 
 async fn lease(name: &str) -> Result<Value> {
-    Ok(json!(Api::<Lease>::namespaced(CLUSTER.client(), "kube-node-lease").get(name).await?))
+    Ok(json!(Api::<Lease>::namespaced(admin(), "kube-node-lease").get(name).await?))
 }
 
 async fn pod_is_gone(rig: &Rig, name: &str) -> Result<()> {

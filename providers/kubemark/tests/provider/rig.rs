@@ -7,11 +7,13 @@ use actuator_api::{
     SecretPurpose,
 };
 use anyhow::{Context, Result, ensure};
+use futures::executor::block_on;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::{
     Api, Resource,
     api::{ListParams, Patch, PatchParams, PostParams},
+    config::{Config, Kubeconfig},
 };
 use lab::{Cluster, Process};
 use serde::{Serialize, de::DeserializeOwned};
@@ -32,6 +34,15 @@ pub static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
     });
     receive.recv().expect("the cluster's thread").expect("a cluster")
 });
+
+/// A client of its own. A shared one's connections end with whichever test happened to open them.
+pub fn admin() -> kube::Client {
+    let file = Kubeconfig::read_from(CLUSTER.kubeconfig()).expect("a kubeconfig");
+    let config = block_on(Config::from_custom_kubeconfig(file, &Default::default()));
+    let mut config = config.expect("a valid kubeconfig");
+    (config.proxy_url, config.default_retry) = (None, false);
+    config.try_into().expect("a client")
+}
 
 pub struct Rig {
     /// Names the provider's user and instance namespace, and begins its Machines' names.
@@ -111,11 +122,11 @@ impl Rig {
     }
 
     pub fn config_maps(&self) -> Api<ConfigMap> {
-        Api::namespaced(CLUSTER.client(), &self.name)
+        Api::namespaced(admin(), &self.name)
     }
 
     pub fn pods(&self) -> Api<Pod> {
-        Api::namespaced(CLUSTER.client(), &self.name)
+        Api::namespaced(admin(), &self.name)
     }
 
     /// The instances, as the API server has them.
@@ -166,7 +177,7 @@ pub async fn until<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> Resu
 }
 
 pub fn nodes() -> Api<Node> {
-    Api::all(CLUSTER.client())
+    Api::all(admin())
 }
 
 pub async fn put(api: &Api<impl Object>, object: Value) -> Result<Value> {
