@@ -26,6 +26,10 @@ pub async fn add_set(rig: &Rig, name: &str, cloud: &dyn TestCloud) -> Result<()>
 
 /// Scales the set, and registers a Node for each of its instances until all run.
 pub async fn scale(rig: &Rig, set: &str, replicas: usize) -> Result<Vec<Value>> {
+    scale_with(rig, set, replicas, Traits::default().nodes_bring_ids).await
+}
+
+async fn scale_with(rig: &Rig, set: &str, replicas: usize, with_ids: bool) -> Result<Vec<Value>> {
     rig.scale(set, replicas).await?;
     rig.until(&format!("{replicas} instances of {set}"), async || {
         let mut machines = rig.list(Machines).await?;
@@ -36,8 +40,7 @@ pub async fn scale(rig: &Rig, set: &str, replicas: usize) -> Result<Vec<Value>> 
             let (id, addresses) = (&machine["spec"]["providerID"], &machine["status"]["addresses"]);
             let node = json!({
                 "metadata": {"name": name(machine)},
-                // There, no cloud controller gives a Node its ID.
-                "spec": {"providerID": (!text(id).starts_with("ovirt:")).then_some(id)},
+                "spec": {"providerID": with_ids.then_some(id)},
                 "status": {"conditions": [{"type": "Ready", "status": "True"}], "addresses": addresses},
             });
             let has_ip = addresses.as_array().into_iter().flatten().any(|a| a["type"] == "InternalIP");
@@ -60,7 +63,30 @@ pub async fn instances(cloud: &dyn TestCloud) -> Result<usize> {
     Ok(cloud.holdings().await?.iter().filter(|held| held.is_instance()).count())
 }
 
-pub async fn scale_up_and_down(cloud: &dyn TestCloud, scheme: &str, labels: &[&str]) -> Result<()> {
+/// How a cloud differs from the others.
+struct Traits {
+    /// Its Machines' labels, without the prefix.
+    labels: &'static [&'static str],
+    /// Whether a cloud controller gives each Node its provider ID.
+    nodes_bring_ids: bool,
+    /// The sizes that the set passes through.
+    sizes: [usize; 2],
+    /// Words that excuse a warning.
+    excuses: &'static [&'static str],
+}
+
+impl Default for Traits {
+    fn default() -> Self {
+        Self {
+            labels: &["instance-type", "region"],
+            nodes_bring_ids: true,
+            sizes: [8, 3],
+            excuses: &[],
+        }
+    }
+}
+
+async fn scale_up_and_down(cloud: &dyn TestCloud, scheme: &str, traits: Traits) -> Result<()> {
     let mut rig = Setup::default().start().await?;
     let (before, provider) = (cloud.holdings().await?, Served::start(cloud).await?);
     let others = instances(cloud).await?;
@@ -70,13 +96,12 @@ pub async fn scale_up_and_down(cloud: &dyn TestCloud, scheme: &str, labels: &[&s
     rig.controller = rig.another_controller("cloud", &args)?;
     add_set(&rig, "workers", cloud).await?;
 
-    // OpenStack's real services share the test's two cores, and take seconds for each server.
-    for replicas in if scheme.starts_with("openstack") { [3, 1] } else { [8, 3] } {
-        for machine in scale(&rig, "workers", replicas).await? {
+    for replicas in traits.sizes {
+        for machine in scale_with(&rig, "workers", replicas, traits.nodes_bring_ids).await? {
             assert!(text(&machine["spec"]["providerID"]).starts_with(scheme), "{machine}");
             let node = rig.get(Nodes, name(&machine)).await?;
             assert_eq!(node["spec"]["providerID"], machine["spec"]["providerID"]);
-            for key in labels {
+            for key in traits.labels {
                 let label = &machine["metadata"]["labels"][format!("machine.openshift.io/{key}")];
                 assert!(!text(label).is_empty(), "it has no {key}: {machine}");
             }
@@ -108,51 +133,45 @@ pub async fn scale_up_and_down(cloud: &dyn TestCloud, scheme: &str, labels: &[&s
     assert_eq!((after, cloud.holdings().await?.len()), (vec![], before.len()));
     assert_eq!(cloud.complaints().await?, [""; 0]);
     let events = rig.list(Events).await?;
-    let is_slow = |event: &Value| {
-        ["too slow", "timed out"].iter().any(|it| text(&event["message"]).contains(it))
-    };
-    assert_eq!(events.iter().find(|event| event["type"] == "Warning" && !is_slow(event)), None);
+    let is_excused =
+        |event: &Value| traits.excuses.iter().any(|it| text(&event["message"]).contains(it));
+    assert_eq!(events.iter().find(|event| event["type"] == "Warning" && !is_excused(event)), None);
     rig.require_nothing_left().await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_set_scales_on_aws() -> Result<()> {
-    scale_up_and_down(&*FakeAws::start().await?, "aws:///", &["instance-type", "region"]).await
+    scale_up_and_down(&*FakeAws::start().await?, "aws:///", Traits::default()).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_set_scales_on_azure() -> Result<()> {
-    scale_up_and_down(
-        &*FakeAzure::start().await?,
-        "azure:///subscriptions/",
-        &["instance-type", "region"],
-    )
-    .await
+    scale_up_and_down(&*FakeAzure::start().await?, "azure:///subscriptions/", Traits::default())
+        .await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_set_scales_on_gcp() -> Result<()> {
-    scale_up_and_down(&*FakeGcp::start().await?, "gce://", &["instance-type", "region"]).await
+    scale_up_and_down(&*FakeGcp::start().await?, "gce://", Traits::default()).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_set_scales_on_ovirt() -> Result<()> {
-    scale_up_and_down(&*FakeOvirt::start().await?, "ovirt://", &[]).await
+    let traits = Traits { labels: &[], nodes_bring_ids: false, ..Traits::default() };
+    scale_up_and_down(&*FakeOvirt::start().await?, "ovirt://", traits).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_set_scales_on_openstack() -> Result<()> {
-    scale_up_and_down(
-        &*FakeOpenStack::start().await?,
-        "openstack:///",
-        &["instance-type", "region"],
-    )
-    .await
+    // Its real services share the test's two cores, and take seconds for each server.
+    let traits = Traits { sizes: [3, 1], excuses: &["too slow", "timed out"], ..Traits::default() };
+    scale_up_and_down(&*FakeOpenStack::start().await?, "openstack:///", traits).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_set_scales_on_vsphere() -> Result<()> {
-    scale_up_and_down(&*FakeVsphere::start().await?, "vsphere://", &["region", "zone"]).await
+    let traits = Traits { labels: &["region", "zone"], ..Traits::default() };
+    scale_up_and_down(&*FakeVsphere::start().await?, "vsphere://", traits).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
