@@ -97,6 +97,8 @@ pub struct Scope {
     pub secrets: Vec<Secret>,
     /// The cluster.
     pub context: Context,
+    /// The namespace of the Machines that the call is for.
+    pub namespace: String,
 }
 
 impl Scope {

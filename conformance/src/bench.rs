@@ -84,7 +84,7 @@ impl Bench {
         Ok(Self {
             broken: break_spec(&*actuator, &subject, &context).await?,
             echoes: Echoes::new(secrets.iter().chain(&wrong_secrets), &public),
-            scope: Scope { spec_json, secrets, context },
+            scope: Scope { spec_json, secrets, context, namespace: subject.namespace.clone() },
             actuator,
             subject,
             timing,

@@ -110,6 +110,7 @@ impl From<Scope> for v1::Scope {
             spec_json: scope.spec_json,
             secrets: secrets.collect(),
             context: Some(scope.context.into()),
+            namespace: scope.namespace,
         }
     }
 }
@@ -125,6 +126,7 @@ impl From<v1::Scope> for Scope {
             spec_json: scope.spec_json,
             secrets: secrets.collect(),
             context: scope.context.unwrap_or_default().into(),
+            namespace: scope.namespace,
         }
     }
 }

@@ -165,6 +165,10 @@ pub struct Scope {
     pub secrets: ::prost::alloc::vec::Vec<Secret>,
     #[prost(message, optional, tag = "3")]
     pub context: ::core::option::Option<Context>,
+    /// The namespace of the Machines that the call is for. Where a cloud records it, List leaves out the
+    /// instances of other namespaces.
+    #[prost(string, tag = "4")]
+    pub namespace: ::prost::alloc::string::String,
 }
 /// The Machine that a call is about.
 ///

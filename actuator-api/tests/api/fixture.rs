@@ -123,6 +123,7 @@ pub fn request(spec: Value) -> Request {
         machine: Machine { name: "m".into(), uid: "uid".into(), ..Machine::default() },
         attempt: Attempt { number: 1, not_after, ..Attempt::default() },
         scope: Scope {
+            namespace: "machines".into(),
             spec_json: spec.to_string(),
             secrets: vec![Secret {
                 name: "creds".into(),

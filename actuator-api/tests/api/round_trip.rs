@@ -108,6 +108,7 @@ impl Any {
                 checkpoint: self.text(),
             },
             scope: Scope {
+                namespace: self.text(),
                 spec_json: self.text(),
                 secrets: self.some(secret),
                 context: Context { cluster_id: ClusterId::new(self.text()), documents: self.map() },

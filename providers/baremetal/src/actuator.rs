@@ -21,9 +21,6 @@ pub struct Flags {
     /// The cluster that has the hosts [default: as kubectl finds it, or else the pod's own]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The controller's namespace, whose hosts are listed
-    #[arg(long, value_name = "NAME", default_value = "openshift-machine-api")]
-    namespace: String,
     /// How often to look at a host that metal3 is working on
     #[arg(long, value_name = "DURATION", default_value = "10s")]
     poll_interval: GoDuration,
@@ -35,13 +32,12 @@ pub struct Flags {
 pub struct Baremetal {
     flags: Flags,
     client: kube::Client,
-    listed: Pool,
 }
 
 impl Baremetal {
     pub async fn start(flags: Flags) -> anyhow::Result<Self> {
         let client = pool::connect(flags.kubeconfig.as_deref()).await?;
-        Ok(Self { listed: Pool::new(&client, &flags.namespace)?, flags, client })
+        Ok(Self { flags, client })
     }
 
     fn site<'a>(&self, call: &'a Call<BaremetalSpec>) -> Result<Site<'a>> {
@@ -91,7 +87,7 @@ impl Provider for Baremetal {
     }
 
     async fn list(&self, _: &BaremetalSpec, scope: &Scope) -> Result<Vec<Listed>> {
-        let hosts = in_time(self.listed.all()).await?;
+        let hosts = in_time(Pool::new(&self.client, &scope.namespace)?.all()).await?;
         Ok(report::rows(&hosts, &scope.context.cluster_id, self.flags.poll_interval.0))
     }
 }

@@ -69,17 +69,17 @@ pub fn for_new(call: &Call<OpenStackSpec>, own: &[String]) -> Vec<String> {
     marked(call, call.spec.tags.iter().chain(own).chain(theirs))
 }
 
-/// The cluster whose resources are wanted. A listing does not know the namespace.
+/// The cluster whose resources are wanted.
 #[derive(Clone, Copy)]
 pub struct Cluster<'a> {
     pub id: &'a str,
-    pub namespace: Option<&'a str>,
+    pub namespace: &'a str,
 }
 
 impl Cluster<'_> {
     fn is_incumbents_name(self, text: &str) -> bool {
         let namespace = text.strip_suffix(self.id).and_then(|rest| rest.strip_suffix('-'));
-        text != INCUMBENT && namespace.is_some_and(|it| self.namespace.is_none_or(|own| own == it))
+        text != INCUMBENT && namespace == Some(self.namespace)
     }
 
     /// Our own tag has the last word. Without it, anyone's mark counts.
@@ -87,10 +87,9 @@ impl Cluster<'_> {
         if tags.iter().any(|tag| tag.starts_with(CLUSTER)) {
             return tags.contains(&of_cluster(self.id));
         }
-        let is_incumbents = self.namespace.is_some() || tags.iter().any(|tag| tag == INCUMBENT);
         is_marked_otherwise
             || tags.contains(&format!("{INSTALLER}={}", self.id))
-            || (is_incumbents && tags.iter().any(|tag| self.is_incumbents_name(tag)))
+            || tags.iter().any(|tag| self.is_incumbents_name(tag))
     }
 
     pub fn has_server(self, server: &Server) -> bool {
@@ -119,7 +118,7 @@ mod tests {
         ] {
             let tags = tags.iter().map(ToString::to_string).collect();
             let server = Server { tags, ..Server::default() };
-            let cluster = Cluster { id: "prod", namespace: Some("ns") };
+            let cluster = Cluster { id: "prod", namespace: "ns" };
             assert_eq!(cluster.has_server(&server), expected, "{:?}", server.tags);
         }
     }

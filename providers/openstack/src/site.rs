@@ -77,7 +77,7 @@ impl<'a> Site<'a> {
 
     pub fn cluster(&self) -> Cluster<'a> {
         let (id, namespace) = (self.call.cluster_id().as_str(), &self.call.machine.namespace);
-        Cluster { id, namespace: Some(namespace) }
+        Cluster { id, namespace }
     }
 
     /// The name of the Machine's port or volume.

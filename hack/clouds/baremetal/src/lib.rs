@@ -245,7 +245,7 @@ impl TestCloud for FakeBaremetal {
 
     fn point_at(&self, serve: &mut Command) {
         let poll = if self.real.is_some() { "--poll-interval=1s" } else { "--poll-interval=20ms" };
-        serve.args([poll, "--visibility-window=20ms", "--namespace", &self.namespace]);
+        serve.args([poll, "--visibility-window=20ms"]);
         serve.arg("--kubeconfig").arg(&self.kubeconfig);
     }
 

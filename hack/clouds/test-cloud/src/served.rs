@@ -108,6 +108,7 @@ impl Served {
         static MACHINES: AtomicU64 = AtomicU64::new(1);
         let mut request = Request::default();
         request.machine.namespace = "openshift-machine-api".into();
+        request.scope.namespace = request.machine.namespace.clone();
         request.machine.name = name.into();
         let serial = MACHINES.fetch_add(1, Ordering::Relaxed);
         request.machine.uid = format!("00000000-0000-4000-8000-{serial:012x}");

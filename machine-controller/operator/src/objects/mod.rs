@@ -132,7 +132,7 @@ pub(crate) fn all(setup: &Setup, pki: &Pki, namespace: &str) -> Vec<Object> {
     };
     let mut all: Vec<_> = identities(setup, namespace).into_iter().filter_map(secret).collect();
     for provider in &setup.providers {
-        all.extend(provider::objects(provider, setup, namespace));
+        all.extend(provider::objects(provider, setup));
         if setup.termination_handler.as_ref() == Some(&provider.name) {
             all.extend(termination::objects(&provider.image));
         }

@@ -18,7 +18,7 @@ pub(super) fn name(provider: &Provider) -> String {
     format!("actuator-{}", provider.name)
 }
 
-pub(super) fn objects(provider: &Provider, setup: &Setup, namespace: &str) -> [Object; 3] {
+pub(super) fn objects(provider: &Provider, setup: &Setup) -> [Object; 3] {
     let name = name(provider);
     let mut callers = vec![json!({"podSelector": pods::selector(controller::COMPONENT)})];
     if setup.conformance {
@@ -28,11 +28,11 @@ pub(super) fn objects(provider: &Provider, setup: &Setup, namespace: &str) -> [O
     [
         pods::network_policy(&name, &name, json!([{"from": callers, "ports": [{"port": PORT}]}])),
         pods::service(&name, &name, json!([{"name": "grpc", "port": PORT}])),
-        pod(provider, &setup.proxy, namespace).deployment(&name),
+        pod(provider, &setup.proxy).deployment(&name),
     ]
 }
 
-fn pod(provider: &Provider, proxy: &Proxy, namespace: &str) -> Pod {
+fn pod(provider: &Provider, proxy: &Proxy) -> Pod {
     let name = name(provider);
     let reach = BuiltIn::named(&provider.name).map(|built_in| built_in.reach);
     let own_account = Some(&provider.service_account).filter(|account| !account.is_empty());
@@ -44,7 +44,6 @@ fn pod(provider: &Provider, proxy: &Proxy, namespace: &str) -> Pod {
 
     let listen = format!("--listen=https://[::]:{PORT}");
     let mut args = vec!["serve".into(), listen, format!("--tls-dir={TLS_DIR}")];
-    args.extend((provider.name == "baremetal").then(|| format!("--namespace={namespace}")));
     args.extend(provider.args.iter().map(|arg| pods::literal(arg)));
     pod.container["args"] = args.into();
     pod.container["ports"] = json!([{"name": "grpc", "containerPort": PORT}]);

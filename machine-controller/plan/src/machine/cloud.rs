@@ -260,6 +260,7 @@ impl<'a> Planner<'a> {
             scope: Scope {
                 spec_json: spec.as_str().into(),
                 secrets: Vec::new(),
+                namespace: self.namespace().into(),
                 context: self
                     .seen
                     .cluster

@@ -44,6 +44,7 @@ impl Rig {
         spec.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
         let mut machine = self.served.request(name, &spec).await.unwrap();
         machine.machine.namespace = self.pool.namespace.clone();
+        machine.scope.namespace = self.pool.namespace.clone();
         machine.attempt.not_after = Some(Timestamp::now() + Duration::from_secs(3600));
         machine
     }
