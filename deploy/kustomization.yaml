@@ -3,6 +3,8 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - namespace.yaml
+  - crds/clusters.yaml
+  - crds/machinedeployments.yaml
   - crds/machines.yaml
   - crds/machinesets.yaml
   - images.yaml

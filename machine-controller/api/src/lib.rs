@@ -1,14 +1,20 @@
 //! The Machine API's custom resources as Rust types.
 //!
 //! ```text
-//! MachineSet ─ makes ─> Machine ─ becomes ─> Node
+//! MachineDeployment ─ sizes ─> MachineSet ─ makes ─> Machine ─ becomes ─> Node
+//!                                MachineHealthCheck ─ repairs ─┘
 //! ```
 //!
-//! They have the fields of OpenShift's `machine.openshift.io/v1beta1` and no others; what Millwright
+//! Those that OpenShift defines have its fields and no others; what Millwright
 //! adds goes into conditions and the annotations in [`names`]. Doc comments on fields become the
 //! descriptions in `deploy/crds/`.
 
+pub mod cluster;
 mod condition;
+pub mod deployment;
+pub mod fence;
+pub mod fleet;
+pub mod health_check;
 pub mod ipam;
 mod machine;
 mod machine_set;

@@ -51,7 +51,7 @@ pub struct MachineSetSpec {
     pub authoritative_api: Option<String>,
 }
 
-fn one() -> i32 {
+pub(crate) fn one() -> i32 {
     1
 }
 

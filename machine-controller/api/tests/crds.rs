@@ -4,11 +4,14 @@
 use std::{fs, path::Path};
 
 use kube::CustomResourceExt;
-use machine_api::{Machine, MachineSet};
+use machine_api::{
+    Machine, MachineSet, cluster::Cluster, deployment::MachineDeployment, health_check,
+};
 use serde_json::Value;
 
 /// Fields that embed Kubernetes' own types, whose long descriptions `kubectl explain` has already.
-const EMBEDDED: [&str; 5] = ["addresses", "nodeRef", "ownerReferences", "selector", "taints"];
+const EMBEDDED: [&str; 6] =
+    ["addresses", "nodeRef", "ownerReferences", "remediationTemplate", "selector", "taints"];
 
 /// Drops those descriptions, and `nullable`: as in Go, a null is pruned rather than stored.
 fn trim(schema: &mut Value, embedded: bool) {
@@ -34,8 +37,10 @@ fn trim(schema: &mut Value, embedded: bool) {
 
 #[test]
 fn the_checked_in_definitions_match_the_types() -> Result<(), Box<dyn std::error::Error>> {
-    for crd in [Machine::crd(), MachineSet::crd()] {
-        let name = format!("../../deploy/crds/{}.yaml", crd.spec.names.plural);
+    let own = [Machine::crd(), MachineSet::crd(), MachineDeployment::crd(), Cluster::crd()];
+    for crd in own.into_iter().chain(health_check::crds()) {
+        let older = if crd.spec.group == "machine.openshift.io" { "" } else { "-v1alpha1" };
+        let name = format!("../../deploy/crds/{}{older}.yaml", crd.spec.names.plural);
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
         let mut crd = serde_json::to_value(crd)?;
         let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];

@@ -8,7 +8,7 @@ pub const DRAINABLE: &str = "Drainable";
 pub const DRAINED: &str = "Drained";
 pub const TERMINABLE: &str = "Terminable";
 pub const PAUSED: &str = "Paused";
-/// On a Machine, while something holds it up. Its time is when the present reason began.
+/// On a Machine, set or deployment, while something holds it up. Its time is when the present reason began.
 pub const WAITING: &str = "Waiting";
 /// On a Machine, while its providerSpec has errors or warnings.
 pub const SPEC_VALID: &str = "SpecValid";

@@ -3,6 +3,7 @@
 //! ```text
 //! (what was observed, now) ─> machine::Memory::next ─> one step, or a typed reason to wait
 //! (what was observed)      ─> set::plan             ─> the Machines to make, adopt and remove
+//! (what was observed, now) ─> deployment, health    ─> the sets to resize, the Machines to repair
 //! (a write, verdicts)      ─> admission::next       ─> a question for a provider, or the response
 //! ```
 //!
@@ -11,17 +12,24 @@
 
 pub mod admission;
 mod blocked;
+pub mod capacity;
+pub mod cluster;
 pub mod conditions;
+pub mod deployment;
 mod digest;
 pub mod drain;
 mod event;
+pub mod fleet;
+pub mod health;
 pub mod machine;
 mod metadata;
 pub mod node;
 pub mod pace;
 mod patch;
+mod portion;
 pub mod record;
 pub mod routing;
+mod selector;
 pub mod set;
 mod time;
 

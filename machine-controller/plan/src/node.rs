@@ -27,7 +27,16 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub health: Health,
+    pub conditions: Vec<NodeCondition>,
     pub volumes_attached: usize,
+}
+
+/// What a health check reads of a condition.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeCondition {
+    pub type_: Box<str>,
+    pub status: Box<str>,
+    pub since: Option<Timestamp>,
 }
 
 /// A Node's `Ready` condition.
@@ -67,6 +76,13 @@ impl From<core::Node> for Node {
                 Some(("Unknown", _)) => Health::Unreachable,
                 _ => Health::NotReady,
             },
+            conditions: (status.conditions.iter().flatten())
+                .map(|c| NodeCondition {
+                    type_: c.type_.as_str().into(),
+                    status: c.status.as_str().into(),
+                    since: c.last_transition_time.as_ref().map(|time| time.0),
+                })
+                .collect(),
             volumes_attached: status.volumes_attached.map_or(0, |volumes| volumes.len()),
         }
     }

@@ -1,18 +1,22 @@
 //! The machine controller: it watches, asks `machine-plan` what to do, and does it.
 //!
 //! ```text
-//! watches ─> cache ─ wakes ─> a worker for each Machine and set ─> plan ─┬─> api ─> cache
-//!                                                                        └─> cloud ─> providers
+//! watches ─> cache ─ wakes ─> a worker for each object ─> plan ─┬─> api ─> cache
+//!                                                               └─> cloud ─> providers
 //! API server ─> webhook ─> plan ─> providers
 //! ```
 
 mod api;
 mod cache;
+mod capacity;
 mod cloud;
+mod deployment;
 mod drain;
 mod election;
 mod events;
 mod flags;
+mod fleet;
+mod health;
 mod machine;
 mod metrics;
 mod set;
@@ -102,7 +106,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     election::run(&flags, &client, lead, stop).await
 }
 
-/// Waits for the cache to fill, and then gives every Machine and set a worker for as long as it exists.
+/// Waits for the cache to fill, and then gives every object a worker for as long as it exists.
 async fn serve(
     flags: &Flags,
     api: Api,
@@ -118,20 +122,18 @@ async fn serve(
     let (resync, control_plane) = (flags.resync_period, Default::default());
     let controller =
         Arc::new(Controller { api, cache, cloud, events, metrics, resync, control_plane });
-    let mut workers = tokio::task::JoinSet::new();
-    loop {
-        tokio::select! {
-            job = controller.cache.machines.new_job() => workers.spawn(machine::work(controller.clone(), job)),
-            job = controller.cache.sets.new_job() => workers.spawn(set::work(controller.clone(), job)),
-            Some(ended) = workers.join_next() => {
-                // A worker that panicked has dropped its job, which the next change hands out anew.
-                if let Err(error) = ended {
-                    tracing::error!(%error, "a worker has crashed");
-                }
-                continue;
-            }
-        };
-    }
+    let Cache { machines, sets, deployments, .. } = &*controller.cache;
+    let (never, ..) = tokio::join!(
+        machines.staff(|job| machine::work(controller.clone(), job)),
+        sets.staff(|job| {
+            let sizing = set::work(controller.clone(), job.clone());
+            futures::future::join(sizing, capacity::work(controller.clone(), job))
+        }),
+        deployments.staff(|job| deployment::work(controller.clone(), job)),
+        health::serve(controller.clone()),
+        fleet::serve(controller.clone(), flags.own_namespace()),
+    );
+    never
 }
 
 /// Sleeps until `time`, or for ever.

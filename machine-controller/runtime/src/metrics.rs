@@ -27,7 +27,7 @@ const PHASE_BUCKETS: [f64; 13] =
     [5., 10., 20., 30., 60., 90., 120., 180., 240., 300., 360., 480., 600.];
 const CALL_BUCKETS: [f64; 10] = [0.01, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 10., 25.];
 
-type Labels = Vec<(&'static str, String)>;
+pub(crate) type Labels = Vec<(&'static str, String)>;
 /// For each Machine, how often each verb has failed with each kind of error.
 type Failures = Arc<Mutex<BTreeMap<String, Vec<(Verb, ErrorKind, i64)>>>>;
 
@@ -130,7 +130,7 @@ impl fmt::Debug for Inventory {
     }
 }
 
-fn gauges(
+pub(crate) fn gauges(
     out: &mut DescriptorEncoder,
     name: &str,
     help: &str,
@@ -143,7 +143,7 @@ fn gauges(
     })
 }
 
-fn named(key: &str) -> Labels {
+pub(crate) fn named(key: &str) -> Labels {
     let (namespace, name) = key.split_once('/').unwrap_or_default();
     vec![("name", name.into()), ("namespace", namespace.into())]
 }
@@ -170,6 +170,7 @@ impl Collector for Inventory {
         if is_up {
             machines(&mut out, cache)?;
             sets(&mut out, cache)?;
+            crate::health::encode_metrics(&mut out, cache)?;
         }
         // These only grow, but as counters the format would add _total to their names.
         let failures = self.failures.lock();

@@ -89,7 +89,8 @@ impl Provider for OpenStack {
         // No one filter finds ours, the incumbent's and the installer's.
         let all = async { Api::open(&self.sessions, spec, scope).await?.list(&[]).await };
         let mut servers: Vec<Server> = in_time(all).await?;
-        let cluster = Cluster { id: scope.context.cluster_id.as_str(), namespace: &scope.namespace };
+        let cluster =
+            Cluster { id: scope.context.cluster_id.as_str(), namespace: &scope.namespace };
         servers.retain(|server| cluster.has_server(server));
         let mut bearers = HashMap::<_, usize>::new();
         for server in &servers {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::{
     Resource,
-    core::{Expression, Selector, SelectorExt},
+    core::{Selector, SelectorExt},
 };
 use machine_api::{DeletePolicy, Machine, MachineSet, MachineSpec, Phase, names};
 use serde_json::{Value, json};
@@ -18,7 +18,6 @@ use self::naming::Naming;
 pub use self::status::{Report, report};
 use crate::{
     Digest,
-    metadata::{is_key, is_label_value},
     node::{Health, Nodes},
     patch,
     record::Record,
@@ -121,35 +120,7 @@ pub fn new_machine(set: &MachineSet, name: &str) -> Machine {
 
 /// The set's selector, or why the set cannot act.
 pub fn selector(set: &MachineSet) -> Result<Selector, String> {
-    let selector = Selector::try_from(set.spec.selector.clone())
-        .map_err(|error| format!("spec.selector.matchExpressions: {}", error.0))?;
-    if let Some(bad) = selector.clone().into_iter().find(|expression| !is_well_formed(expression)) {
-        Err(format!(
-            "spec.selector: {:?} is not made of legal label keys and values",
-            bad.to_string()
-        ))
-    } else if selector.selects_all() {
-        Err("spec.selector: is empty, and would claim every Machine; give it matchLabels".into())
-    } else if !selector.matches(&set.spec.template.metadata.labels) {
-        Err(format!("spec.template.metadata.labels: do not match spec.selector ({selector})"))
-    } else if set.spec.replicas < 0 {
-        Err(format!("spec.replicas: is {}; the least allowed is 0", set.spec.replicas))
-    } else {
-        Ok(selector)
-    }
-}
-
-/// The selector goes into a query, where a stray comma or bracket would change its meaning.
-fn is_well_formed(expression: &Expression) -> bool {
-    match expression {
-        Expression::In(key, values) | Expression::NotIn(key, values) => {
-            is_key(key) && !values.is_empty() && values.iter().all(|value| is_label_value(value))
-        }
-        Expression::Equal(key, value) | Expression::NotEqual(key, value) => {
-            is_key(key) && is_label_value(value)
-        }
-        Expression::Exists(key) | Expression::DoesNotExist(key) => is_key(key),
-    }
+    crate::selector::of_owner(&set.spec.selector, &set.spec.template, set.spec.replicas)
 }
 
 /// Whether the selector matches the Machine.
@@ -172,12 +143,12 @@ fn owner(set: &MachineSet) -> Option<OwnerReference> {
     Some(OwnerReference { block_owner_deletion: Some(true), ..set.controller_owner_ref(&())? })
 }
 
-fn owns(set: &MachineSet, machine: &Machine) -> bool {
+pub(crate) fn owns(set: &MachineSet, machine: &Machine) -> bool {
     machine.controller().is_some_and(|owner| set.metadata.uid.as_ref() == Some(&owner.uid))
 }
 
 /// The Machines that count towards the set's size.
-fn members<'a>(seen: Observed<'a>, selector: &Selector) -> Vec<&'a Arc<Machine>> {
+pub(crate) fn members<'a>(seen: Observed<'a>, selector: &Selector) -> Vec<&'a Arc<Machine>> {
     let counts = |m: &&Arc<Machine>| owns(seen.set, m) && !m.is_deleting() && selects(selector, m);
     seen.machines.iter().filter(counts).collect()
 }
@@ -203,7 +174,7 @@ fn reown(set: &MachineSet, selector: &Selector, machine: &Arc<Machine>) -> Optio
 }
 
 /// When the Machine's Node became Ready, if it is.
-fn ready_since(nodes: &dyn Nodes, machine: &Machine) -> Option<Timestamp> {
+pub(crate) fn ready_since(nodes: &dyn Nodes, machine: &Machine) -> Option<Timestamp> {
     let to = machine.node_ref()?;
     let node = nodes.named(to.name.as_deref()?)?;
     match node.health {
@@ -215,7 +186,7 @@ fn ready_since(nodes: &dyn Nodes, machine: &Machine) -> Option<Timestamp> {
 }
 
 /// The greatest goes first. Even Random is the same each time, so that two rounds agree.
-fn eagerness_to_delete(seen: Observed<'_>, machine: &Machine) -> impl Ord + use<> {
+pub(crate) fn eagerness_to_delete(seen: Observed<'_>, machine: &Machine) -> impl Ord + use<> {
     let is_marked = names::DELETE_MACHINE
         .iter()
         .any(|key| machine.annotation(key).is_some_and(|v| !v.is_empty()));

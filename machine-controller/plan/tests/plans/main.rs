@@ -2,12 +2,21 @@
 
 mod admission;
 mod admission_properties;
+mod capacity;
+mod cluster;
+mod deployment;
 mod drain;
+mod fallback;
+mod fence;
+mod fleet;
+mod health;
 mod machine_properties;
 mod machine_scenarios;
 mod model;
 mod node;
+mod propagation;
 mod record;
+mod replacement;
 mod routing;
 mod set_properties;
 mod set_scenarios;

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, watch};
 
 use super::store::{Identity, Indexed, Store};
 
-/// A Machine or a set, as cached.
+/// An object that has a worker, as cached.
 #[derive(Debug)]
 pub(crate) struct Held<K> {
     pub object: Arc<K>,
@@ -66,6 +66,14 @@ where
         self.store.lock()
     }
 
+    pub fn all_in(&self, namespace: &str) -> Vec<Arc<K>> {
+        let store = self.store();
+        let all = store.iter().map(|(_, held)| &held.object);
+        all.filter(|object| object.meta().namespace.as_deref() == Some(namespace))
+            .cloned()
+            .collect()
+    }
+
     /// The job's object; `None` once the job is over.
     pub fn read(&self, job: &mut Job) -> Option<Held<K>> {
         job.bell.has_changed().ok()?;
@@ -76,8 +84,27 @@ where
             .cloned()
     }
 
+    /// Gives every object a worker, for as long as it exists.
+    pub async fn staff<W>(&self, work: impl Fn(Job) -> W) -> std::convert::Infallible
+    where
+        W: Future<Output: Send> + Send + 'static,
+    {
+        let mut workers = tokio::task::JoinSet::new();
+        loop {
+            tokio::select! {
+                job = self.new_job() => drop(workers.spawn(work(job))),
+                Some(ended) = workers.join_next() => {
+                    // A worker that panicked has dropped its job, which the next change hands out anew.
+                    if let Err(error) = ended {
+                        tracing::error!(%error, "a worker has crashed");
+                    }
+                }
+            }
+        }
+    }
+
     /// The next object that has no worker yet.
-    pub async fn new_job(&self) -> Job {
+    async fn new_job(&self) -> Job {
         loop {
             if let Some(job) = self.unclaimed.lock().pop_front() {
                 return job;

@@ -71,13 +71,15 @@ impl Nodes for Cache {
 }
 
 impl Cache {
-    /// Wakes the Machine's set, or every set that might adopt it.
+    /// Wakes the Machine's set, or every set that might adopt it; and whoever else counts Machines.
     fn wake_set_of(&self, machine: &Machine) {
         let namespace = machine.metadata.namespace.as_deref().unwrap_or_default();
         match machine.controller() {
             Some(owner) => self.sets.wake(&format!("{namespace}/{}", owner.name)),
             None => self.sets.wake_all(Some(namespace)),
         }
+        self.deployments.wake_all(Some(namespace));
+        self.health.wake(namespace);
     }
 
     fn wake_machines_with(&self, terms: impl IntoIterator<Item = String>) {
@@ -142,11 +144,15 @@ impl Cached for Loose<MachineSet> {
     listed_into!(cache => cache.sets.store());
 
     fn put(self, cache: &Cache) {
-        cache.sets.put((&self.object.metadata).into(), self.into());
+        let namespace = self.object.metadata.namespace.clone();
+        if cache.sets.put((&self.object.metadata).into(), self.into()).is_some() {
+            cache.deployments.wake_all(namespace.as_deref());
+        }
     }
 
     fn remove(id: &Identity, cache: &Cache) {
         cache.sets.remove(id);
+        cache.deployments.wake_all(id.key.split('/').next());
     }
 }
 

@@ -31,15 +31,16 @@ pub(crate) trait Parts: Resource<DynamicType = ()> {
 
 macro_rules! parts {
     ($($kind:ident: $spec:ty, $status:ty;)+) => {$(
-        impl Parts for $kind {
+        impl $crate::cache::loose::Parts for $kind {
             type Spec = $spec;
             type Status = $status;
-            fn join(metadata: ObjectMeta, spec: $spec, status: Option<$status>) -> Self {
+            fn join(metadata: kube::api::ObjectMeta, spec: $spec, status: Option<$status>) -> Self {
                 Self { metadata, spec, status }
             }
         }
     )+};
 }
+pub(super) use parts;
 
 parts! {
     Machine: MachineSpec, MachineStatus;

@@ -2,6 +2,8 @@
 
 mod claims;
 mod context;
+mod deployments;
+pub(crate) mod health;
 mod jobs;
 mod kinds;
 mod loose;
@@ -15,7 +17,7 @@ use k8s_openapi::{
     api::core::v1::{self as core, Secret},
 };
 use kube::{Api, Client, Resource, api::PartialObjectMeta, runtime::watcher::Config};
-use machine_api::{Machine, MachineSet, ipam::Claim};
+use machine_api::{Machine, MachineSet, deployment::MachineDeployment, ipam::Claim};
 use machine_plan::node::Node;
 use parking_lot::Mutex;
 
@@ -31,6 +33,8 @@ pub(crate) use self::{
 pub(crate) struct Cache {
     pub machines: Jobs<Machine>,
     pub sets: Jobs<MachineSet>,
+    pub deployments: Jobs<MachineDeployment>,
+    pub health: health::Health,
     nodes: Mutex<Store<Arc<Node>>>,
     claims: Mutex<Store<Arc<Claim>>>,
     secrets: Mutex<Store<String>>,
@@ -39,19 +43,21 @@ pub(crate) struct Cache {
     unfilled: tokio::sync::watch::Sender<BTreeMap<&'static str, String>>,
 }
 
+/// An empty `namespace` means all.
+fn scoped<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
+    client: &Client,
+    namespace: &str,
+) -> Api<K> {
+    if namespace.is_empty() {
+        Api::all(client.clone())
+    } else {
+        Api::namespaced(client.clone(), namespace)
+    }
+}
+
 impl Cache {
     /// Starts the watches that only a leader has. An empty `namespace` means all.
     pub fn watch(self: &Arc<Self>, client: &Client, namespace: &str) {
-        fn scoped<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
-            client: &Client,
-            namespace: &str,
-        ) -> Api<K> {
-            if namespace.is_empty() {
-                Api::all(client.clone())
-            } else {
-                Api::namespaced(client.clone(), namespace)
-            }
-        }
         let all = Config::default;
         self.follow::<Loose<Machine>>("Machines", scoped(client, namespace), all(), Need::Required);
         self.follow::<Loose<MachineSet>>(
@@ -73,6 +79,8 @@ impl Cache {
             all(),
             Need::Optional,
         );
+        self.follow_deployments(client, namespace);
+        self.follow_health(client, namespace);
     }
 
     /// Waits until every watch has listed: before that, a missing object proves nothing.
@@ -105,10 +113,10 @@ impl Cache {
     }
 
     pub fn machines_in(&self, namespace: &str) -> Vec<Arc<Machine>> {
-        let store = self.machines.store();
-        let all = store.iter().map(|(_, held)| &held.object);
-        all.filter(|machine| machine.metadata.namespace.as_deref() == Some(namespace))
-            .cloned()
-            .collect()
+        self.machines.all_in(namespace)
+    }
+
+    pub fn sets_in(&self, namespace: &str) -> Vec<Arc<MachineSet>> {
+        self.sets.all_in(namespace)
     }
 }

@@ -10,10 +10,17 @@ use tokio::{
 
 use super::Rig;
 
+const OURS: &str = "apis/machine.openshift.io/v1beta1";
+
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     Machines,
     Sets,
+    Deployments,
+    Checks,
+    Clusters,
+    /// Any other namespaced kind: `apis/GROUP/VERSION`, and its plural.
+    Other(&'static str, &'static str),
     Nodes,
     Claims,
     Addresses,
@@ -40,8 +47,12 @@ impl Rig {
     fn path(&self, kind: Kind) -> String {
         let (group, namespace, plural) = match kind {
             Kind::Nodes => return "/api/v1/nodes".into(),
-            Kind::Machines => ("apis/machine.openshift.io/v1beta1", self.namespace, "machines"),
-            Kind::Sets => ("apis/machine.openshift.io/v1beta1", self.namespace, "machinesets"),
+            Kind::Machines => (OURS, self.namespace, "machines"),
+            Kind::Sets => (OURS, self.namespace, "machinesets"),
+            Kind::Deployments => (OURS, self.namespace, "machinedeployments"),
+            Kind::Checks => (OURS, self.namespace, "machinehealthchecks"),
+            Kind::Clusters => (OURS, self.namespace, "clusters"),
+            Kind::Other(group, plural) => (group, self.namespace, plural),
             Kind::Claims => {
                 ("apis/ipam.cluster.x-k8s.io/v1beta1", self.namespace, "ipaddressclaims")
             }

@@ -13,7 +13,7 @@ use lab::{Cluster, ClusterBuilder, Process};
 pub use serde_json::{Value, json};
 
 pub use self::{
-    api::{Kind::*, http_get},
+    api::{Kind, Kind::*, http_get},
     lag::Lag,
     objects::*,
 };
@@ -172,13 +172,7 @@ impl Rig {
     }
 
     /// Waits for a condition to have this reason, and gives its message.
-    pub async fn explained(
-        &self,
-        kind: api::Kind,
-        name: &str,
-        type_: &str,
-        reason: &str,
-    ) -> String {
+    pub async fn explained(&self, kind: Kind, name: &str, type_: &str, reason: &str) -> String {
         self.until(&format!("{name} to have {type_} because of {reason}"), async || {
             let object = self.get(kind, name).await?;
             let found = condition(&object, type_);
@@ -191,7 +185,7 @@ impl Rig {
         .await
     }
 
-    pub async fn gone(&self, kind: api::Kind, name: &str) {
+    pub async fn gone(&self, kind: Kind, name: &str) {
         self.until(&format!("{name} to go"), async || {
             ensure!(self.find(kind, name).await?.is_none(), "it is still there");
             Ok(())

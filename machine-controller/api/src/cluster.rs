@@ -1,0 +1,88 @@
+//! The Cluster resource.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Conditions, RawJson, is_default};
+
+/// What providers are told about the cluster.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "machine.openshift.io",
+    version = "v1beta1",
+    kind = "Cluster",
+    namespaced,
+    status = "ClusterStatus",
+    derive = "Default",
+    derive = "PartialEq",
+    doc = "What providers are told about the cluster, where there is no OpenShift Infrastructure.",
+    printcolumn = r#"{"name":"ID","type":"string","jsonPath":".status.clusterID"}"#,
+    printcolumn = r#"{"name":"In use","type":"string","jsonPath":".status.conditions[?(@.type==\"InUse\")].status"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterSpec {
+    /// Goes into the cluster tag of instances whose Machine has no cluster label. The default is the
+    /// Cluster's name.
+    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+    /// The cluster's address ranges.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cluster_network: ClusterNetwork,
+    /// Where the Kubernetes API is. The first is for people, the last for Nodes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub api_endpoints: Vec<ApiEndpoint>,
+    /// Settings by platform, such as aws, each with the fields that OpenShift's Infrastructure has
+    /// for it under spec.platformSpec and status.platformStatus.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub platforms: BTreeMap<String, RawJson>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterNetwork {
+    /// The Machines' own addresses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub machines: Ranges,
+    /// Pods' addresses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pods: Ranges,
+    /// Services' addresses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub services: Ranges,
+    /// The DNS domain of Services.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service_domain: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Ranges {
+    /// Such as 10.0.0.0/16.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cidr_blocks: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ApiEndpoint {
+    /// A name or an IP address.
+    pub host: String,
+    /// The TCP port.
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: i32,
+}
+
+/// What the controller last saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterStatus {
+    /// The ID that this Cluster gives.
+    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+    /// InUse says whether providers are told of this Cluster, or why not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub conditions: Conditions,
+}

@@ -1,0 +1,58 @@
+//! Fencing: a health check asks for it on a Machine, and the Machine's worker carries it out.
+//!
+//! ```text
+//! requested ─ power off ─> off since T ─ delete the Node, power on ─> on since T ─ Node Ready ─> (none)
+//! ```
+
+use std::{fmt, str::FromStr};
+
+use jiff::Timestamp;
+
+use crate::Machine;
+
+/// Annotation on a Machine: how far its fencing has got.
+pub const ANNOTATION: &str = "millwright.dev/fence";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fence {
+    Requested,
+    /// The provider has confirmed that the instance is off, so its Node may be deleted.
+    Off {
+        since: Timestamp,
+    },
+    /// The instance has been started again, and its Node is awaited.
+    On {
+        since: Timestamp,
+    },
+}
+
+impl Fence {
+    /// `None` if the Machine is not being fenced.
+    pub fn of(machine: &Machine) -> Option<Result<Self, String>> {
+        machine.annotation(ANNOTATION).map(str::parse)
+    }
+}
+
+impl fmt::Display for Fence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Requested => f.write_str("requested"),
+            Self::Off { since } => write!(f, "off since {since:.0}"),
+            Self::On { since } => write!(f, "on since {since:.0}"),
+        }
+    }
+}
+
+impl FromStr for Fence {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let since = |stage| text.strip_prefix(stage)?.parse().ok();
+        (text.trim().eq_ignore_ascii_case("requested").then_some(Self::Requested))
+            .or_else(|| Some(Self::Off { since: since("off since ")? }))
+            .or_else(|| Some(Self::On { since: since("on since ")? }))
+            .ok_or_else(|| {
+                format!("annotation {ANNOTATION}: set it to \"requested\", or remove it")
+            })
+    }
+}

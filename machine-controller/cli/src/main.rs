@@ -1,0 +1,3 @@
+//! `kubectl machine`.
+
+fn main() {}

@@ -1,0 +1,51 @@
+//! Label selectors, checked.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Expression, Selector, SelectorExt};
+use machine_api::MachineTemplate;
+
+use crate::metadata::{is_key, is_label_value};
+
+/// A `spec.selector`, or what is wrong with it.
+pub(crate) fn read(selector: &LabelSelector) -> Result<Selector, String> {
+    let selector = Selector::try_from(selector.clone())
+        .map_err(|error| format!("spec.selector.matchExpressions: {}", error.0))?;
+    match selector.clone().into_iter().find(|expression| !is_well_formed(expression)) {
+        Some(bad) => Err(format!(
+            "spec.selector: {:?} is not made of legal label keys and values",
+            bad.to_string()
+        )),
+        None => Ok(selector),
+    }
+}
+
+/// The selector of a set or deployment, or why it cannot act.
+pub(crate) fn of_owner(
+    selector: &LabelSelector,
+    template: &MachineTemplate,
+    replicas: i32,
+) -> Result<Selector, String> {
+    let selector = read(selector)?;
+    if selector.selects_all() {
+        Err("spec.selector: is empty, and would claim every Machine; give it matchLabels".into())
+    } else if !selector.matches(&template.metadata.labels) {
+        Err(format!("spec.template.metadata.labels: do not match spec.selector ({selector})"))
+    } else if replicas < 0 {
+        Err(format!("spec.replicas: is {replicas}; the least allowed is 0"))
+    } else {
+        Ok(selector)
+    }
+}
+
+/// The selector goes into a query, where a stray comma or bracket would change its meaning.
+fn is_well_formed(expression: &Expression) -> bool {
+    match expression {
+        Expression::In(key, values) | Expression::NotIn(key, values) => {
+            is_key(key) && !values.is_empty() && values.iter().all(|value| is_label_value(value))
+        }
+        Expression::Equal(key, value) | Expression::NotEqual(key, value) => {
+            is_key(key) && is_label_value(value)
+        }
+        Expression::Exists(key) | Expression::DoesNotExist(key) => is_key(key),
+    }
+}
