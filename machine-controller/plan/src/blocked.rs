@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use actuator_api::{Error, ErrorKind};
 use jiff::Timestamp;
-use machine_api::{Hook, names};
+use machine_api::{Hook, fence, names};
 
 use crate::{
     Event,
@@ -76,6 +76,19 @@ pub enum Blocked {
         address: String,
         nodes: Vec<String>,
     },
+    /// Fencing is asked for, and cannot be done for this reason.
+    CannotFence(String),
+    FencePoweringOff {
+        waiting_for: Option<String>,
+    },
+    /// The instance is off, and finalizers keep its Node.
+    FenceDeletingNode {
+        node: String,
+    },
+    FencePoweringOn {
+        waiting_for: Option<String>,
+    },
+    FenceAwaitingNode,
     PreDrainHooks(Vec<Hook>),
     ControlPlaneBusy {
         node: String,
@@ -92,8 +105,17 @@ pub enum Blocked {
 }
 
 /// The reasons that a healthy Machine may pass through. Any other is trouble that its set reports.
-const ROUTINE: [&str; 5] =
-    ["Queued", "CallingProvider", "InstanceUnseen", "InstanceBusy", "NodeNotJoined"];
+const ROUTINE: [&str; 9] = [
+    "Queued",
+    "CallingProvider",
+    "InstanceUnseen",
+    "InstanceBusy",
+    "NodeNotJoined",
+    "FencePoweringOff",
+    "FenceDeletingNode",
+    "FencePoweringOn",
+    "FenceAwaitingNode",
+];
 
 impl Blocked {
     /// The reason of the `Waiting` condition.
@@ -120,6 +142,11 @@ impl Blocked {
             Self::NodeMissing { .. } => "NodeMissing",
             Self::NodeTaken { .. } => "NodeTaken",
             Self::NodesShareAddress { .. } => "NodeAmbiguous",
+            Self::CannotFence(_) => "CannotFence",
+            Self::FencePoweringOff { .. } => "FencePoweringOff",
+            Self::FenceDeletingNode { .. } => "FenceDeletingNode",
+            Self::FencePoweringOn { .. } => "FencePoweringOn",
+            Self::FenceAwaitingNode => "FenceAwaitingNode",
             Self::PreDrainHooks(_) => "PreDrainHook",
             Self::ControlPlaneBusy { .. } => "ControlPlaneBusy",
             Self::Evictions(_) => "EvictionRefused",
@@ -162,6 +189,7 @@ impl Blocked {
             | Self::SecretMissing { .. }
             | Self::ClaimUnusable { .. }
             | Self::UnreadableRecord(_)
+            | Self::CannotFence(_)
             | Self::AbsentButReady { .. } => (Event::warning, self.reason()),
             Self::PreDrainHooks(_) => (Event::normal, "DrainBlocked"),
             Self::Evictions(_) | Self::ControlPlaneBusy { .. } => (Event::normal, "DrainRequeued"),
@@ -265,6 +293,25 @@ impl fmt::Display for Blocked {
                 "Nodes {} all have the address {address}; delete the stale ones",
                 some_of(nodes.iter().cloned(), ", ")
             ),
+            Self::CannotFence(why) => format!(
+                "It cannot be fenced: {}. Remove the annotation {}, or delete the Machine.",
+                why.trim_end_matches('.'),
+                fence::ANNOTATION
+            ),
+            Self::FencePoweringOff { waiting_for } => format!(
+                "Fencing is powering the instance off; waiting for {}",
+                waiting_for.as_deref().unwrap_or("the provider to confirm that it is off")
+            ),
+            Self::FenceDeletingNode { node } => format!(
+                "Fencing keeps the instance off until Node {node} is gone; waiting for the removal of its finalizers"
+            ),
+            Self::FencePoweringOn { waiting_for } => format!(
+                "Fencing is powering the instance on; waiting for {}",
+                waiting_for.as_deref().unwrap_or("the provider to confirm that it runs")
+            ),
+            Self::FenceAwaitingNode => {
+                "Fencing has restarted the instance; waiting for its Node to be Ready. If it never is, delete the Machine".into()
+            }
             Self::PreDrainHooks(held) => {
                 format!("The drain waits for the removal of pre-drain hooks: {}", hooks(held))
             }
