@@ -5,6 +5,8 @@ resources:
   - namespace.yaml
   - crds/clusters.yaml
   - crds/machinedeployments.yaml
+  - crds/machinehealthchecks.yaml
+  - crds/machinehealthchecks-v1alpha1.yaml
   - crds/machines.yaml
   - crds/machinesets.yaml
   - images.yaml

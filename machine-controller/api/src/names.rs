@@ -33,3 +33,27 @@ pub const NEXT_SERIAL: &str = "millwright.dev/next-serial";
 
 /// Annotation on a Node that the controller has cordoned in order to delete it.
 pub const DRAINING: &str = "millwright.dev/draining";
+
+/// Annotation on a health check, with any value: it repairs nothing.
+pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+
+/// Annotations on a health check, today's and the older: how it repairs, if not by deleting.
+pub const REMEDIATION_STRATEGY: [&str; 2] =
+    ["machine.openshift.io/remediation-strategy", "healthchecking.openshift.io/strategy"];
+
+/// Annotation on a Machine, with any value: OpenShift's health checks have asked for its fencing.
+pub const EXTERNAL_REMEDIATION: &str = "host.metal3.io/external-remediation";
+
+/// Annotation on a Machine: the kind of object, named after it, that asks another controller to
+/// repair it, as `GROUP/VERSION/KIND`.
+pub const REMEDIATION_REQUEST: &str = "millwright.dev/remediation-request";
+
+/// Annotation on a Machine: how often in a row health checks have had it fenced, and when last.
+pub const FENCINGS: &str = "millwright.dev/fencings";
+
+/// Annotation on a MachineSet, with the value `true`: its Failed Machines are replaced.
+pub const REPLACE_FAILED: &str = "millwright.dev/replace-failed";
+
+/// Annotation on a MachineSet: its latest round of replacing Machines that never worked. On a
+/// Machine: the round in which it was made.
+pub const BACK_OFF: &str = "millwright.dev/back-off";
