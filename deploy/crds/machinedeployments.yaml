@@ -24,6 +24,13 @@ spec:
     - jsonPath: .status.availableReplicas
       name: Available
       type: integer
+    - jsonPath: .status.conditions[?(@.type=="Waiting")].reason
+      name: Waiting
+      type: string
+    - jsonPath: .status.revision
+      name: Revision
+      priority: 1
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -47,7 +54,9 @@ spec:
                 description: Holds a rollout where it is. Scaling goes on.
                 type: boolean
               progressDeadlineSeconds:
-                description: How long a rollout may make no progress before its status says that it is stuck.
+                description: >-
+                  How long a rollout may make no progress before it is called stuck. The default
+                  is 1800.
                 format: int32
                 type: integer
               replicas:
@@ -56,7 +65,7 @@ spec:
                 format: int32
                 type: integer
               revisionHistoryLimit:
-                description: How many emptied sets to keep for undoing.
+                description: How many emptied sets to keep for undoing. The default is 10.
                 format: int32
                 type: integer
               selector:
@@ -92,10 +101,14 @@ spec:
                     description: The limits of a rolling update.
                     properties:
                       maxSurge:
-                        description: "How many Machines there may be beyond replicas: a number, or a percentage rounded up."
+                        description: |-
+                          How many Machines there may be beyond replicas, counting those being deleted: a number, or a
+                          percentage rounded up. The default is 1.
                         x-kubernetes-int-or-string: true
                       maxUnavailable:
-                        description: "How many of replicas may be unavailable: a number, or a percentage rounded down."
+                        description: |-
+                          How many of replicas may be unavailable: a number, or a percentage rounded down. The default
+                          is 0.
                         x-kubernetes-int-or-string: true
                     type: object
                   type:
@@ -335,6 +348,21 @@ spec:
                 description: The generation of the spec that these figures describe.
                 format: int64
                 type: integer
+              progress:
+                description: The furthest that the rollout has come, while its deadline runs.
+                properties:
+                  stepsLeft:
+                    description: The Machines that had yet to go, and those that had yet to become available.
+                    format: int32
+                    type: integer
+                  time:
+                    description: When it came that far. The deadline runs from here.
+                    format: date-time
+                    type: string
+                required:
+                - stepsLeft
+                - time
+                type: object
               readyReplicas:
                 description: Those whose Node is Ready.
                 format: int32
@@ -342,6 +370,10 @@ spec:
               replicas:
                 description: The deployment's Machines, not counting those being deleted.
                 format: int32
+                type: integer
+              revision:
+                description: The revision of the set that has the present template.
+                format: int64
                 type: integer
               unavailableReplicas:
                 description: How many more would have to be available for all to be.

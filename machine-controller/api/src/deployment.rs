@@ -1,11 +1,32 @@
 //! The MachineDeployment resource.
 
-use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
+use k8s_openapi::apimachinery::pkg::{
+    apis::meta::v1::{LabelSelector, Time},
+    util::intstr::IntOrString,
+};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Conditions, MachineTemplate, is_default, machine_set::one};
+
+/// Label on a deployment's sets and their Machines, which keeps the sets' selectors apart.
+pub const TEMPLATE_HASH: &str = "millwright.dev/template-hash";
+
+/// Annotation on a set: its place in its deployment's history, from 1.
+pub const REVISION: &str = "millwright.dev/revision";
+
+/// Annotation on a set: a digest of the deployment's template that it stands for.
+pub const TEMPLATE_DIGEST: &str = "millwright.dev/template-digest";
+
+/// Annotation on a set: when it was last resized against creates or deletes that it had yet to make.
+pub const REVERSED_AT: &str = "millwright.dev/reversed-at";
+
+/// Annotation on a set, from when a rollout shrinks it until it has all of the replicas again.
+pub const ROLLED_DOWN: &str = "millwright.dev/rolled-down";
+
+/// Annotation on a deployment, copied to its current set: why the template was edited.
+pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 
 /// How many Machines are wanted, of what sort, and how to get there from another sort.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -27,6 +48,8 @@ use crate::{Conditions, MachineTemplate, is_default, machine_set::one};
     printcolumn = r#"{"name":"Current","type":"integer","jsonPath":".status.replicas"}"#,
     printcolumn = r#"{"name":"Updated","type":"integer","jsonPath":".status.updatedReplicas"}"#,
     printcolumn = r#"{"name":"Available","type":"integer","jsonPath":".status.availableReplicas"}"#,
+    printcolumn = r#"{"name":"Waiting","type":"string","jsonPath":".status.conditions[?(@.type==\"Waiting\")].reason"}"#,
+    printcolumn = r#"{"name":"Revision","type":"integer","priority":1,"jsonPath":".status.revision"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -46,13 +69,13 @@ pub struct MachineDeploymentSpec {
     /// How long a Node must have been Ready for its Machine to count as available.
     #[serde(default, skip_serializing_if = "is_default")]
     pub min_ready_seconds: i32,
-    /// How many emptied sets to keep for undoing.
+    /// How many emptied sets to keep for undoing. The default is 10.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision_history_limit: Option<i32>,
     /// Holds a rollout where it is. Scaling goes on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
-    /// How long a rollout may make no progress before its status says that it is stuck.
+    /// How long a rollout may make no progress before it is called stuck. The default is 1800.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress_deadline_seconds: Option<i32>,
 }
@@ -78,10 +101,12 @@ pub enum StrategyType {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RollingUpdate {
-    /// How many Machines there may be beyond replicas: a number, or a percentage rounded up.
+    /// How many Machines there may be beyond replicas, counting those being deleted: a number, or a
+    /// percentage rounded up. The default is 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_surge: Option<IntOrString>,
-    /// How many of replicas may be unavailable: a number, or a percentage rounded down.
+    /// How many of replicas may be unavailable: a number, or a percentage rounded down. The default
+    /// is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_unavailable: Option<IntOrString>,
 }
@@ -111,7 +136,22 @@ pub struct MachineDeploymentStatus {
     /// The selector as text, for the scale subresource.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label_selector: Option<String>,
+    /// The revision of the set that has the present template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
+    /// The furthest that the rollout has come, while its deadline runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Milestone>,
     /// Available, Progressing, and Waiting while something holds the deployment up.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Conditions,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Milestone {
+    /// The Machines that had yet to go, and those that had yet to become available.
+    pub steps_left: i32,
+    /// When it came that far. The deadline runs from here.
+    pub time: Time,
 }

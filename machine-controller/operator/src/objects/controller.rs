@@ -93,7 +93,7 @@ fn webhook(kind: Kind, verb: &str, ca: &str, namespace: &str) -> Object {
         "rules": [{
             "apiGroups": ["machine.openshift.io"],
             "apiVersions": ["v1beta1"],
-            "resources": ["machines", "machinesets"],
+            "resources": ["machines", "machinesets", "machinedeployments"],
             "operations": ["CREATE", "UPDATE"],
         }],
         // The controller checks a spec itself, and its writes would each cost two more round trips.

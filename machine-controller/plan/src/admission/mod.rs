@@ -1,4 +1,4 @@
-//! Whether to admit a Machine or a set, and with which defaults. It knows no cloud.
+//! Whether to admit a Machine, a set or a deployment, and with which defaults. It knows no cloud.
 //!
 //! ```text
 //! (request, providers, verdicts so far) ─> next ─> a question for a provider, or the response
@@ -15,6 +15,7 @@ use machine_api::RawJson;
 use serde_json::Value;
 
 pub use self::review::{Request, Response};
+pub(crate) use self::subject::tidy;
 use self::subject::{Object, Subject};
 use crate::{
     Blocked, Digest, machine,

@@ -2,25 +2,27 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use kube::Resource;
-use machine_api::{Hook, Machine, MachineSet, RawJson, names};
+use machine_api::{Hook, Machine, MachineSet, RawJson, deployment::MachineDeployment, names};
 
 use super::Request;
 use crate::{
+    deployment,
     record::{self, Home, Record},
     set,
 };
 
 type Read = fn(&str) -> serde_json::Result<Object>;
 
-/// A kind that has a selector and a template where a set has them can be read as a set.
 const KINDS: &[(&str, Read)] = &[
     ("Machine", |json| serde_json::from_str(json).map(Object::Machine)),
     ("MachineSet", |json| serde_json::from_str(json).map(Object::Set)),
+    ("MachineDeployment", |json| serde_json::from_str(json).map(Object::Deployment)),
 ];
 
 pub(super) enum Object {
     Machine(Box<Machine>),
     Set(Box<MachineSet>),
+    Deployment(Box<MachineDeployment>),
 }
 
 /// A create or an update.
@@ -64,10 +66,14 @@ impl Subject {
         machine.is_deleting() || (self.old.is_none() && machine.provider_id().is_some())
     }
 
-    /// A set's Machine is a true copy of its template, and a restored one of what was backed up.
+    /// A set's Machine and a deployment's set are true copies of their templates, and a restored
+    /// Machine of what was backed up.
     pub fn is_a_copy(&self) -> bool {
-        let Object::Machine(machine) = &self.new else { return false };
-        machine.controller().is_some() || record::has_traces(machine)
+        match &self.new {
+            Object::Machine(m) => m.controller().is_some() || record::has_traces(m),
+            Object::Set(set) => deployment::has_deployment(set),
+            Object::Deployment(_) => false,
+        }
     }
 
     /// Where the controller sends the Machine, whatever its spec and labels say by now.
@@ -83,6 +89,8 @@ impl Subject {
             (Object::Machine(_), _) => Vec::new(),
             (Object::Set(new), Some(Object::Set(old))) => set_errors(new, Some(old)),
             (Object::Set(new), _) => set_errors(new, None),
+            (Object::Deployment(new), Some(Object::Deployment(old))) => deployment_errors(new, old),
+            (Object::Deployment(new), _) => deployment::faults(new),
         }
     }
 }
@@ -92,6 +100,7 @@ impl Object {
         match self {
             Self::Machine(machine) => &machine.metadata,
             Self::Set(set) => &set.metadata,
+            Self::Deployment(deployment) => &deployment.metadata,
         }
     }
 
@@ -99,13 +108,14 @@ impl Object {
         match self {
             Self::Machine(machine) => machine.spec.provider_spec.value.as_ref(),
             Self::Set(set) => set.spec.template.spec.provider_spec.value.as_ref(),
+            Self::Deployment(d) => d.spec.template.spec.provider_spec.value.as_ref(),
         }
     }
 
     pub fn provider_spec_path(&self) -> &'static str {
         match self {
             Self::Machine(_) => "spec.providerSpec.value",
-            Self::Set(_) => "spec.template.spec.providerSpec.value",
+            Self::Set(_) | Self::Deployment(_) => "spec.template.spec.providerSpec.value",
         }
     }
 
@@ -113,6 +123,7 @@ impl Object {
         let labels = match self {
             Self::Machine(machine) => machine.metadata.labels.as_ref()?,
             Self::Set(set) => &set.spec.template.metadata.labels,
+            Self::Deployment(deployment) => &deployment.spec.template.metadata.labels,
         };
         labels.get(names::CLUSTER_ID).map(String::as_str).filter(|id| !id.is_empty())
     }
@@ -121,6 +132,7 @@ impl Object {
         match self {
             Self::Machine(machine) => machine.other_authority().is_some(),
             Self::Set(set) => set.other_authority().is_some(),
+            Self::Deployment(_) => false,
         }
     }
 }
@@ -149,7 +161,9 @@ fn late_hooks(new: &Machine, old: &Machine) -> Vec<String> {
 }
 
 fn set_errors(new: &MachineSet, old: Option<&MachineSet>) -> Vec<String> {
-    if old.is_some_and(|old| tidy(&old.spec.selector) != tidy(&new.spec.selector)) {
+    // A deployment narrows the selector of a set that it has taken over.
+    let form = if deployment::has_deployment(new) { deployment::without_hash } else { tidy };
+    if old.is_some_and(|old| form(&old.spec.selector) != form(&new.spec.selector)) {
         return vec!["spec.selector: cannot be changed; make a new set instead".into()];
     }
     // A set that was stored with a fault can still be labelled, scaled and mended.
@@ -157,8 +171,16 @@ fn set_errors(new: &MachineSet, old: Option<&MachineSet>) -> Vec<String> {
     set::selector(new).err().filter(|error| Some(error) != known.as_ref()).into_iter().collect()
 }
 
+fn deployment_errors(new: &MachineDeployment, old: &MachineDeployment) -> Vec<String> {
+    if tidy(&old.spec.selector) != tidy(&new.spec.selector) {
+        return vec!["spec.selector: cannot be changed; make a new deployment instead".into()];
+    }
+    let known = deployment::faults(old);
+    deployment::faults(new).into_iter().filter(|error| !known.contains(error)).collect()
+}
+
 /// Go's clients drop the empty maps and lists that a manifest may have.
-fn tidy(selector: &LabelSelector) -> LabelSelector {
+pub(crate) fn tidy(selector: &LabelSelector) -> LabelSelector {
     let mut selector = selector.clone();
     selector.match_labels.get_or_insert_default();
     for expression in selector.match_expressions.get_or_insert_default() {

@@ -1,1 +1,86 @@
 //! What to do next about one MachineDeployment.
+//!
+//! ```text
+//! (Observed, now) ─> plan      ─> one round of Changes; make them, let the sets act, and ask again
+//!                 ─> report    ─> the status patch, with the condition `Waiting`
+//!                 ─> progress  ─> complete, moving, paused or stuck
+//! Observed        ─> revisions ─> the sets, with their numbers and change causes
+//!                 ─> undo      ─> a merge patch for the deployment, or why there is none
+//! ```
+//!
+//! To play a rollout through in memory, give the deployment a UID if it has none, and repeat:
+//! [`Change::apply`] each change of [`plan`], carry out [`set::plan`](crate::set::plan) for each
+//! set, let Nodes join and deleted Machines go, and move `now` on by [`SETTLING`] and
+//! `minReadySeconds`. It is over when a whole turn changes nothing.
+//!
+//! Everything is counted from Machines and Nodes. Sets' statuses lag, and only lend their words.
+
+mod change;
+mod cuts;
+mod family;
+mod history;
+mod rules;
+mod sizes;
+mod status;
+mod template;
+mod upkeep;
+mod waiting;
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use machine_api::{Machine, MachineSet, deployment::MachineDeployment};
+
+use self::family::Family;
+pub use self::{
+    change::Change,
+    history::{Revision, revisions, undo},
+    rules::{check, selector},
+    status::{AVAILABLE, PROGRESSING, Progress, Report, progress, report},
+};
+pub(crate) use self::{rules::faults, template::without_hash};
+use crate::node::Nodes;
+
+/// How long a set's creates and deletes may take to land. A rollout waits this long after it has
+/// called any off, since some may have been on their way.
+pub const SETTLING: Duration = Duration::from_secs(5);
+
+/// A deployment and its surroundings.
+#[derive(Clone, Copy)]
+pub struct Observed<'a> {
+    pub deployment: &'a MachineDeployment,
+    /// Every set of its namespace.
+    pub sets: &'a [Arc<MachineSet>],
+    /// Every Machine of its namespace.
+    pub machines: &'a [Arc<Machine>],
+    pub nodes: &'a dyn Nodes,
+}
+
+/// The next round of writes; any part of it is safe without the rest. Before acting on one, read the
+/// deployment, its sets, its Machines and their Nodes from the API server, in that order, and plan
+/// again.
+pub fn plan(seen: Observed<'_>, now: Timestamp) -> Vec<Change> {
+    let Ok(rules) = rules::Rules::of(seen.deployment) else { return Vec::new() };
+    let family = Family::of(seen, now);
+    if seen.deployment.metadata.deletion_timestamp.is_some() || family.obstacle().is_some() {
+        return Vec::new();
+    }
+    let stages = [upkeep::adopt, upkeep::align, upkeep::create, sizes::resize, upkeep::tidy];
+    let mut rounds = stages.into_iter().map(|stage| stage(&family, &rules));
+    rounds.find(|changes| !changes.is_empty()).unwrap_or_default()
+}
+
+/// When the passing of time alone may change the plan.
+pub fn changes_at(seen: Observed<'_>, now: Timestamp) -> Option<Timestamp> {
+    Family::of(seen, now).changes_at()
+}
+
+/// Whether the deployment controls the set.
+pub fn owns(deployment: &MachineDeployment, set: &MachineSet) -> bool {
+    family::controller(set).is_some_and(|o| deployment.metadata.uid.as_ref() == Some(&o.uid))
+}
+
+/// Whether any deployment controls the set.
+pub fn has_deployment(set: &MachineSet) -> bool {
+    family::controller(set).is_some_and(|owner| owner.kind == "MachineDeployment")
+}

@@ -1,0 +1,197 @@
+//! A deployment's status: its counts, and how its rollout is going.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use machine_api::{
+    Condition,
+    deployment::{MachineDeploymentStatus, Milestone},
+};
+use serde_json::{Value, json};
+
+use super::{
+    Observed,
+    family::{Family, Group, revision},
+    rules::Rules,
+    waiting,
+};
+use crate::{
+    Event,
+    conditions::{INVALID_CONFIGURATION, WAITING, shorten},
+    patch,
+    time::{after, sooner},
+};
+
+/// True while at most `maxUnavailable` of `replicas` are unavailable.
+pub const AVAILABLE: &str = "Available";
+/// False once a rollout is stuck, and Unknown while it waits for a person.
+pub const PROGRESSING: &str = "Progressing";
+
+const COMPLETE: &str = "NewMachineSetAvailable";
+
+/// How a rollout is going.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Every Machine is of the present template and has been available, and the old ones are gone.
+    Complete,
+    /// Under way; under OnDelete, that may be waiting for someone to delete old Machines.
+    Moving,
+    /// Unfinished, and `spec.paused`.
+    Paused,
+    /// Past its deadline, or its spec is invalid. The condition `Waiting` says why.
+    Stuck,
+}
+
+/// What the deployment's status needs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    /// The status as it should be.
+    pub status: MachineDeploymentStatus,
+    pub progress: Progress,
+    /// A merge patch for the status subresource, if anything has changed.
+    pub patch: Option<Value>,
+    /// To be told once the patch is made.
+    pub event: Option<Event>,
+    /// When to plan and report again, even if nothing else changes.
+    pub again_at: Option<Timestamp>,
+}
+
+/// How the rollout is going, by the objects themselves: the stored status may be a second behind.
+pub fn progress(seen: Observed<'_>, now: Timestamp) -> Progress {
+    report(seen, None, now).progress
+}
+
+/// `refusal` is why the API server refused the deployment's last round of changes, if it did.
+pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Report {
+    let (deployment, family) = (seen.deployment, Family::of(seen, now));
+    let old = deployment.status.clone().unwrap_or_default();
+    let mut new = counted(&family, old.clone());
+
+    let (progress, progressing, waiting, deadline) = match Rules::of(deployment) {
+        Ok(rules) => {
+            new.label_selector = Some(rules.selector.to_string());
+            new.conditions.set(availability(&family, &rules));
+            let (progress, progressing) = advance(&family, &rules, &old, &mut new);
+            let deadline = new.progress.as_ref().map(|last| after(last.time.0, rules.deadline));
+            (progress, progressing, waiting::why(&family, &rules, refusal), deadline)
+        }
+        Err(why) => {
+            new.progress = None;
+            let progressing = Condition::new(PROGRESSING, Some(false), now)
+                .because(INVALID_CONFIGURATION, shorten(why.clone()));
+            let waiting = format!("Nothing is done until the spec is mended: {why}");
+            (Progress::Stuck, progressing, Some((INVALID_CONFIGURATION, waiting)), None)
+        }
+    };
+
+    let was = |type_| old.conditions.get(type_).map(|condition| condition.reason.as_str());
+    let is_news = was(PROGRESSING) != Some(&progressing.reason);
+    let event = match progress {
+        Progress::Complete if is_news || old.revision != new.revision => {
+            Some(Event::normal("RolloutComplete", &progressing.message))
+        }
+        Progress::Stuck if is_news => {
+            let why = waiting.as_ref().map_or(&progressing.message, |(_, message)| message);
+            Some(Event::warning("RolloutStuck", why))
+        }
+        _ => None,
+    };
+    new.conditions.set(progressing);
+    // Its time is when the present reason began.
+    if waiting.as_ref().map(|(reason, _)| *reason) != was(WAITING) {
+        new.conditions.put(WAITING, None);
+    }
+    if let Some((reason, message)) = waiting {
+        let condition = Condition::new(WAITING, Some(true), now);
+        new.conditions.set(condition.because(reason, shorten(message)));
+    }
+
+    let patch = patch::difference(&old, &new)
+        .map(|status| patch::conditional(json!({"status": status}), &deployment.metadata));
+    let again_at = sooner(family.changes_at(), deadline.filter(|at| now < *at));
+    Report { status: new, progress, patch, event, again_at }
+}
+
+fn number(count: usize) -> i32 {
+    count.try_into().unwrap_or(i32::MAX)
+}
+
+fn counted(family: &Family<'_>, old: MachineDeploymentStatus) -> MachineDeploymentStatus {
+    let deployment = family.seen.deployment;
+    let available = number(family.sum(Group::available));
+    let ready = family.sum(|group| group.members.iter().filter(|m| m.is_ready).count());
+    MachineDeploymentStatus {
+        observed_generation: deployment.metadata.generation,
+        replicas: Some(number(family.sum(|group| group.members.len()))),
+        updated_replicas: Some(number(family.current().map_or(0, |group| group.members.len()))),
+        ready_replicas: Some(number(ready)),
+        available_replicas: Some(available),
+        unavailable_replicas: Some(deployment.spec.replicas.saturating_sub(available).max(0)),
+        revision: family.current().map(|group| revision(group.set)),
+        ..old
+    }
+}
+
+fn availability(family: &Family<'_>, rules: &Rules) -> Condition {
+    let (available, floor) = (family.sum(Group::available), rules.floor);
+    let condition = Condition::new(AVAILABLE, Some(available >= floor), family.now);
+    if available >= floor {
+        condition.because("MinimumReplicasAvailable", "Enough Machines are available")
+    } else {
+        let message = format!("{available} Machines are available, and {floor} should be");
+        condition.because("MinimumReplicasUnavailable", message)
+    }
+}
+
+/// Moves the milestone on, and gives the condition `Progressing`.
+fn advance(
+    family: &Family<'_>,
+    rules: &Rules,
+    old: &MachineDeploymentStatus,
+    new: &mut MachineDeploymentStatus,
+) -> (Progress, Condition) {
+    let condition = |holds, reason: &str, message: String| {
+        Condition::new(PROGRESSING, holds, family.now).because(reason, message)
+    };
+    let is_same_rollout =
+        old.observed_generation == new.observed_generation && old.revision == new.revision;
+    let last = new.progress.take().filter(|_| is_same_rollout);
+
+    // An old Machine takes two steps, since its drain can last as long as another's start.
+    let to_go: usize = family.old().map(|group| group.size() + group.footprint()).sum();
+    let (size, available) = family.current().map_or((0, 0), |g| (g.size(), g.available()));
+    let steps_left =
+        to_go + rules.replicas.saturating_sub(available) + size.saturating_sub(rules.replicas);
+    // A Node that fails afterwards does not open a rollout again.
+    let was_complete =
+        is_same_rollout && old.conditions.get(PROGRESSING).is_some_and(|c| c.reason == COMPLETE);
+    if let Some(revision) = new.revision.filter(|_| steps_left == 0 || was_complete && to_go == 0) {
+        let message = format!("Revision {revision} is rolled out");
+        return (Progress::Complete, condition(Some(true), COMPLETE, message));
+    }
+    if rules.is_paused {
+        let message = "The rollout is paused".into();
+        return (Progress::Paused, condition(None, "DeploymentPaused", message));
+    }
+    if waiting::is_up_to_the_user(family, rules) {
+        let message = "Old Machines are replaced as they are deleted".into();
+        return (Progress::Moving, condition(None, waiting::ON_DELETE, message));
+    }
+
+    // Only a new best counts, so Machines that keep failing and being replaced gain no time.
+    let (steps_left, now) = (number(steps_left), family.now);
+    let milestone = last.filter(|last| last.steps_left <= steps_left).unwrap_or(Milestone {
+        steps_left,
+        // Stored in whole seconds; rounded up, so that the deadline never comes early.
+        time: Time(Timestamp::from_second(now.as_second() + 1).unwrap_or(now)),
+    });
+    let is_late = after(milestone.time.0, rules.deadline) <= now;
+    new.progress = Some(milestone);
+    if is_late {
+        let message =
+            format!("The rollout has made no progress for {} s", rules.deadline.as_secs());
+        (Progress::Stuck, condition(Some(false), "ProgressDeadlineExceeded", message))
+    } else {
+        let message = "The rollout is under way".into();
+        (Progress::Moving, condition(Some(true), "MachineSetUpdated", message))
+    }
+}

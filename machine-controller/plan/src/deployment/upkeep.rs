@@ -1,0 +1,237 @@
+//! Which sets a deployment has, and all about them but their sizes.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
+    LabelSelectorRequirement, ObjectMeta, OwnerReference,
+};
+use kube::{Resource, ResourceExt, core::SelectorExt};
+use machine_api::{
+    MachineSet, MachineSetSpec,
+    deployment::{CHANGE_CAUSE, MachineDeployment, REVISION, TEMPLATE_DIGEST, TEMPLATE_HASH},
+};
+
+use super::{
+    Change,
+    cuts::mark,
+    family::{Family, Group, controller, is_ownerless, revision, stands_for},
+    rules::Rules,
+    template::{self, MARK, without_hash},
+};
+use crate::{Digest, Event, conditions::some_of, set};
+
+/// The deployment's annotations that its sets act on.
+const CARRIED: [&str; 3] = [
+    "millwright.dev/replace-failed",
+    "millwright.dev/capacity-fallback",
+    "millwright.dev/propagate",
+];
+
+fn owner(deployment: &MachineDeployment) -> Option<OwnerReference> {
+    let owner = deployment.controller_owner_ref(&())?;
+    Some(OwnerReference { block_owner_deletion: Some(true), ..owner })
+}
+
+/// Takes over one ownerless set, the likeliest to be current first.
+///
+/// Matching labels are not enough, since an adopted set with another template is rolled away: a
+/// selector of the cluster's label alone would do that to every set there is.
+pub(super) fn adopt(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
+    let deployment = family.seen.deployment;
+    let wanted = &deployment.spec.template;
+    let digest = template::digest(wanted);
+    let extras = |set: &MachineSet| template::extras(&set.spec.template, wanted);
+    let candidates = family.seen.sets.iter().filter(|set| {
+        controller(set).is_none()
+            && set.metadata.deletion_timestamp.is_none()
+            && set.other_authority().is_none()
+            && rules.selector.matches(&set.spec.template.metadata.labels)
+            && (without_hash(&set.spec.selector) == without_hash(&deployment.spec.selector)
+                || extras(set).is_some())
+    });
+    let best = candidates.max_by_key(|set| {
+        let is_exact = stands_for(set, digest);
+        let is_alike = is_exact || extras(set).is_some();
+        (is_alike, set.spec.replicas > 0, is_exact, revision(set), &set.metadata.name)
+    });
+    let (Some(old), Some(owner)) = (best, owner(deployment)) else { return Vec::new() };
+
+    let mut new = MachineSet::clone(old);
+    new.owner_references_mut().retain(|other| other.uid != owner.uid);
+    new.owner_references_mut().push(owner);
+    if revision(old) == 0 {
+        new.annotations_mut().insert(REVISION.into(), family.next_revision().to_string());
+    }
+    let mut message = format!("Took over MachineSet {}", old.name_any());
+    // Only here is a field that one side lacks taken for a default. From now on it is an edit.
+    let is_exact = stands_for(old, digest);
+    if let Some(extras) = extras(old).filter(|_| !is_exact && family.groups.is_empty()) {
+        new.annotations_mut().insert(TEMPLATE_DIGEST.into(), digest.to_string());
+        let fields = [extras.of_set, extras.of_deployment].concat();
+        if !fields.is_empty() {
+            let fields = some_of(fields.into_iter(), ", ");
+            message += &format!(
+                ". Fields that only one providerSpec has are taken for defaults, and replace no \
+                 Machine: {fields}"
+            );
+        }
+    } else if is_exact {
+        new.annotations_mut().insert(TEMPLATE_DIGEST.into(), digest.to_string());
+    } else {
+        message += ", whose template differs, so its Machines are to be replaced";
+    }
+    Change::edit(old, new, Some(Event::normal("AdoptedMachineSet", message))).into_iter().collect()
+}
+
+/// Gives each set what it shares with the deployment, and the current one the newest revision.
+pub(super) fn align(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
+    let deployment = family.seen.deployment;
+    let aligned = |(index, group): (usize, &Group<'_>)| {
+        let is_current = family.current == Some(index);
+        let mut set = MachineSet::clone(group.set);
+        let mut event = None;
+        share(deployment, &mut set);
+        if is_current && !rules.is_paused {
+            copy(deployment, &mut set, CHANGE_CAUSE);
+            let own = revision(&set);
+            if own == 0 || family.old().any(|other| revision(other.set) >= own) {
+                let next = family.next_revision();
+                set.annotations_mut().insert(REVISION.into(), next.to_string());
+                event = Some(rolling_out(&set));
+            }
+        }
+        if !is_current || family.groups.len() > 1 {
+            narrow(group, &mut set);
+        }
+        // Under OnDelete an old set may replace a deleted Machine before it is shrunk.
+        let is_retired = !is_current && !rules.is_rolling && !rules.is_paused && group.wanted > 0;
+        let annotations = &mut set.spec.template.metadata.annotations;
+        annotations.retain(|key, value| (key.as_str(), value.as_str()) != MARK);
+        if is_retired {
+            annotations.entry(MARK.0.into()).or_insert(MARK.1.into());
+        }
+        Change::edit(group.set, set, event)
+    };
+    let groups = family.groups.iter().enumerate();
+    groups.filter(|(_, group)| !group.is_deleting()).filter_map(aligned).collect()
+}
+
+fn share(deployment: &MachineDeployment, set: &mut MachineSet) {
+    set.spec.min_ready_seconds = deployment.spec.min_ready_seconds;
+    CARRIED.into_iter().for_each(|key| copy(deployment, set, key));
+}
+
+fn copy(deployment: &MachineDeployment, set: &mut MachineSet, key: &str) {
+    if let Some(value) = deployment.annotations().get(key) {
+        set.annotations_mut().insert(key.into(), value.clone());
+    } else if let Some(annotations) = &mut set.metadata.annotations {
+        annotations.remove(key);
+    }
+}
+
+/// Keeps an adopted set from selecting the other sets' Machines, should they lose their owner. While
+/// it has Machines it selects those without a hash, so none has to be relabelled and none can be
+/// missed. Once empty it gets a hash like the others.
+fn narrow(group: &Group<'_>, set: &mut MachineSet) {
+    if set.spec.template.metadata.labels.contains_key(TEMPLATE_HASH) {
+        return;
+    }
+    if group.is_empty() {
+        if let Some(terms) = &mut set.spec.selector.match_expressions {
+            terms.retain(|term| term.key != TEMPLATE_HASH);
+        }
+        set.spec.selector.match_expressions.take_if(|terms| terms.is_empty());
+        label(set, Digest::of(&set.metadata.name).to_string());
+    } else if !set::selects_by(set, TEMPLATE_HASH)
+        && group.members.iter().all(|member| member.machine.label(TEMPLATE_HASH).is_none())
+    {
+        set.spec.selector.match_expressions.get_or_insert_default().push(
+            LabelSelectorRequirement {
+                key: TEMPLATE_HASH.into(),
+                operator: "DoesNotExist".into(),
+                values: None,
+            },
+        );
+    }
+}
+
+fn label(set: &mut MachineSet, hash: String) {
+    let entry = || (TEMPLATE_HASH.to_owned(), hash.clone());
+    set.labels_mut().extend([entry()]);
+    set.spec.selector.match_labels.get_or_insert_default().extend([entry()]);
+    set.spec.template.metadata.labels.extend([entry()]);
+}
+
+fn rolling_out(set: &MachineSet) -> Event {
+    let (revision, name) = (revision(set), set.name_any());
+    Event::normal("NewRevision", format!("Revision {revision} is MachineSet {name}"))
+}
+
+/// Makes the present template's set. It asks for no new Machine, since a create is not conditional.
+pub(super) fn create(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
+    let (seen, deployment) = (family.seen, family.seen.deployment);
+    if family.current.is_some() || rules.is_paused {
+        return Vec::new();
+    }
+    let is_free = |name: &String| seen.sets.iter().all(|s| s.metadata.name.as_ref() != Some(name));
+    let free = template::names(deployment).find(|(name, _)| is_free(name));
+    let (Some((name, hash)), Some(owner)) = (free, owner(deployment)) else { return Vec::new() };
+    let template = template::plain(&deployment.spec.template);
+    let mut set = MachineSet {
+        metadata: ObjectMeta {
+            name: Some(name),
+            namespace: deployment.metadata.namespace.clone(),
+            labels: Some(template.metadata.labels.clone()),
+            annotations: Some(BTreeMap::from([
+                (REVISION.into(), family.next_revision().to_string()),
+                (TEMPLATE_DIGEST.into(), template::digest(&template).to_string()),
+            ])),
+            owner_references: Some(vec![owner]),
+            ..ObjectMeta::default()
+        },
+        spec: MachineSetSpec {
+            selector: deployment.spec.selector.clone(),
+            template,
+            ..MachineSetSpec::default()
+        },
+        status: None,
+    };
+    label(&mut set, hash);
+    share(deployment, &mut set);
+    copy(deployment, &mut set, CHANGE_CAUSE);
+    // A namesake may have left Machines behind, which a set of no size would adopt and delete.
+    let Ok(selector) = set::selector(&set) else { return Vec::new() };
+    let left = seen.machines.iter().filter(|m| is_ownerless(m) && set::selects(&selector, m));
+    set.spec.replicas = left.count().try_into().unwrap_or(i32::MAX);
+    vec![Change::Create { event: rolling_out(&set), set: Arc::new(set) }]
+}
+
+/// What can wait until the sizes are right: history, marks left by a rollout that was called off,
+/// and a current set whose template someone has edited.
+pub(super) fn tidy(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
+    let Some(current) = family.current().filter(|_| !rules.is_paused) else { return Vec::new() };
+    let emptied = family.old().rev().filter(|group| group.is_empty() && !group.is_deleting());
+    let mut changes: Vec<Change> =
+        emptied.skip(rules.history).map(|group| Change::Prune(group.set.clone())).collect();
+
+    if current.surplus() == 0 && family.old().all(|group| group.size() == 0) {
+        let marked = current.members.iter().filter(|m| m.has_our_mark() && m.is_ours());
+        changes.extend(marked.map(|member| mark(member.machine, false)));
+    }
+
+    let (has, wanted) = (&current.set.spec.template, &family.seen.deployment.spec.template);
+    let covers = template::extras(has, wanted).is_some_and(|e| e.of_deployment.is_empty());
+    if !covers && template::digest(has) != template::digest(wanted) {
+        let mut set = MachineSet::clone(current.set);
+        set.spec.template = template::plain(wanted);
+        let hash = has.metadata.labels.get_key_value(TEMPLATE_HASH);
+        set.spec.template.metadata.labels.extend(hash.map(|(k, v)| (k.clone(), v.clone())));
+        let message = format!("Gave MachineSet {} the deployment's template", set.name_any());
+        changes.extend(Change::edit(
+            current.set,
+            set,
+            Some(Event::normal("RestoredTemplate", message)),
+        ));
+    }
+    changes
+}
