@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - operator-role.yaml
   - controller-role.yaml
+  - remediation-role.yaml
   - cloud-account.yaml
   - baremetal-role.yaml
   - kubemark-role.yaml

@@ -1,7 +1,7 @@
 //! The worker of one MachineSet. Its size and its status are kept side by side, so that a long
 //! scale-up shows its progress.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -9,7 +9,7 @@ use kube::api::ListParams;
 use machine_api::{Machine, MachineSet};
 use machine_plan::{
     backoff,
-    set::{self, Change, Observed},
+    set::{self, Change, Observed, Replacement},
 };
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -17,13 +17,13 @@ use tokio::time::sleep;
 use crate::{
     Controller,
     api::Failure,
-    cache::{Cached, Held, Job, Loose},
+    cache::{Held, Job, Loose},
+    health::fresh,
 };
 
 /// A round reads every Machine of the namespace, so changes are gathered for this long.
 const GATHER: Duration = Duration::from_millis(100);
 const BETWEEN_STATUS_WRITES: Duration = Duration::from_secs(1);
-const PAGE: u32 = 250;
 
 struct Worker {
     controller: Arc<Controller>,
@@ -50,6 +50,8 @@ impl Worker {
         let sets = &self.controller.cache.sets;
         let mut failures = 0;
         while let Some(Held { object: set, unreadable }) = sets.read(&mut job) {
+            // Before the round, so that a back-off that ends during it is not slept through.
+            let again_at = self.replacement(&set).again_at;
             let outcome =
                 if unreadable.is_none() { self.resize(&set, job.clone()).await } else { Ok(()) };
             let refusal =
@@ -70,7 +72,10 @@ impl Worker {
                 let _ = tokio::time::timeout(delay, edited).await;
             } else {
                 failures = 0;
-                job.woken().await;
+                tokio::select! {
+                    () = job.woken() => {}
+                    () = crate::sleep_until(again_at) => {}
+                }
                 sleep(GATHER).await;
             }
         }
@@ -86,7 +91,7 @@ impl Worker {
         if let Some(patch) = self.observe(set, set::advance) {
             return api.patch::<Loose<MachineSet>>(&set.metadata, &patch).await;
         }
-        if self.observe(set, set::plan).is_empty() {
+        if self.observe(set, set::plan).is_empty() && self.replacement(set).is_empty() {
             return Ok(());
         }
         // The set first: whoever marks a Machine and then scales down has done both by then.
@@ -95,9 +100,19 @@ impl Worker {
             return Ok(());
         };
         self.refresh_machines(&set).await?;
+        // A health check may have begun a round of the back-off meanwhile, and deleted a Machine in it.
+        let latest = cache.sets.read(&mut job).map(|held| held.object);
+        let Some(set) = latest.filter(|it| it.metadata.generation == set.metadata.generation)
+        else {
+            return Ok(());
+        };
+        let changes = self.observe(&set, set::plan);
+        if changes.is_empty() {
+            return self.replace_failed(&set).await;
+        }
 
         let failure = Mutex::new(None);
-        let changes = futures::stream::iter(self.observe(&set, set::plan));
+        let changes = futures::stream::iter(changes);
         // Writes under way are seen through, so that the next round knows their outcome.
         let wanted = changes.take_while(|_| {
             std::future::ready(failure.lock().is_none() && self.is_unedited(&set, &mut job))
@@ -135,30 +150,28 @@ impl Worker {
     async fn refresh_machines(&self, set: &MachineSet) -> Result<(), Failure> {
         let Controller { api, cache, .. } = &*self.controller;
         let Ok(selector) = set::selector(set) else { return Ok(()) };
-        let machines =
-            kube::Api::<Loose<Machine>>::namespaced(api.client().clone(), namespace(set));
-        let mut params = ListParams::default().labels_from(&selector).limit(PAGE);
-        let mut listed = HashSet::new();
-        loop {
-            let page = api.send(machines.list(&params)).await?;
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            for machine in page.items {
-                listed.insert(machine.object.uid().to_owned());
-                machine.put(cache);
-            }
-            if params.continue_token.is_none() {
-                break;
-            }
+        let cached = || {
+            let mut machines = cache.machines_in(namespace(set));
+            machines.retain(|machine| set::selects(&selector, machine) && !machine.is_deleting());
+            machines.iter().map(|machine| machine.metadata.clone()).collect()
+        };
+        let machines = fresh::within::<Loose<Machine>>(api, namespace(set));
+        fresh::relist(api, machines, ListParams::default().labels_from(&selector), cached).await
+    }
+
+    fn replacement(&self, set: &MachineSet) -> Replacement {
+        self.observe(set, |seen| set::replace_failed(seen, Timestamp::now()))
+    }
+
+    async fn replace_failed(&self, set: &MachineSet) -> Result<(), Failure> {
+        let Controller { api, events, .. } = &*self.controller;
+        let Replacement { patch, delete, .. } = self.replacement(set);
+        for (machine, event) in delete {
+            fresh::delete_unchanged(api, &machine).await?;
+            events.tell(set, event);
         }
-        for machine in cache.machines_in(namespace(set)) {
-            if set::selects(&selector, &machine)
-                && !machine.is_deleting()
-                && !listed.contains(machine.uid())
-            {
-                api.refresh::<Loose<Machine>>(&machine.metadata).await?;
-            }
-        }
-        Ok(())
+        let Some(patch) = patch else { return Ok(()) };
+        api.patch::<Loose<MachineSet>>(&set.metadata, &patch).await
     }
 
     async fn keep_status(&self, mut job: Job) {

@@ -1,1 +1,123 @@
 //! What to do next about one MachineHealthCheck.
+//!
+//! ```text
+//! check ─> policy ─> census: each Machine's ailment, and the limit ─> repair ─> steps, or holds ─> status
+//! ```
+//!
+//! All that counts against a limit is stored on the Machines: a deletion, a fencing, the mark of an
+//! external request. So another check, or another process, counts the same.
+
+mod ailment;
+mod census;
+mod config_map;
+mod external;
+mod fencing;
+mod hold;
+mod policy;
+mod repair;
+mod status;
+mod step;
+mod zone;
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use machine_api::{Machine, MachineSet, health_check::MachineHealthCheck, names};
+use serde_json::Value;
+
+use self::{census::Census, policy::Policy, repair::Repairs};
+pub use self::{
+    external::{External, ObjectKind, Presence, Questions, questions},
+    status::is_short_circuited,
+    step::{Action, Step},
+};
+use crate::{Event, node::Nodes};
+
+/// The API group that a check was written in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    V1Beta1,
+    V1Alpha1,
+}
+
+/// A check of either form.
+#[derive(Clone, Debug)]
+pub struct Check {
+    pub form: Form,
+    pub object: Arc<MachineHealthCheck>,
+    /// The field that could not be parsed, and why.
+    pub unreadable: Option<Arc<str>>,
+}
+
+impl Check {
+    fn is_paused(&self) -> bool {
+        self.object.annotations().contains_key(names::PAUSED)
+            || self.object.metadata.deletion_timestamp.is_some()
+    }
+}
+
+/// A check, and all else of its namespace.
+#[derive(Clone, Copy)]
+pub struct Observed<'a> {
+    pub check: &'a Check,
+    /// The other checks, of both forms.
+    pub others: &'a [Check],
+    pub machines: &'a [Arc<Machine>],
+    /// The UIDs of Machines that could not be parsed, and so only seem to have no Node.
+    pub unreadable: &'a HashSet<String>,
+    pub sets: &'a [Arc<MachineSet>],
+    pub nodes: &'a dyn Nodes,
+    /// The data of the ConfigMap `node-unhealthy-conditions`, if there is one.
+    pub config_map: Option<&'a BTreeMap<String, String>>,
+    pub external: &'a External,
+}
+
+/// A step that the API server refused, and what it said.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    pub step: Step,
+    pub why: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    /// Before taking any, read all that [`Observed`] holds from the API server and plan again, and
+    /// let no other check take a step between those reads and these writes.
+    pub steps: Vec<Step>,
+    /// A merge patch for the status subresource, if anything has changed.
+    pub patch: Option<Value>,
+    /// To be told of the check once the patch is made.
+    pub events: Vec<Event>,
+    /// What is so of Machines. Each is told once for as long as it stays here.
+    pub notices: Vec<(Arc<Machine>, Event)>,
+    /// When the plan changes though nothing else does.
+    pub again_at: Option<Timestamp>,
+}
+
+/// `refusal` is the first of the last round of steps, if there was one.
+pub fn plan(seen: Observed<'_>, refusal: Option<&Refusal>, now: Timestamp) -> Plan {
+    let mut status = status::Draft::new(seen.check, now);
+    if seen.check.is_paused() {
+        status.paused();
+        return status.finish(Plan::default());
+    }
+    let policy = match Policy::read(seen.check, seen.config_map) {
+        Ok(policy) => policy,
+        Err(invalid) => {
+            status.invalid(&invalid);
+            return status.finish(Plan::default());
+        }
+    };
+    let census = Census::take(policy, seen);
+    let Repairs { plan, holds, .. } = Repairs::choose(&census, seen, now);
+    let refusal = refusal.filter(|_| !plan.steps.is_empty());
+    status.counts(&census);
+    status.effective(&census, seen);
+    status.external(&census, seen.external, refusal);
+    status.waiting(holds, refusal);
+    status.finish(plan)
+}

@@ -1,6 +1,8 @@
 //! What to do next about one MachineSet.
 
+mod back_off;
 mod naming;
+mod replacement;
 mod status;
 
 use std::{cmp::Reverse, collections::HashSet, sync::Arc};
@@ -11,11 +13,16 @@ use kube::{
     Resource,
     core::{Selector, SelectorExt},
 };
-use machine_api::{DeletePolicy, Machine, MachineSet, MachineSpec, Phase, names};
+use machine_api::{DeletePolicy, Machine, MachineSet, MachineSpec, Phase, fence, names};
 use serde_json::{Value, json};
 
+pub(crate) use self::back_off::{Admission, admit};
 use self::naming::Naming;
-pub use self::status::{Report, report};
+pub use self::{
+    back_off::{Hold, holding_back},
+    replacement::{Replacement, replace_failed},
+    status::{Report, report},
+};
 use crate::{
     Digest,
     node::{Health, Nodes},
@@ -25,6 +32,16 @@ use crate::{
 
 /// The most Machines made in one round, so that a slip in `replicas` costs bounded memory.
 const MOST_AT_ONCE: usize = 5000;
+
+/// What tells of one Machine's own history, and so must not come from a template pasted from it.
+const NOT_INHERITED: [&str; 6] = [
+    names::ATTEMPT,
+    names::BACK_OFF,
+    names::EXTERNAL_REMEDIATION,
+    names::FENCINGS,
+    names::REMEDIATION_REQUEST,
+    fence::ANNOTATION,
+];
 
 /// A set and its surroundings.
 #[derive(Clone, Copy)]
@@ -49,7 +66,7 @@ pub enum Change {
 /// from the API server and plan again: a cache may not yet show which Machine was marked to go.
 pub fn plan(seen: Observed<'_>) -> Vec<Change> {
     let Ok(selector) = selector(seen.set) else { return Vec::new() };
-    if seen.set.other_authority().is_some() || seen.set.metadata.deletion_timestamp.is_some() {
+    if !is_active(seen.set) {
         return Vec::new();
     }
     let reowned: Vec<Change> =
@@ -74,14 +91,19 @@ pub fn plan(seen: Observed<'_>) -> Vec<Change> {
     members.into_iter().take(surplus).map(|machine| Change::Delete(machine.clone())).collect()
 }
 
-/// The patch that stores the set's next serial, if Machines have been seen beyond the stored one.
+/// The patch that the set's own records need, if any.
 pub fn advance(seen: Observed<'_>) -> Option<Value> {
     let selector = selector(seen.set).ok().filter(|_| seen.set.other_authority().is_none())?;
+    next_serial(seen, &selector).or_else(|| back_off::end(seen, &selector))
+}
+
+/// The patch that stores the set's next serial, if Machines have been seen beyond the stored one.
+fn next_serial(seen: Observed<'_>, selector: &Selector) -> Option<Value> {
     let (naming, taken) = (Naming::of(seen.set), taken(seen));
     let is_taken = |serial: &u64| taken.contains(naming.name(*serial).as_str());
     let mut next = (naming.next..).find(|serial| !is_taken(serial))?;
     // A gap is a create that may still land, so while Machines are lacking it is filled first.
-    if members(seen, &selector).len() >= wanted(seen.set) {
+    if members(seen, selector).len() >= wanted(seen.set) {
         next = (next..next + GAP).rfind(is_taken).map_or(next, |last| last + 1);
     }
     let patch = json!({"metadata": {"annotations": {names::NEXT_SERIAL: next.to_string()}}});
@@ -109,7 +131,8 @@ pub fn new_machine(set: &MachineSet, name: &str) -> Machine {
         status: None,
     };
     let mut annotations = template.metadata.annotations.clone();
-    annotations.remove(names::ATTEMPT);
+    annotations.retain(|key, _| !NOT_INHERITED.contains(&key.as_str()));
+    annotations.extend(back_off::stamp(set).map(|stamp| (names::BACK_OFF.into(), stamp)));
     if machine.other_authority().is_none() {
         annotations.insert(names::ATTEMPT.into(), Record::default().encode());
         machine.metadata.finalizers = Some(vec![names::FINALIZER.into()]);
@@ -133,6 +156,18 @@ pub(crate) fn selects_by(set: &MachineSet, key: &str) -> bool {
     let selector = &set.spec.selector;
     selector.match_labels.as_ref().is_some_and(|labels| labels.contains_key(key))
         || selector.match_expressions.iter().flatten().any(|expression| expression.key == key)
+}
+
+/// How many Machines the set has yet to make, beyond those that take the place of one being deleted.
+pub(crate) fn lacking(seen: Observed<'_>) -> usize {
+    if selector(seen.set).is_err() || !is_active(seen.set) {
+        return 0;
+    }
+    wanted(seen.set).saturating_sub(seen.machines.iter().filter(|m| owns(seen.set, m)).count())
+}
+
+fn is_active(set: &MachineSet) -> bool {
+    set.other_authority().is_none() && set.metadata.deletion_timestamp.is_none()
 }
 
 fn wanted(set: &MachineSet) -> usize {

@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use machine_api::{Condition, Machine, MachineSetStatus, Phase};
 use serde_json::{Value, json};
 
-use super::{Observed, members, ready_since, selector};
+use super::{Hold, Observed, holding_back, members, ready_since, selector};
 use crate::{
     Blocked, Event,
     conditions::{self, INVALID_CONFIGURATION, REPLICA_FAILURE, WAITING, shorten},
     patch,
-    time::after,
+    time::{after, sooner},
 };
 
 /// What the set's status needs.
@@ -21,7 +21,7 @@ pub struct Report {
     pub patch: Option<Value>,
     /// To be told once the patch is made.
     pub event: Option<Event>,
-    /// When a Machine will have been Ready for long enough to count as available.
+    /// When a Machine will have been Ready for long enough to count as available, or a back-off ends.
     pub again_at: Option<Timestamp>,
 }
 
@@ -62,6 +62,15 @@ pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Repo
         .filter(|c| was != Some(&c.reason))
         .map(|c| Event::warning("ReconcileError", &c.message));
     new.conditions.put(REPLICA_FAILURE, failure);
+
+    let hold = holding_back(seen, now);
+    let again_at = sooner(again_at, hold.as_ref().map(|hold| hold.until));
+    let waiting = hold.map(|hold| {
+        Condition::new(WAITING, Some(true), now).because(Hold::REASON, shorten(hold.to_string()))
+    });
+    let begun = waiting.as_ref().filter(|_| old.conditions.get(WAITING).is_none());
+    let event = begun.map(|waiting| Event::warning(Hold::REASON, &waiting.message)).or(event);
+    new.conditions.put(WAITING, waiting);
 
     let patch = patch::difference(&old, &new)
         .map(|status| patch::conditional(json!({"status": status}), &seen.set.metadata));

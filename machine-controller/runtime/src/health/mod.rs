@@ -1,13 +1,21 @@
 //! The workers of health checks.
 
-use std::{fmt, sync::Arc};
+mod external;
+pub(crate) mod fresh;
+mod metrics;
+mod worker;
 
-use prometheus_client::encoding::DescriptorEncoder;
+use std::sync::Arc;
 
-use crate::{Controller, cache::Cache};
+pub(crate) use self::metrics::encode_metrics;
+use crate::{Controller, cache::health::FORMS};
 
-pub(crate) async fn serve(_controller: Arc<Controller>) {}
-
-pub(crate) fn encode_metrics(_out: &mut DescriptorEncoder, _cache: &Cache) -> fmt::Result {
-    Ok(())
+pub(crate) async fn serve(controller: Arc<Controller>) {
+    let turn = Arc::default();
+    let staffed = FORMS.map(|form| {
+        let (controller, turn) = (&controller, &turn);
+        let work = move |job| worker::work(controller.clone(), Arc::clone(turn), form, job);
+        controller.cache.health.jobs(form).staff(work)
+    });
+    futures::future::join_all(staffed).await;
 }

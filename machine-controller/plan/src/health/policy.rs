@@ -1,0 +1,127 @@
+//! What a check asks for, read and checked.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use actuator_api::GoDuration;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::{ResourceExt, core::Selector};
+use machine_api::{
+    health_check::{DEFAULT_MAX_UNHEALTHY, DEFAULT_NODE_STARTUP_TIMEOUT, MachineHealthCheck},
+    names,
+};
+
+use super::{Check, Form, config_map, external::Template};
+use crate::{conditions::INVALID_CONFIGURATION, portion::Portion, selector};
+
+/// All that a Node's condition can be.
+pub(super) const STATUSES: [&str; 3] = ["True", "False", "Unknown"];
+
+pub(super) struct Policy {
+    pub form: Form,
+    pub selector: Selector,
+    pub rules: Vec<Rule>,
+    pub limit: Portion,
+    /// `None` for no limit.
+    pub startup: Option<Duration>,
+    pub strategy: Strategy,
+}
+
+/// A state of a Node that must not last.
+#[derive(Clone)]
+pub(super) struct Rule {
+    pub type_: String,
+    pub status: String,
+    pub timeout: Duration,
+}
+
+pub(super) enum Strategy {
+    Delete,
+    Fence,
+    External(Template),
+}
+
+/// Why a check repairs nothing until it is mended.
+pub(super) struct Invalid {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl From<String> for Invalid {
+    fn from(message: String) -> Self {
+        Self { reason: INVALID_CONFIGURATION, message }
+    }
+}
+
+impl Policy {
+    pub fn read(
+        check: &Check,
+        config_map: Option<&BTreeMap<String, String>>,
+    ) -> Result<Self, Invalid> {
+        if let Some(why) = &check.unreadable {
+            return Err(why.to_string().into());
+        }
+        let spec = &check.object.spec;
+        let limit = spec.max_unhealthy.clone();
+        let limit = limit.unwrap_or_else(|| IntOrString::String(DEFAULT_MAX_UNHEALTHY.into()));
+        let startup = spec.node_startup_timeout.as_deref().unwrap_or(DEFAULT_NODE_STARTUP_TIMEOUT);
+        let startup = duration("spec.nodeStartupTimeout", startup)?;
+        let mut rules = rules(&check.object)?;
+        if rules.is_empty() && check.form == Form::V1Alpha1 {
+            rules = config_map::rules(config_map)
+                .map_err(|message| Invalid { reason: "InvalidConfigMap", message })?;
+        }
+        Ok(Self {
+            form: check.form,
+            selector: selector::read(&spec.selector)?,
+            rules,
+            limit: Portion::read("spec.maxUnhealthy", &limit)?,
+            startup: Some(startup).filter(|startup| !startup.is_zero()),
+            strategy: strategy(&check.object)?,
+        })
+    }
+
+    pub fn template(&self) -> Option<&Template> {
+        match &self.strategy {
+            Strategy::External(template) => Some(template),
+            Strategy::Delete | Strategy::Fence => None,
+        }
+    }
+}
+
+pub(super) fn duration(field: &str, text: &str) -> Result<Duration, String> {
+    text.parse().map(|GoDuration(duration)| duration).map_err(|why| format!("{field}: {why}"))
+}
+
+fn rules(check: &MachineHealthCheck) -> Result<Vec<Rule>, String> {
+    let conditions = check.spec.unhealthy_conditions.iter().enumerate();
+    conditions
+        .map(|(index, condition)| {
+            let field = format!("spec.unhealthyConditions[{index}].timeout");
+            // As in Go, where a missing duration is zero.
+            let timeout = duration(&field, condition.timeout.as_deref().unwrap_or("0"))?;
+            Ok(Rule { type_: condition.type_.clone(), status: condition.status.clone(), timeout })
+        })
+        .collect()
+}
+
+fn strategy(check: &MachineHealthCheck) -> Result<Strategy, Invalid> {
+    if let Some(reference) = &check.spec.remediation_template {
+        return Ok(Strategy::External(Template::read(reference)?));
+    }
+    let mut strategy = Strategy::Delete;
+    for key in names::REMEDIATION_STRATEGY {
+        let Some(value) = check.annotations().get(key) else { continue };
+        match value.trim().to_ascii_lowercase().as_str() {
+            "" => {}
+            "external-baremetal" | "reboot" => strategy = Strategy::Fence,
+            _ => {
+                let message = format!(
+                    "annotation {key}: {value:?} is no strategy; set it to external-baremetal to \
+                     have Machines fenced, or remove it to have them deleted"
+                );
+                return Err(Invalid { reason: "UnknownStrategy", message });
+            }
+        }
+    }
+    Ok(strategy)
+}

@@ -1,0 +1,247 @@
+//! Which of a check's Machines are repaired now, and how.
+
+use std::{cell::LazyCell, sync::Arc};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use machine_api::{Machine, Phase, fence, names};
+
+use super::{
+    Action, Form, Observed, Plan, Presence, Step,
+    ailment::{Ailment, Cause, Target},
+    census::{Census, Neighbour, neighbours},
+    external::{self, ObjectKind},
+    fencing,
+    hold::Hold,
+    policy::{Policy, Strategy},
+    zone::Zones,
+};
+use crate::{
+    Event,
+    set::{self, Admission},
+    time::sooner,
+};
+
+/// The most steps that rest on one reading of the cluster.
+const MOST_AT_ONCE: usize = 32;
+const ROLE: &str = "machine.openshift.io/cluster-api-machine-role";
+
+type Lazy<'a, T> = LazyCell<T, Box<dyn FnOnce() -> T + 'a>>;
+
+pub(super) struct Repairs<'a> {
+    pub plan: Plan,
+    /// Each with its Machine's name.
+    pub holds: Vec<(Hold, String)>,
+    census: &'a Census<'a>,
+    seen: Observed<'a>,
+    now: Timestamp,
+    /// These two cost a pass over the namespace, which a healthy fleet is spared.
+    neighbours: Lazy<'a, Vec<Neighbour<'a>>>,
+    zones: Lazy<'a, Zones<'a>>,
+}
+
+impl<'a> Repairs<'a> {
+    pub fn choose(census: &'a Census<'a>, seen: Observed<'a>, now: Timestamp) -> Self {
+        let mut repairs = Self {
+            plan: Plan::default(),
+            holds: Vec::new(),
+            census,
+            seen,
+            now,
+            neighbours: LazyCell::new(Box::new(move || neighbours(seen))),
+            zones: LazyCell::new(Box::new(move || Zones::survey(seen))),
+        };
+        for target in census.targets.iter().filter(|target| !target.machine.is_deleting()) {
+            repairs.notice(target);
+            if let Err(hold) = repairs.attend(target) {
+                repairs.hold(target, hold);
+            }
+        }
+        repairs.plan.steps.truncate(MOST_AT_ONCE);
+        repairs
+    }
+
+    fn title(&self) -> String {
+        format!("MachineHealthCheck {}", self.seen.check.object.name_any())
+    }
+
+    fn notice(&mut self, target: &Target<'_>) {
+        if let Some(Ailment { cause: Cause::Condition { node, rule }, due: Some(due) }) =
+            &target.ailment
+        {
+            let (type_, status, check) = (&rule.type_, &rule.status, self.title());
+            let message =
+                format!("Node {node} has {type_}={status}, which {check} allows until {due:.0}");
+            let event = Event::normal("DetectedUnhealthy", message);
+            self.plan.notices.push((target.machine.clone(), event));
+        }
+    }
+
+    fn hold(&mut self, target: &Target<'_>, hold: Hold) {
+        if matches!(hold, Hold::NoOwner | Hold::NoSet) {
+            let message = format!("{} leaves it alone. {hold}", self.title());
+            let event = Event::normal("SkippedNoController", message);
+            self.plan.notices.push((target.machine.clone(), event));
+        }
+        self.plan.again_at = sooner(self.plan.again_at, hold.until());
+        self.holds.push((hold, target.machine.name_any()));
+    }
+
+    /// Whether the time has come. If it is still to come, the plan is made again then.
+    fn has_come(&mut self, time: Option<Timestamp>) -> bool {
+        self.plan.again_at = sooner(self.plan.again_at, time.filter(|time| self.now < *time));
+        time.is_some_and(|time| time <= self.now)
+    }
+
+    fn push(&mut self, machine: &Arc<Machine>, action: Action, cause: String) {
+        self.plan.steps.push(Step { machine: machine.clone(), action, cause });
+    }
+
+    fn attend(&mut self, target: &Target<'_>) -> Result<(), Hold> {
+        let (machine, policy) = (target.machine, &self.census.policy);
+        let ailment = target.ailment.as_ref();
+        if let Some(api) = machine.other_authority() {
+            return ailment.map_or(Ok(()), |_| Err(Hold::OtherAuthority(api.into())));
+        }
+        if let Some(Ailment { cause: Cause::Unclear(why), .. }) = ailment {
+            return Err(Hold::Unclear(why.clone()));
+        }
+        if self.tidy_request(target)? {
+            return Ok(());
+        }
+        if machine.annotation(names::EXTERNAL_REMEDIATION).is_some() {
+            return Err(Hold::AskedByOpenShift);
+        }
+        // The fencing of a Machine that has failed will never end.
+        let is_lost = machine.is_in(Phase::Failed) && !matches!(policy.strategy, Strategy::Fence);
+        if machine.annotation(fence::ANNOTATION).is_some() && !is_lost {
+            return self.follow_fencing(target);
+        }
+
+        let Some(ailment) = ailment.filter(|ailment| self.has_come(ailment.due)) else {
+            return Ok(());
+        };
+        let action = match &policy.strategy {
+            Strategy::Delete => deletable(target, policy).map(|()| Action::Delete),
+            Strategy::Fence => fencing::begin(machine, self.now),
+            Strategy::External(template) => template.request(machine, self.seen.external),
+        };
+        self.repair(target, action?, &ailment.cause.to_string())
+    }
+
+    fn follow_fencing(&mut self, target: &Target<'_>) -> Result<(), Hold> {
+        let (machine, policy) = (target.machine, &self.census.policy);
+        let is_back = target.node.as_ref().is_some_and(|node| node.is_ready());
+        if matches!(policy.strategy, Strategy::Fence)
+            && !is_back
+            && self.has_come(fencing::overdue_at(machine, policy.startup))
+        {
+            let action = fencing::repeat(machine, self.now)?;
+            return self.repair(target, action, "no Node is Ready since it was last fenced");
+        }
+        Err(fencing::progress(machine))
+    }
+
+    /// Keeps a Machine's request and mark in step with its health, and says whether that took a step.
+    /// This goes on while the check is over its limit: it is how repairs in flight stop counting.
+    fn tidy_request(&mut self, target: &Target<'_>) -> Result<bool, Hold> {
+        let (machine, census) = (target.machine, self.census);
+        let is_marked = machine.annotation(names::REMEDIATION_REQUEST).is_some();
+        let unmark = || Action::Mark(external::mark(machine, None));
+        let Some(kind) = external::kind_for(machine, &census.policy) else {
+            if is_marked {
+                self.push(machine, unmark(), String::new());
+            }
+            return Ok(is_marked);
+        };
+        let presence = self.seen.external.presence(&kind, machine);
+        if !is_marked && !matches!(presence, Some(Presence::Present { .. } | Presence::Leaving)) {
+            return Ok(false);
+        }
+
+        let asks = |census: &Census<'_>| asks_with(&census.policy, &kind);
+        let others = self.neighbours.iter().filter(|other| asks(&other.census));
+        let others: Vec<_> = others.filter_map(|other| other.census.target(machine)).collect();
+        let in_flight = Hold::Requested { kind: kind.kind.clone() };
+        if !asks(census) && !others.is_empty() {
+            return Err(in_flight);
+        }
+        let is_well = others.into_iter().chain([target]).all(|target| target.ailment.is_none());
+        let action = match presence {
+            Some(_) if !is_marked => Action::Mark(external::mark(machine, Some(&kind))),
+            Some(Presence::Present { uid }) if is_well => {
+                Action::Withdraw { kind, uid: uid.clone() }
+            }
+            Some(Presence::Absent) if is_well || !asks(census) => unmark(),
+            Some(Presence::Absent) => return Ok(false),
+            Some(_) => return Err(in_flight),
+            None => return Err(Hold::RemediatorUnavailable),
+        };
+        self.push(machine, action, String::new());
+        Ok(true)
+    }
+
+    /// Takes the action, unless a limit, the zone or the set's back-off is against it.
+    fn repair(&mut self, target: &Target<'_>, action: Action, why: &str) -> Result<(), Hold> {
+        if self.census.is_over_limit() {
+            return Ok(());
+        }
+        let machine = target.machine;
+        if !target.is_doomed() {
+            let node = target.node.as_ref();
+            node.and_then(|node| self.zones.hold(machine, node, self.now)).map_or(Ok(()), Err)?;
+            self.require_room_with_neighbours(machine)?;
+        }
+        // Fencing makes no new Machine. A remediator may, by deleting this one.
+        let set = self.seen.sets.iter().find(|set| set::owns(set, machine));
+        if let Some(set) = set.filter(|_| !matches!(action, Action::Fence(_))) {
+            match set::admit(set, machine, self.seen.nodes, self.now) {
+                Admission::Now => {}
+                Admission::Until(until) => {
+                    return Err(Hold::BackOff { set: set.name_any(), until });
+                }
+                Admission::Store(patch) => {
+                    let action = Action::BackOff(set.clone(), patch);
+                    if self.plan.steps.iter().all(|step| step.action != action) {
+                        self.push(machine, action, String::new());
+                    }
+                    return Ok(());
+                }
+            }
+        }
+        self.push(machine, action, format!("{}, since {why}", self.title()));
+        Ok(())
+    }
+
+    /// Every check that selects the Machine must be within its limit with this round's repairs counted.
+    fn require_room_with_neighbours(&self, machine: &Arc<Machine>) -> Result<(), Hold> {
+        for Neighbour { name, census, .. } in self.neighbours.iter().filter(|it| !it.is_paused) {
+            if census.target(machine).is_none() {
+                continue;
+            }
+            let repairs = self.plan.steps.iter().filter(|step| step.is_repair());
+            let begun = repairs.map(|step| &step.machine).chain([machine]);
+            let lost = begun.filter(|m| census.target(m).is_some_and(Target::is_healthy)).count();
+            if census.unhealthy() + lost > census.limit() {
+                return Err(Hold::OtherLimit { check: name.clone() });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn asks_with(policy: &Policy, kind: &ObjectKind) -> bool {
+    policy.template().is_some_and(|template| template.makes.is(kind))
+}
+
+/// OpenShift's rules, for each form. Today the control plane is spared only by having no owner.
+pub(super) fn deletable(target: &Target<'_>, policy: &Policy) -> Result<(), Hold> {
+    let owner = target.machine.controller().ok_or(Hold::NoOwner)?;
+    let is_control_plane = target.machine.label(ROLE) == Some("master")
+        || target.node.as_ref().is_some_and(|node| node.is_control_plane());
+    match policy.form {
+        Form::V1Alpha1 if owner.kind != "MachineSet" => Err(Hold::NoSet),
+        Form::V1Alpha1 if is_control_plane => Err(Hold::ControlPlane),
+        _ => Ok(()),
+    }
+}

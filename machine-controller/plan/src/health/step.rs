@@ -1,0 +1,70 @@
+//! A check's writes, and the events that tell of them under OpenShift's names.
+
+use std::sync::Arc;
+
+use machine_api::{Machine, MachineSet};
+use serde_json::Value;
+
+use super::ObjectKind;
+use crate::Event;
+
+/// Those of a round are independent of each other.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub machine: Arc<Machine>,
+    pub action: Action,
+    /// Which check acts, and why. Empty unless it is a repair.
+    pub cause: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Delete the Machine, if it has not changed since.
+    Delete,
+    /// Patch the Machine.
+    Fence(Value),
+    /// Patch the Machine if there is a `mark`, and only then create the request.
+    Request { mark: Option<Value>, kind: ObjectKind, request: Value },
+    /// Delete the request that is named after the Machine, if it has this UID.
+    Withdraw { kind: ObjectKind, uid: String },
+    /// Patch the Machine, so that its mark agrees with its request.
+    Mark(Value),
+    /// Patch the Machine's set, to store its back-off.
+    BackOff(Arc<MachineSet>, Value),
+}
+
+impl Step {
+    pub fn is_repair(&self) -> bool {
+        matches!(self.action, Action::Delete | Action::Fence(_) | Action::Request { .. })
+    }
+
+    /// What to tell of the Machine once the step is taken.
+    pub fn done(&self) -> Option<Event> {
+        let (reason, what) = match &self.action {
+            Action::Delete => ("MachineDeleted", "Deleted".into()),
+            Action::Fence(_) => ("ExternalAnnotationAdded", "Fencing requested".into()),
+            Action::Request { kind, .. } => {
+                ("ExternalRemediationRequested", format!("{} created", kind.kind))
+            }
+            _ => return None,
+        };
+        Some(Event::normal(reason, format!("{what} by {}", self.cause)))
+    }
+
+    /// What to tell of the Machine if the API server refuses the step.
+    pub fn refused(&self, why: &str) -> Event {
+        let (reason, what) = match &self.action {
+            Action::Delete => ("MachineDeletionFailed", "delete the Machine".into()),
+            Action::Fence(_) => ("ExternalAnnotationFailed", "ask for fencing".into()),
+            Action::Request { kind, .. } => {
+                ("ExternalRemediationFailed", format!("create the {}", kind.kind))
+            }
+            Action::Withdraw { kind, .. } => {
+                ("ExternalRemediationFailed", format!("delete the {}", kind.kind))
+            }
+            Action::Mark(_) => ("ExternalAnnotationFailed", "annotate the Machine".into()),
+            Action::BackOff(..) => ("MachineDeletionFailed", "annotate its MachineSet".into()),
+        };
+        Event::warning(reason, format!("Cannot {what}: {why}. It is tried again"))
+    }
+}

@@ -1,0 +1,159 @@
+//! Slows the replacement of Machines that never worked.
+//!
+//! They are replaced in rounds. A round is stored on the set before its first Machine is deleted, and
+//! each Machine made from then on bears its stamp. One that bears the present stamp, and fails too,
+//! stays until the round is over. So a round replaces each replica at most once, whatever the clocks
+//! and caches say.
+//!
+//! It is the deletion that waits, never the create. The set keeps its size and scales as ever, and
+//! the Machine that shows what is wrong is still there to be looked at.
+
+use std::{fmt, ops::RangeInclusive, time::Duration};
+
+use jiff::Timestamp;
+use kube::{ResourceExt, core::Selector};
+use machine_api::{Machine, MachineSet, names};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Observed, is_active, members, ready_since, selector, wanted};
+use crate::{Digest, backoff, conditions::some_of, node::Nodes, patch, time::after};
+
+const FIRST: Duration = Duration::from_secs(90);
+const LONGEST: Duration = Duration::from_secs(3600);
+/// A kubelet dates its first conditions by its own clock, a moment before or after it registers.
+const SECONDS_FROM_REGISTRATION: RangeInclusive<i64> = -30..=2;
+
+/// The set's annotation.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Round {
+    /// It counts only while the template is this one.
+    template: Digest,
+    round: u32,
+    until: Timestamp,
+    /// Whether a Machine has had to wait. Only a health check knows when one is overdue.
+    #[serde(default)]
+    holding: bool,
+}
+
+impl Round {
+    fn of(set: &MachineSet) -> Option<Self> {
+        let round: Self = serde_json::from_str(set.annotations().get(names::BACK_OFF)?).ok()?;
+        (round.template == template(set)).then_some(round)
+    }
+
+    fn following(last: u32, set: &MachineSet, now: Timestamp) -> Self {
+        let round = last.saturating_add(1);
+        let until = after(now, backoff(FIRST, LONGEST, round));
+        let until = Timestamp::from_second(until.as_second()).unwrap_or(until);
+        Self { template: template(set), round, until, holding: false }
+    }
+
+    fn stamp(&self) -> String {
+        format!("round {} until {}", self.round, self.until)
+    }
+
+    fn made(&self, machine: &Machine) -> bool {
+        machine.annotation(names::BACK_OFF) == Some(&self.stamp())
+    }
+}
+
+fn template(set: &MachineSet) -> Digest {
+    Digest::of([json!(set.spec.template).to_string()])
+}
+
+fn store(set: &MachineSet, round: Option<Round>) -> Value {
+    let text = round.map(|round| json!(round).to_string());
+    patch::conditional(json!({"metadata": {"annotations": {names::BACK_OFF: text}}}), &set.metadata)
+}
+
+/// For a Machine that the set makes now.
+pub(super) fn stamp(set: &MachineSet) -> Option<String> {
+    Round::of(set).map(|round| round.stamp())
+}
+
+/// Whether it has had no Node, or one that has not been Ready since it registered.
+fn never_worked(machine: &Machine, nodes: &dyn Nodes) -> bool {
+    let Some(to) = machine.node_ref() else { return true };
+    let node = to.name.as_deref().and_then(|name| nodes.named(name));
+    node.filter(|node| !node.is_ready() && to.uid.as_ref() == Some(&node.uid)).is_some_and(|node| {
+        let ready = node.conditions.iter().find(|condition| &*condition.type_ == "Ready");
+        let times = ready.and_then(|ready| ready.since).zip(node.created);
+        times.is_some_and(|(since, created)| {
+            SECONDS_FROM_REGISTRATION.contains(&since.duration_since(created).as_secs())
+        })
+    })
+}
+
+/// Whether one of a set's Machines may be replaced.
+pub(crate) enum Admission {
+    Now,
+    /// Make this patch to the set, and ask again.
+    Store(Value),
+    Until(Timestamp),
+}
+
+pub(crate) fn admit(
+    set: &MachineSet,
+    machine: &Machine,
+    nodes: &dyn Nodes,
+    now: Timestamp,
+) -> Admission {
+    if !is_active(set) || selector(set).is_err() || !never_worked(machine, nodes) {
+        return Admission::Now;
+    }
+    let round = match Round::of(set) {
+        None => Round::following(0, set, now),
+        Some(round) if !round.made(machine) => return Admission::Now,
+        Some(round) if round.until <= now => Round::following(round.round, set, now),
+        Some(round) if round.holding => return Admission::Until(round.until),
+        Some(round) => Round { holding: true, ..round },
+    };
+    Admission::Store(store(set, Some(round)))
+}
+
+/// The patch that forgets the rounds, once the template is another or every replica is Ready.
+pub(super) fn end(seen: Observed<'_>, selector: &Selector) -> Option<Value> {
+    seen.set.annotations().get(names::BACK_OFF)?;
+    let members = members(seen, selector);
+    let is_well = members.len() >= wanted(seen.set)
+        && members.iter().all(|machine| ready_since(seen.nodes, machine).is_some());
+    (is_well || Round::of(seen.set).is_none()).then(|| store(seen.set, None))
+}
+
+/// A set's back-off, while it holds. It prints as the message of the set's condition `Waiting`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hold {
+    /// The Machines that are not replaced before `until`, in order of name.
+    pub machines: Vec<String>,
+    pub until: Timestamp,
+}
+
+impl Hold {
+    /// The reason of that condition.
+    pub const REASON: &str = "ReplacementBackOff";
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Its new Machines keep failing or never join, so the replacement of {} waits until {}. \
+             An edit of the template ends the wait, and a Machine that you delete is replaced at once",
+            some_of(self.machines.iter().cloned(), ", "),
+            self.until
+        )
+    }
+}
+
+/// Whether the set is holding replacements back. That never delays what [`super::plan`] gives.
+pub fn holding_back(seen: Observed<'_>, now: Timestamp) -> Option<Hold> {
+    let round = Round::of(seen.set).filter(|round| round.holding && now < round.until)?;
+    let mut machines: Vec<String> = members(seen, &selector(seen.set).ok()?)
+        .into_iter()
+        .filter(|machine| round.made(machine) && never_worked(machine, seen.nodes))
+        .map(|machine| machine.name_any())
+        .collect();
+    machines.sort();
+    (!machines.is_empty()).then_some(Hold { machines, until: round.until })
+}

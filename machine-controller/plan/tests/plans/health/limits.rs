@@ -1,0 +1,183 @@
+//! What keeps repairs from becoming a storm.
+
+use fastrand::Rng;
+use machine_api::{fence, health_check::REMEDIATION_ALLOWED, names};
+use machine_plan::{conditions::WAITING, set::Change};
+use serde_json::{Value, json};
+
+use super::ward::{Ward, check};
+use crate::{at, seeds};
+
+fn limit(limit: Value) -> Value {
+    json!({"spec": {"maxUnhealthy": limit}})
+}
+
+#[test]
+fn a_check_past_its_limit_says_so_once_and_then_writes_nothing() {
+    let mut ward = Ward::of(5, limit(json!("39%")));
+    ward.ready(0, "False");
+    ward.ready(1, "False");
+    assert_eq!(ward.run(), 0);
+    ward.assert_says(REMEDIATION_ALLOWED, "TooManyUnhealthy", "2 of 5");
+    for now in [299, 300, 100_000] {
+        ward.now = now;
+        let plan = ward.plan(0);
+        assert_eq!((plan.steps, plan.patch), (vec![], None));
+    }
+    assert_eq!(ward.events, ["RemediationRestricted"]);
+    ward.ready(0, "True");
+    assert_eq!((ward.run(), ward.deleted()), (1, vec![1]));
+}
+
+#[test]
+fn every_kind_of_repair_in_flight_counts_against_the_limit() {
+    let ways: [fn(&mut Ward); 4] = [
+        |ward| ward.fleet.make(Change::Delete(ward.fleet.machines[0].clone())),
+        |ward| ward.annotate(0, fence::ANNOTATION, Some("requested")),
+        |ward| ward.annotate(0, names::EXTERNAL_REMEDIATION, Some("")),
+        |ward| ward.annotate(0, names::REMEDIATION_REQUEST, Some("a.io/v1/Repair")),
+    ];
+    for way in ways {
+        let mut ward = Ward::of(3, limit(json!(1)));
+        way(&mut ward);
+        ward.fail(1);
+        assert!(ward.plan(0).steps.iter().all(|step| !step.is_repair()));
+    }
+}
+
+#[test]
+fn a_repair_counts_until_the_replacement_has_joined() {
+    let mut ward = Ward::of(3, limit(json!(1)));
+    ward.fail(0);
+    assert_eq!(ward.run(), 1);
+    ward.fleet.machines.remove(0);
+    ward.fail(0);
+    assert_eq!(ward.run(), 0);
+    ward.assert_says(REMEDIATION_ALLOWED, "TooManyUnhealthy", "1 yet to be made");
+    ward.fill();
+    assert_eq!(ward.run(), 0);
+    ward.join(2);
+    assert_eq!(ward.run(), 1);
+}
+
+fn on(type_: &str) -> Value {
+    json!({"spec": {"unhealthyConditions": [{"type": type_, "status": "True", "timeout": "0s"}]}})
+}
+
+#[test]
+fn a_repair_must_fit_the_limit_of_every_check_that_selects_the_machine() {
+    let mut ward = Ward::of(4, on("DiskPressure"));
+    ward.checks.push(check("strict", limit(json!(1))));
+    (0..3).for_each(|index| ward.report(index, &[("Ready", "True"), ("DiskPressure", "True")]));
+    assert_eq!(ward.run(), 1);
+    ward.assert_says(WAITING, "OtherCheckAtLimit", "MachineHealthCheck strict");
+    ward.edit_check(1, &json!({"metadata": {"annotations": {names::PAUSED: ""}}}));
+    assert_eq!(ward.run(), 2);
+}
+
+#[test]
+fn another_checks_limit_does_not_cost_a_spot_instance_its_drain() {
+    let mut ward = Ward::of(3, on("Terminating"));
+    ward.checks.push(check("strict", limit(json!(1))));
+    (0..3).for_each(|index| ward.report(index, &[("Ready", "True"), ("Terminating", "True")]));
+    assert_eq!(ward.run(), 3);
+}
+
+#[test]
+fn overlapping_checks_never_have_more_in_flight_than_any_of_them_allows() {
+    const ILLS: [&str; 3] = ["A", "B", "C"];
+    let mut repairs = 0;
+    for seed in seeds(60) {
+        let mut rng = Rng::with_seed(seed);
+        let mut ward = Ward::of(8, json!({}));
+        let limits = ILLS.map(|_| rng.usize(1..5));
+        ward.checks = ILLS.map(|ill| check(ill, on(ill))).into();
+        for (index, most) in limits.iter().enumerate() {
+            let strategy = rng.choice(["", "reboot"]);
+            ward.edit_check(index, &limit(json!(most)));
+            let annotations = json!({names::REMEDIATION_STRATEGY[0]: strategy});
+            ward.edit_check(index, &json!({"metadata": {"annotations": annotations}}));
+        }
+        for _ in 0..50 {
+            ward.now += rng.i64(0..100);
+            let index = rng.usize(..ward.fleet.machines.len().max(1));
+            let joined = ward.fleet.machines.get(index).map(|m| m.node_ref().is_some());
+            match (rng.u8(..8), joined) {
+                (0..3, Some(true)) => {
+                    ward.report(index, &[("Ready", "True"), (ILLS[rng.usize(..3)], "True")]);
+                }
+                (0..5, Some(_)) => {
+                    ward.join(index);
+                    ward.annotate(index, fence::ANNOTATION, None);
+                }
+                (5, _) => ward.fleet.machines.retain(|machine| !machine.is_deleting()),
+                _ => ward.fill(),
+            }
+            // A crash may cut a round short anywhere.
+            for step in ward.plan(rng.usize(..3)).steps.into_iter().filter(|_| rng.u8(..4) > 0) {
+                let is_repair = step.is_repair();
+                ward.take(step);
+                let serving = ward.fleet.machines.iter().filter(|m| {
+                    m.node_ref().is_some() && !m.is_deleting() && fence::Fence::of(m).is_none()
+                });
+                let out = 8 - serving.count();
+                assert!(!is_repair || limits.iter().all(|most| out <= *most), "seed {seed}");
+                repairs += usize::from(is_repair);
+            }
+        }
+    }
+    assert!(repairs > 60, "only {repairs} repairs were tried");
+}
+
+/// Five Machines in one zone and four in another.
+fn two_zones() -> Ward {
+    let mut ward = Ward::of(9, json!({}));
+    for index in 0..9 {
+        let zone = if index < 5 { "east" } else { "west" };
+        ward.fleet
+            .edit(index, json!({"metadata": {"labels": {"machine.openshift.io/zone": zone}}}));
+    }
+    ward
+}
+
+#[test]
+fn a_silent_zone_is_spared_while_the_rest_are_repaired() {
+    let mut ward = two_zones();
+    [0, 1, 2, 5, 6].into_iter().for_each(|index| ward.ready(index, "Unknown"));
+    ward.ready(3, "False");
+    assert_eq!((ward.run_at(300), ward.deleted()), (3, vec![3, 5, 6]));
+    ward.assert_says(WAITING, "ZoneSilent", "in zone east");
+    ward.now = 100_000;
+    assert_eq!(ward.plan(0).patch, None);
+}
+
+#[test]
+fn a_zone_whose_instances_the_cloud_reports_stopped_is_repaired() {
+    let mut ward = two_zones();
+    let stopped = json!({
+        "type": "Waiting", "status": "True", "reason": "InstanceStopped", "lastTransitionTime": at(0),
+    });
+    for index in 0..5 {
+        ward.ready(index, "Unknown");
+        ward.fleet.edit(index, json!({"status": {"conditions": [stopped]}}));
+    }
+    assert_eq!(ward.run_at(300), 5);
+}
+
+#[test]
+fn the_last_nodes_of_a_zone_get_time_to_come_back() {
+    let mut ward = two_zones();
+    (0..5).for_each(|index| ward.ready(index, "Unknown"));
+    assert_eq!(ward.run_at(1000), 0);
+    (0..4).for_each(|index| ward.ready(index, "True"));
+    assert_eq!((ward.run_at(1119), ward.plan(0).again_at), (0, Some(at(1120))));
+    ward.assert_says(WAITING, "ZoneSilent", "coming back");
+    assert_eq!((ward.run_at(1120), ward.deleted()), (1, vec![4]));
+}
+
+#[test]
+fn a_node_that_is_alone_in_its_zone_is_repaired() {
+    let mut ward = Ward::of(1, json!({}));
+    ward.ready(0, "Unknown");
+    assert_eq!(ward.run_at(300), 1);
+}

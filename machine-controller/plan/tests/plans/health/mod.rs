@@ -1,0 +1,7 @@
+//! Health checks: whom they repair, how, and when they hold back.
+
+mod config_map;
+mod limits;
+mod strategies;
+mod verdicts;
+pub mod ward;

@@ -1,0 +1,228 @@
+//! A set under health checks, in virtual time.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use machine_api::{Condition, Machine};
+use machine_plan::{
+    health::{self, Action, Check, External, Form, Observed, Plan, Presence, Step},
+    node::Node,
+    set::{self, Change},
+};
+use serde_json::{Value, json};
+
+use crate::{at, model::Fleet, object, patched};
+
+pub struct Ward {
+    pub fleet: Fleet,
+    pub checks: Vec<Check>,
+    pub config_map: Option<BTreeMap<String, String>>,
+    pub unreadable: HashSet<String>,
+    pub template: Result<Value, String>,
+    /// The remediation requests, by their Machine's name.
+    pub requests: BTreeMap<String, Value>,
+    pub now: i64,
+    /// The reason of each event told of a check.
+    pub events: Vec<&'static str>,
+}
+
+/// Selects everything, and allows a Node 300 s of not being Ready. `more` is merged in.
+pub fn check(name: &str, more: Value) -> Check {
+    let rule = |status| json!({"type": "Ready", "status": status, "timeout": "300s"});
+    let plain = object(json!({
+        "metadata": {"namespace": "ns", "name": name, "uid": name},
+        "spec": {"unhealthyConditions": [rule("False"), rule("Unknown")]},
+    }));
+    Check { form: Form::V1Beta1, object: Arc::new(patched(&plain, &more)), unreadable: None }
+}
+
+impl Ward {
+    /// At time 0, with Machines that have had Ready Nodes for an hour.
+    pub fn of(replicas: i32, more: Value) -> Self {
+        let mut ward = Self::empty(replicas, more);
+        ward.now = -3600;
+        ward.fill();
+        (0..replicas as usize).for_each(|index| ward.join(index));
+        ward.now = 0;
+        ward
+    }
+
+    /// The set has yet to make its Machines.
+    pub fn empty(replicas: i32, more: Value) -> Self {
+        let mut fleet = Fleet::of(0, 0);
+        fleet.set.spec.replicas = replicas;
+        Self {
+            fleet,
+            checks: vec![check("check", more)],
+            config_map: None,
+            unreadable: HashSet::new(),
+            template: Ok(json!({"spec": {"template": {"spec": {"way": "reboot"}}}})),
+            requests: BTreeMap::new(),
+            now: 0,
+            events: Vec::new(),
+        }
+    }
+
+    /// Lets the set do its work.
+    pub fn fill(&mut self) {
+        let before = self.fleet.machines.len();
+        self.fleet.settle();
+        for machine in &mut self.fleet.machines[before..] {
+            Arc::make_mut(machine).metadata.creation_timestamp = Some(Time(at(self.now)));
+        }
+    }
+
+    pub fn name(&self, index: usize) -> String {
+        self.fleet.machines[index].metadata.name.clone().expect("a name")
+    }
+
+    /// Gives the Machine an instance, and a Node that is Ready as of now.
+    pub fn join(&mut self, index: usize) {
+        let name = self.name(index);
+        let status = json!({"phase": "Running", "nodeRef": {"name": name, "uid": name}});
+        self.fleet.edit(index, json!({"spec": {"providerID": name}, "status": status}));
+        self.lose_node(index);
+        self.put_node(index, Some(at(self.now)), &[("Ready", "True")]);
+    }
+
+    fn put_node(&mut self, index: usize, born: Option<jiff::Timestamp>, states: &[(&str, &str)]) {
+        let (name, now) = (self.name(index), at(self.now));
+        let conditions: Vec<Value> = (states.iter())
+            .map(|(type_, status)| json!({"type": type_, "status": status, "lastTransitionTime": now}))
+            .collect();
+        let node = Node::from(object::<k8s_openapi::api::core::v1::Node>(json!({
+            "metadata": {"name": name, "uid": name, "creationTimestamp": born},
+            "spec": {"providerID": name},
+            "status": {"conditions": conditions},
+        })));
+        let nodes = self.fleet.nodes.all().into_iter().filter(|other| other.name != name);
+        self.fleet.nodes = nodes.map(Arc::unwrap_or_clone).chain([node]).collect();
+    }
+
+    /// Gives the Machine's Node these conditions, as of now.
+    pub fn report(&mut self, index: usize, states: &[(&str, &str)]) {
+        let name = self.name(index);
+        let node = self.fleet.nodes.all().into_iter().find(|node| node.name == name);
+        self.put_node(index, node.expect("a Node").created, states);
+    }
+
+    pub fn ready(&mut self, index: usize, status: &str) {
+        self.report(index, &[("Ready", status)]);
+    }
+
+    pub fn lose_node(&mut self, index: usize) {
+        let name = self.name(index);
+        self.fleet.nodes.hosts.retain(|host| host.node.name != name);
+    }
+
+    pub fn fail(&mut self, index: usize) {
+        self.fleet.edit(index, json!({"status": {"phase": "Failed"}}));
+    }
+
+    pub fn annotate(&mut self, index: usize, key: &str, value: Option<&str>) {
+        self.fleet.edit(index, json!({"metadata": {"annotations": {key: value}}}));
+    }
+
+    pub fn edit_check(&mut self, index: usize, patch: &Value) {
+        self.checks[index].object = Arc::new(patched(&*self.checks[index].object, patch));
+    }
+
+    /// With no memory, as after a restart.
+    pub fn plan(&self, index: usize) -> Plan {
+        let mut others = self.checks.clone();
+        let check = others.remove(index);
+        let seen = Observed {
+            check: &check,
+            others: &others,
+            machines: &self.fleet.machines,
+            unreadable: &self.unreadable,
+            sets: &[Arc::new(self.fleet.set.clone())],
+            nodes: &self.fleet.nodes,
+            config_map: self.config_map.as_ref(),
+            external: &External::default(),
+        };
+        let questions = health::questions(seen);
+        let presence = |machine: &Machine| {
+            let request = machine.metadata.name.as_ref().and_then(|name| self.requests.get(name));
+            Presence::of(request.map(|it| object(it["metadata"].clone())).as_ref(), machine)
+        };
+        let external = External {
+            template: questions.template.map(|(kind, name)| (kind, name, self.template.clone())),
+            requests: (questions.requests.into_iter())
+                .map(|(kind, machine)| ((kind, machine.uid().into()), presence(&machine)))
+                .collect(),
+            trouble: None,
+        };
+        health::plan(Observed { external: &external, ..seen }, None, at(self.now))
+    }
+
+    pub fn take(&mut self, Step { machine, action, .. }: Step) {
+        let found = self.fleet.machines.iter().position(|other| other.uid() == machine.uid());
+        let index = found.expect("a Machine");
+        match action {
+            Action::Delete => self.fleet.make(Change::Delete(machine)),
+            Action::Fence(patch) | Action::Mark(patch) => self.fleet.edit(index, patch),
+            Action::Request { mark, request, .. } => {
+                mark.into_iter().for_each(|mark| self.fleet.edit(index, mark));
+                assert_eq!(self.requests.insert(self.name(index), request), None);
+            }
+            Action::Withdraw { .. } => drop(self.requests.remove(&self.name(index))),
+            Action::BackOff(_, patch) => self.fleet.set = patched(&self.fleet.set, &patch),
+        }
+    }
+
+    /// Lets every check work until none has a write left to make. Gives the repairs that were begun.
+    pub fn run(&mut self) -> usize {
+        let mut repairs = 0;
+        for _ in 0..12 {
+            let mut is_quiet = true;
+            for index in 0..self.checks.len() {
+                let Plan { steps, patch, events, .. } = self.plan(index);
+                is_quiet &= steps.is_empty() && patch.is_none();
+                repairs += steps.iter().filter(|step| step.is_repair()).count();
+                steps.into_iter().for_each(|step| self.take(step));
+                if let Some(patch) = patch {
+                    self.edit_check(index, &patch);
+                    self.events.extend(events.iter().map(|event| event.reason));
+                }
+            }
+            if is_quiet {
+                return repairs;
+            }
+        }
+        panic!("the checks never stop writing");
+    }
+
+    pub fn run_at(&mut self, now: i64) -> usize {
+        self.now = now;
+        self.run()
+    }
+
+    /// Deleted Machines go, and the set makes others.
+    pub fn sweep(&mut self) {
+        self.fleet.machines.retain(|machine| !machine.is_deleting());
+        self.fill();
+    }
+
+    pub fn deleted(&self) -> Vec<usize> {
+        (0..self.fleet.machines.len()).filter(|i| self.fleet.machines[*i].is_deleting()).collect()
+    }
+
+    /// Of the first check.
+    pub fn condition(&self, type_: &str) -> Option<Condition> {
+        self.checks[0].object.status.as_ref()?.conditions.get(type_).cloned()
+    }
+
+    #[track_caller]
+    pub fn assert_says(&self, type_: &str, reason: &str, words: &str) {
+        let found = self.condition(type_).expect("the condition");
+        assert!(found.reason == reason && found.message.contains(words), "{found:?}");
+    }
+
+    pub fn hold(&self) -> Option<set::Hold> {
+        set::holding_back(self.fleet.seen(), at(self.now))
+    }
+}
