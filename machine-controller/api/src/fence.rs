@@ -13,6 +13,9 @@ use crate::Machine;
 /// Annotation on a Machine: how far its fencing has got.
 pub const ANNOTATION: &str = "millwright.dev/fence";
 
+/// Annotation on a Machine: its worker's own record of a fencing, which may outlast [`ANNOTATION`].
+pub const PROGRESS: &str = "millwright.dev/fence-progress";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fence {
     Requested,

@@ -133,7 +133,9 @@ pub(crate) fn find(
         let node = nodes.named(to.name.as_deref()?)?;
         (to.uid.as_ref() == Some(&node.uid) && !contradicts(machine, &node)).then_some(node)
     });
-    let is_dying = machine.is_deleting() && machine.node_ref().is_some();
+    let is_dying = machine.is_deleting()
+        && machine.node_ref().is_some()
+        && !crate::machine::awaits_new_node(machine);
     let node = if has_vanished(machine) {
         linked
     } else if let Some(node) = with_provider_id(machine, nodes) {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use actuator_api::{ErrorKind, InstanceState, Result, spec::drop_nulls};
 use k8s_openapi::api::core::v1::NodeAddress;
-use machine_api::names;
+use machine_api::{fence::ANNOTATION as FENCE, names};
 use serde_json::json;
 
-use super::{Flow, Found, Planner, Verb, memory::Sent};
+use super::{Flow, Found, Planner, Verb, fence, memory::Sent};
 use crate::{
     Event,
     conditions::shorten,
@@ -27,7 +27,7 @@ pub(super) fn vet(found: Found, sent: &Sent) -> Result<Found> {
         match sent.verb {
             Verb::Create => instance.provider_id = None,
             Verb::Delete => {}
-            Verb::Exists | Verb::Update | Verb::List => return Ok(Found::Nothing),
+            _ => return Ok(Found::Nothing),
         }
     }
     let (known, given) = (sent.provider_id.as_deref(), instance.provider_id.as_ref());
@@ -98,13 +98,18 @@ impl Planner<'_> {
         if !node_labels.is_empty() {
             patch["spec"]["metadata"]["labels"] = json!(node_labels);
         }
+        let mut events = Vec::new();
         if let Some(id) = new_id {
             patch["spec"]["providerID"] = json!(id.as_str());
+            events.push(Event::normal("Create", format!("Its instance is {id}")));
         }
-        Err(self.patch(
-            patch,
-            new_id.map(|id| Event::normal("Create", format!("Its instance is {id}"))),
-        ))
+        let is_restored =
+            instance.and(self.record.as_ref()).is_some_and(|r| r.uid != self.machine.uid());
+        if (new_id.is_some() || is_restored) && self.machine.annotation(FENCE).is_some() {
+            patch["metadata"]["annotations"][FENCE] = json!(null);
+            events.push(fence::ignored());
+        }
+        Err(self.patch(patch, events))
     }
 
     /// The record with the latest reply in it.
@@ -114,7 +119,8 @@ impl Planner<'_> {
         if let Some((answer, instance)) = answer.zip(self.memory.instance())
             && instance.provider_id.is_some()
         {
-            let is_synced = instance.setup_complete && answer.to.verb != Verb::Exists;
+            let is_synced =
+                instance.setup_complete && matches!(answer.to.verb, Verb::Create | Verb::Update);
             let synced = is_synced.then_some(answer.to.desired);
             match &mut record {
                 Some(Record { state: State::Settled { synced: stored, .. }, .. })

@@ -287,6 +287,7 @@ impl<'a> Planner<'a> {
         let (metadata, status) = (&self.machine.metadata, self.machine.status.as_ref());
         let mut annotations = metadata.annotations.clone().unwrap_or_default();
         annotations.remove(names::ATTEMPT);
+        annotations.remove(machine_api::fence::PROGRESS);
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         // A short wait is not written down, so the latest status may be only in memory.
         let latest = self.memory.instance().and_then(|instance| instance.provider_status.clone());

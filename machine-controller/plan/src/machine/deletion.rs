@@ -211,7 +211,8 @@ impl Planner<'_> {
             return Err(self.request(Step::DeleteNode(node)));
         }
         // A Node that registered a moment before its instance died may not be in the cache yet.
-        if self.is_confirmed() && self.machine.node_ref().is_none() && !self.memory.nodes_fetched {
+        let is_unlinked = self.machine.node_ref().is_none() || super::awaits_new_node(self.machine);
+        if self.is_confirmed() && is_unlinked && !self.memory.nodes_fetched {
             let addresses = self.addresses().into_iter().filter(|a| !a.type_.ends_with("IP"));
             let mut names: Vec<String> = addresses.map(|a| a.address.to_lowercase()).collect();
             names.extend(self.machine.metadata.name.clone());

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use actuator_api::{ClaimedAddress, Error, ErrorKind, Instance, InstanceState, Reply, Validation};
 use jiff::Timestamp;
 
-use super::{Request, Verb, absorb};
+use super::{Request, Verb, absorb, fence};
 use crate::{Digest, backoff, drain::Drain, time::after};
 
 /// How far a provider's clock may lag behind the controller's.
@@ -54,6 +54,7 @@ pub struct Memory {
     pub(super) refusals: Vec<Refusal>,
     /// The present reason to wait, and when it began.
     pub(super) waiting: Option<(&'static str, Timestamp)>,
+    pub(super) power: fence::Power,
     pub drain: Drain,
 }
 
@@ -118,6 +119,8 @@ impl Answer {
             && match self.to.verb {
                 Verb::Delete => false,
                 Verb::Exists => instance.provider_id.is_some(),
+                Verb::PowerOff => fence::is_off(instance),
+                Verb::PowerOn => instance.state == InstanceState::Running,
                 _ => instance.provider_id.is_some() && instance.setup_complete,
             };
         (!is_finished).then_some(instance)
@@ -184,7 +187,9 @@ impl Memory {
                 _ => self.doubt.started = Some(now),
             }
         }
-        match reply.outcome.and_then(|found| absorb::vet(found, &sent)) {
+        let outcome = reply.outcome.and_then(|found| absorb::vet(found, &sent));
+        self.power.note(sent.verb, &outcome, now);
+        match outcome {
             Ok(found) => self.succeeded(sent, found, now),
             Err(error) => {
                 if sent.verb != Verb::List {
@@ -214,6 +219,11 @@ impl Memory {
             }
             // An attempt that is only under way may yet fail like the last.
             Some(instance) if sent.verb == Verb::Create && instance.provider_id.is_none() => {}
+            // Another call may find it again at once.
+            _ if sent.verb.is_power() && instance.is_none() => {
+                let cause = ErrorKind::Unavailable.because("the cloud shows no instance");
+                self.failed(sent.clone(), cause, now);
+            }
             _ => self.failures.retain(|failure| failure.of.verb != sent.verb),
         }
         if sent.verb == Verb::List {

@@ -10,6 +10,7 @@ mod absorb;
 mod claims;
 mod cloud;
 mod deletion;
+mod fence;
 mod memory;
 mod provision;
 mod status;
@@ -24,6 +25,7 @@ use serde_json::{Value, json};
 
 pub use claims::Claims;
 pub(crate) use cloud::flaw;
+pub(crate) use fence::awaits_new_node;
 pub use memory::{Found, Memory};
 pub use step::{Call, Observed, Request, Step, Verb};
 
@@ -88,6 +90,7 @@ struct Planner<'a> {
     /// What the flows found out for the status.
     fault: Option<Fault>,
     drained: Option<Condition>,
+    fencing: Option<Blocked>,
 }
 
 impl Memory {
@@ -113,6 +116,7 @@ impl Memory {
             node: Ok(None),
             fault: None,
             drained: None,
+            fencing: None,
         };
         let Err(stop) = planner.decide();
         match stop {
@@ -131,8 +135,19 @@ impl Planner<'_> {
         self.node = node::find(self.machine, &addresses, self.is_confirmed(), self.seen.nodes);
         self.absorb()?;
         if self.machine.is_deleting() {
-            self.delete()
-        } else if self.has_failed_for_good() {
+            return self.delete();
+        }
+        self.disown_fence()?;
+        let Err(mut stop) = self.tend();
+        if let Stop::Wait(wait) = &mut stop {
+            self.tell_of_fence(wait);
+        }
+        Err(stop)
+    }
+
+    /// The usual work on a Machine that is wanted.
+    fn tend(&mut self) -> Flow {
+        if self.has_failed_for_good() {
             Err(Wait::default().into())
         } else if self.machine.provider_id().is_some() {
             self.keep()
@@ -150,8 +165,7 @@ impl Planner<'_> {
         let mut finalizers = self.machine.metadata.finalizers.clone().unwrap_or_default();
         finalizers.push(names::FINALIZER.into());
         let mut patch = json!({"metadata": {"finalizers": finalizers}});
-        let has_phase = self.machine.status.as_ref().is_some_and(|status| status.phase.is_some());
-        if self.record.is_none() && !has_phase && !record::has_traces(self.machine) {
+        if self.record.is_none() && !self.has_phase() && !record::has_traces(self.machine) {
             let clear = Record { uid: self.machine.uid().into(), ..Record::default() };
             patch["metadata"]["annotations"] = json!({names::ATTEMPT: clear.encode()});
         }
@@ -185,6 +199,10 @@ impl Planner<'_> {
             // Something may have been made, and nothing says when.
             _ => doubt.started = doubt.started.or(Some(self.now)),
         }
+    }
+
+    fn has_phase(&self) -> bool {
+        self.machine.status.as_ref().is_some_and(|status| status.phase.is_some())
     }
 
     fn state(&self) -> Option<&State> {
@@ -223,9 +241,9 @@ impl Planner<'_> {
         }
     }
 
-    fn patch(&self, patch: Value, event: Option<Event>) -> Stop {
+    fn patch(&self, patch: Value, events: impl IntoIterator<Item = Event>) -> Stop {
         let patch = patch::conditional(patch, &self.machine.metadata);
-        self.request(Step::Patch { patch, events: event.into_iter().collect() })
+        self.request(Step::Patch { patch, events: events.into_iter().collect() })
     }
 
     fn store(&self, record: &Record) -> Stop {

@@ -52,6 +52,9 @@ impl Planner<'_> {
         if self.machine.is_deleting() || !self.has_failed_for_good() {
             self.set_facts(&mut new);
             self.set_conditions(&mut new.conditions, blocked);
+        } else if blocked.is_some() || old.conditions.get(WAITING).is_some() {
+            // Whoever asks something of a Failed Machine is still owed an answer.
+            self.set_waiting(&mut new.conditions, blocked);
         }
         if new == *old {
             return None;
@@ -157,7 +160,10 @@ impl Planner<'_> {
                     .map(|(ok, reason, text)| new(SPEC_VALID, ok).because(reason, shorten(text))),
             );
         }
+        self.set_waiting(all, blocked);
+    }
 
+    fn set_waiting(&self, all: &mut Conditions, blocked: Option<&Blocked>) {
         // A routine look at an instance is no news, and a poll does not end the wait that it serves.
         let is_polling = if self.machine.provider_id().is_some() && !self.machine.is_deleting() {
             self.node().is_some() || all.get(WAITING).is_some()
@@ -172,10 +178,8 @@ impl Planner<'_> {
         if all.get(WAITING).map(|waiting| waiting.reason.as_str()) != blocked.map(Blocked::reason) {
             all.put(WAITING, None);
         }
-        all.put(
-            WAITING,
-            blocked.map(|b| new(WAITING, true).because(b.reason(), shorten(b.to_string()))),
-        );
+        let waiting = || Condition::new(WAITING, Some(true), self.now);
+        all.put(WAITING, blocked.map(|b| waiting().because(b.reason(), shorten(b.to_string()))));
     }
 
     /// `None` leaves the condition as it is.

@@ -118,11 +118,20 @@ pub enum Verb {
     Delete,
     /// Shared by an account's Machines, and needs no turn.
     List,
+    PowerOff,
+    PowerOn,
+}
+
+impl Verb {
+    /// Whether it is one of the two uses of `SetPower`.
+    pub fn is_power(self) -> bool {
+        matches!(self, Self::PowerOff | Self::PowerOn)
+    }
 }
 
 impl fmt::Display for Verb {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        if self.is_power() { f.write_str("SetPower") } else { fmt::Debug::fmt(self, f) }
     }
 }
 

@@ -33,7 +33,10 @@ impl Planner<'_> {
             None => None,
         };
         // A Node that refuses its labels must not keep the instance from being looked after.
-        let Err(stop) = self.watch_instance();
+        let Err(stop) = self.fence().and_then(|fencing| {
+            self.fencing = fencing;
+            self.watch_instance()
+        });
         let Stop::Wait(mut wait) = stop else { return Err(stop) };
         if let Some(refused) = refused {
             wait.until = sooner(wait.until, refused.until);
@@ -110,7 +113,8 @@ impl Planner<'_> {
 
         // With a broken spec there is nothing to bring the instance in line with.
         let verb = if cloud.invalid.is_none() { Verb::Update } else { Verb::Exists };
-        self.memory.failures.retain(|failure| [verb, Verb::List].contains(&failure.of.verb));
+        let is_current = |failed: Verb| failed.is_power() || [verb, Verb::List].contains(&failed);
+        self.memory.failures.retain(|failure| is_current(failure.of.verb));
         let desired = Some(cloud.desired(&cloud.spec));
         let is_synced =
             matches!(self.state(), Some(State::Settled { synced, .. }) if *synced == desired);

@@ -10,8 +10,8 @@ use std::{
 };
 
 use actuator_api::{
-    Actuator, Client, Deletion, ErrorKind, Instance, Lookups, Presence, ProviderId, Reply, Result,
-    Scope, Secret, SecretBytes, SecretRef,
+    Actuator, Client, Deletion, ErrorKind, Instance, Lookups, Power, Presence, ProviderId, Reply,
+    Result, Scope, Secret, SecretBytes, SecretRef,
 };
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
@@ -81,6 +81,8 @@ impl Cloud {
             Verb::Create => client.create(request).await.map(found),
             Verb::Exists | Verb::List => client.exists(request).await.map(present),
             Verb::Update => client.update(request).await.map(present),
+            Verb::PowerOff => client.set_power(request, Power::Off).await.map(present),
+            Verb::PowerOn => client.set_power(request, Power::On).await.map(present),
             Verb::Delete => {
                 client.delete(request, volumes_attached).await.map(|deletion| match deletion {
                     Deletion::InProgress(instance) => found(instance),

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use actuator_api::{
     Actuator, AddressClaim, Client, Context, Deletion, Description, Error, ErrorKind, Instance,
-    InstanceState, Listed, Presence, ProviderId, Reply, Request, Result, Scope, Validation,
-    async_trait, documents, server::Server,
+    InstanceState, Listed, Power, Presence, ProviderId, Reply, Request, Resources, Result, Scope,
+    Validation, async_trait, documents, server::Server,
 };
 use parking_lot::Mutex;
 
@@ -157,6 +157,23 @@ impl Actuator for Tap {
         let seen = Seen { volumes_attached, ..seen("Delete", request) };
         self.pass(seen, None, move |to, r| async move { to.delete(r, volumes_attached).await })
             .await
+    }
+
+    /// Noted as `PowerOn` or `PowerOff`.
+    async fn set_power(&self, request: Request, power: Power) -> Reply<Presence> {
+        let seen = seen(if power == Power::On { "PowerOn" } else { "PowerOff" }, request);
+        self.pass(
+            seen,
+            Some(Presence::Absent),
+            move |to, r| async move { to.set_power(r, power).await },
+        )
+        .await
+    }
+
+    /// Not noted, since it would count as a call about the Machine "".
+    async fn capacity(&self, mut scope: Scope) -> Result<Resources> {
+        scope.spec_json = scope.spec_json.replace(self.kind, KUBEMARK);
+        self.behind.capacity(scope).await
     }
 
     async fn list(&self, scope: Scope) -> Result<Vec<Listed>> {

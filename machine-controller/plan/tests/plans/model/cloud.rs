@@ -34,7 +34,7 @@ pub struct Traits {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mishap {
     ReplyLost,
-    /// It times out, and a create reaches the cloud this many seconds later.
+    /// It times out, and a create or a switch of the power reaches the cloud this many seconds later.
     Late(u64),
     /// With whether the provider vouches that nothing was made.
     Refused(ErrorKind, bool),
@@ -45,6 +45,7 @@ pub enum Mishap {
 pub enum Life {
     Building,
     Running,
+    Stopped,
     Stillborn,
     Deleting,
     Gone,
@@ -56,6 +57,13 @@ pub struct Server {
     pub ip: String,
     pub life: Life,
     pub boots_at: Timestamp,
+    /// What it was made from.
+    pub spec: String,
+    /// How often it has been powered off.
+    pub stops: u32,
+    /// It has been powered on again, and its kubelet has yet to notice.
+    pub(super) is_restarted: bool,
+    stops_at: Option<Timestamp>,
     token: Option<u32>,
     visible_at: Timestamp,
     built_at: Timestamp,
@@ -71,12 +79,30 @@ pub struct Cloud {
     pub servers: Vec<Server>,
     /// When the side resource, if there is one, shows in reads. Its name is unique.
     pub nic: Option<Timestamp>,
-    late: Vec<(Timestamp, Request)>,
+    /// How long a power-off takes, in seconds.
+    pub stop_time: u64,
+    /// A create is refused for lack of capacity if its spec has one of these in it.
+    pub full: Vec<&'static str>,
+    /// Whether the lack shows only in an instance that never runs.
+    pub fails_late: bool,
+    /// The spec of each create that was answered.
+    pub asked_for: Vec<String>,
+    late: Vec<(Timestamp, Verb, Request)>,
 }
 
 impl Server {
     pub fn is_live(&self) -> bool {
-        matches!(self.life, Life::Building | Life::Running)
+        matches!(self.life, Life::Building | Life::Running | Life::Stopped)
+    }
+
+    pub fn start(&mut self, boots_at: Timestamp) {
+        (self.life, self.boots_at, self.is_restarted) = (Life::Running, boots_at, true);
+    }
+
+    fn finish_stopping(&mut self, now: Timestamp) {
+        if self.stops_at.take_if(|time| *time <= now).is_some() && self.life == Life::Running {
+            (self.life, self.stops) = (Life::Stopped, self.stops + 1);
+        }
     }
 
     fn is_seen(&self, now: Timestamp) -> bool {
@@ -89,6 +115,7 @@ impl Server {
             state: match self.life {
                 Life::Building => InstanceState::Creating,
                 Life::Running => InstanceState::Running,
+                Life::Stopped => InstanceState::Stopped,
                 Life::Stillborn => InstanceState::Failed(ErrorKind::NoCapacity.because("no host")),
                 Life::Deleting => InstanceState::Deleting,
                 Life::Gone => InstanceState::Terminated,
@@ -113,13 +140,26 @@ impl Server {
 
 impl Cloud {
     pub(super) fn new(kind: &'static str, traits: Traits) -> Self {
-        Self { kind, traits, servers: Vec::new(), nic: None, late: Vec::new() }
+        Self {
+            kind,
+            traits,
+            servers: Vec::new(),
+            nic: None,
+            stop_time: 0,
+            full: Vec::new(),
+            fails_late: false,
+            asked_for: Vec::new(),
+            late: Vec::new(),
+        }
     }
 
     pub fn describe(&self) -> Description {
         Description {
             kinds: vec![self.kind.into()],
-            optional_calls: Vec::from_iter((!self.traits.lacks_list).then_some(OptionalCall::List)),
+            optional_calls: [OptionalCall::SetPower]
+                .into_iter()
+                .chain((!self.traits.lacks_list).then_some(OptionalCall::List))
+                .collect(),
             behaviour: Behaviour {
                 visibility_window: secs(self.traits.window),
                 create_is_repeatable: !self.traits.lacks_tokens,
@@ -162,13 +202,17 @@ impl Cloud {
                 return Err(if vouches { error.with_nothing_made() } else { error }).into();
             }
             Some(Mishap::Late(delay)) => {
-                if verb == Verb::Create {
-                    self.late.push((now + secs(delay), request.clone()));
+                if verb == Verb::Create || verb.is_power() {
+                    self.late.push((now + secs(delay), verb, request.clone()));
                 }
                 return timeout();
             }
             _ => {}
         }
+        if verb == Verb::Create {
+            self.asked_for.push(request.scope.spec_json.clone());
+        }
+        self.switch(verb, now);
         let seen = self.servers.iter_mut().find(|server| server.is_seen(now));
         let reply = match (verb, seen) {
             (Verb::Create, _) => self.create(request, mishap == Some(Mishap::Stillborn), now),
@@ -207,8 +251,30 @@ impl Cloud {
             let error = ErrorKind::InvalidSpec.because("no such size");
             return Err(if self.nic.is_none() { error.with_nothing_made() } else { error }).into();
         }
-        let server = self.launch(token, is_doomed, now);
+        let is_full = self.full.iter().any(|word| request.scope.spec_json.contains(word));
+        if is_full && !self.fails_late {
+            let error = ErrorKind::NoCapacity.because("no host");
+            return Err(if self.nic.is_none() { error.with_nothing_made() } else { error }).into();
+        }
+        let number = self.servers.len();
+        self.launch(token, is_doomed || is_full, now);
+        let server = &mut self.servers[number];
+        server.spec.clone_from(&request.scope.spec_json);
         Reply { outcome: Ok(server.found()), checkpoint: Some(server.id.clone()) }
+    }
+
+    fn switch(&mut self, verb: Verb, now: Timestamp) {
+        for server in self.servers.iter_mut().filter(|server| server.is_seen(now)) {
+            match (verb, server.life) {
+                (Verb::PowerOff, Life::Running) => {
+                    server.stops_at.get_or_insert(now + secs(self.stop_time));
+                }
+                (Verb::PowerOn, Life::Running) => server.stops_at = None,
+                (Verb::PowerOn, Life::Stopped) => server.start(now + secs(self.traits.boot_time)),
+                _ => {}
+            }
+            server.finish_stopping(now);
+        }
     }
 
     fn delete(&mut self, now: Timestamp) -> Reply<Found> {
@@ -240,6 +306,10 @@ impl Cloud {
             ip: format!("10.0.{}.{number}", self.kind.len()),
             life: Life::Building,
             boots_at: built_at + secs(self.traits.boot_time),
+            spec: String::new(),
+            stops: 0,
+            is_restarted: false,
+            stops_at: None,
             token,
             visible_at: now + secs(self.traits.window),
             built_at,
@@ -263,15 +333,20 @@ impl Cloud {
 
     pub(super) fn tick(&mut self, now: Timestamp) {
         self.finish_builds(now);
-        let due: Vec<_> = self.late.extract_if(.., |(time, _)| *time <= now).collect();
-        for (_, request) in due {
-            self.create(&request, false, now);
+        let due: Vec<_> = self.late.extract_if(.., |(time, ..)| *time <= now).collect();
+        for (_, verb, request) in due {
+            if verb == Verb::Create {
+                self.create(&request, false, now);
+            }
+            self.switch(verb, now);
         }
+        self.servers.iter_mut().for_each(|server| server.finish_stopping(now));
     }
 
     pub(super) fn alarms(&self) -> impl Iterator<Item = Timestamp> {
         let servers = self.servers.iter().flat_map(|server| [server.built_at, server.boots_at]);
-        servers.chain(self.late.iter().map(|(time, _)| *time))
+        let stops = self.servers.iter().filter_map(|server| server.stops_at);
+        servers.chain(stops).chain(self.late.iter().map(|(time, ..)| *time))
     }
 
     /// How many instances and side resources it holds.

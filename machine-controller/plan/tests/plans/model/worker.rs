@@ -2,16 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use actuator_api::Reply;
+use actuator_api::{OptionalCall, Reply};
 use jiff::Timestamp;
 use machine_plan::{
     machine::{Call, Found, Memory, Observed, Request, Step},
+    node::Health,
     pace::Account,
     routing::Cluster,
 };
 use serde_json::Value;
 
-use super::{Pools, RESYNC, World, secs};
+use super::{Life, Pools, RESYNC, World, nodes::Host, secs};
+use crate::patched;
 
 const CALL_TIME: Duration = Duration::from_millis(200);
 
@@ -51,6 +53,7 @@ impl Worker {
 impl World {
     /// Takes one step, unless the worker has nothing to wake it.
     pub(super) fn work(&mut self) -> bool {
+        self.restart_kubelets();
         if self.worker.is_resting && !self.is_woken() {
             return false;
         }
@@ -71,6 +74,37 @@ impl World {
         self.take(step);
         self.maybe_suffer();
         true
+    }
+
+    /// A kubelet that boots again takes up its Node, or registers another if that has gone.
+    fn restart_kubelets(&mut self) {
+        for server in self.clouds.iter_mut().flat_map(|cloud| &mut cloud.servers) {
+            let is_up = server.life == Life::Running && server.boots_at <= self.now;
+            if !is_up || !std::mem::take(&mut server.is_restarted) {
+                continue;
+            }
+            match self.nodes.hosts.iter_mut().find(|host| host.server == server.id) {
+                Some(host) => {
+                    let Host { node, pod, server, .. } = std::mem::take(host);
+                    (host.node, host.pod, host.server) = (node, pod, server);
+                    host.node.health = Health::Ready { since: self.now };
+                    host.pod.take_if(|pod| pod.terminating);
+                }
+                None => self.nodes.registered.retain(|id| *id != server.id),
+            }
+            self.worker.stir();
+        }
+        if self.clouds.iter().any(|cloud| self.nodes.tick(cloud, self.now)) {
+            self.worker.stir();
+        }
+    }
+
+    pub fn lose_set_power(&mut self) {
+        for description in self.providers.iter_mut().filter_map(|p| p.description.as_mut()) {
+            Arc::make_mut(description)
+                .optional_calls
+                .retain(|call| *call != OptionalCall::SetPower);
+        }
     }
 
     fn is_woken(&mut self) -> bool {
@@ -108,7 +142,13 @@ impl World {
             Step::PatchNode { node, patch, .. } => {
                 self.note(format!("patch Node {patch}"));
                 self.writes.push("node");
-                self.nodes.patch(&node.name, &patch);
+                let labels = &mut self.nodes.host(&node.name).node.labels;
+                let new = patch["metadata"].get("labels").map(|new| patched(labels, new));
+                let is_relabelled =
+                    new.is_some_and(|new| std::mem::replace(labels, new) != *labels);
+                if !is_relabelled || patch["metadata"]["annotations"] != serde_json::json!({}) {
+                    self.nodes.patch(&node.name, &patch);
+                }
             }
             Step::ListPods { node } => {
                 self.worker.memory.drain.listed(Vec::from_iter(self.nodes.host(&node).pod.clone()));
