@@ -30,6 +30,16 @@ pub struct Record {
     pub home: Option<Home>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub checkpoint: String,
+    /// What the attempt, and so its instance, has in place of parts of the Machine's providerSpec.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<Fallback>,
+}
+
+/// One entry of a list of capacity fallbacks. It is a copy, since the list may be edited.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fallback {
+    pub index: usize,
+    pub patch: RawJson,
 }
 
 /// How to reach the instance.

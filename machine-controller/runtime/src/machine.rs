@@ -95,9 +95,14 @@ impl Worker {
         let set = machine.controller().and_then(|owner| {
             cache.sets.store().get(&format!("{namespace}/{}", owner.name)).cloned()
         });
+        let now = Timestamp::now();
+        if let Some(owner) = machine.controller().filter(|_| machine.provider_id().is_none()) {
+            cloud.share_misses(&owner.uid, &mut self.memory, now);
+        }
         let seen = Observed {
             machine,
-            set: set.as_ref().map(|held| &*held.object),
+            // The spec of an unreadable set is blank, which is not what it says.
+            set: set.as_ref().filter(|held| held.unreadable.is_none()).map(|held| &*held.object),
             nodes: &**cache,
             claims: &**cache,
             providers: &cloud.providers.seen(),
@@ -107,7 +112,7 @@ impl Worker {
             slowed_by: &|account| cloud.gates.slowed_by(account),
             resync: *resync,
         };
-        self.memory.next(seen, Timestamp::now())
+        self.memory.next(seen, now)
     }
 
     async fn take(&mut self, step: Step, machine: &Machine) {

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::NodeAddress;
 use machine_api::{fence::ANNOTATION as FENCE, names};
 use serde_json::json;
 
-use super::{Flow, Found, Planner, Verb, fence, memory::Sent};
+use super::{Flow, Found, Planner, Verb, fallback, fence, memory::Sent};
 use crate::{
     Event,
     conditions::shorten,
@@ -102,6 +102,7 @@ impl Planner<'_> {
         if let Some(id) = new_id {
             patch["spec"]["providerID"] = json!(id.as_str());
             events.push(Event::normal("Create", format!("Its instance is {id}")));
+            events.extend(record.as_ref().and_then(|r| r.fallback.as_ref()).map(fallback::event));
         }
         let is_restored =
             instance.and(self.record.as_ref()).is_some_and(|r| r.uid != self.machine.uid());

@@ -14,7 +14,7 @@ use crate::{
     Blocked, Digest,
     metadata::is_object_name,
     pace::Account,
-    record::{Home, State},
+    record::{Fallback, Home, State},
     routing,
     time::after,
 };
@@ -23,9 +23,11 @@ const VALIDATE_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 /// The provider that serves a Machine, and its verdict on the Machine's present spec.
 pub(super) struct Cloud<'a> {
-    provider: usize,
+    pub provider: usize,
     pub description: &'a Description,
+    /// With the fallback, if any, in it.
     pub spec: RawJson,
+    pub fallback: Option<Fallback>,
     pub validation: Arc<Validation>,
     /// Why the present spec can never work.
     pub invalid: Option<Error>,
@@ -63,6 +65,8 @@ impl<'a> Planner<'a> {
             (None, Some(home)) => RawJson::from(&serde_json::json!({"kind": home.kind})),
             (None, None) => return Err(Blocked::NoProviderSpec.into()),
         };
+        let fallback = self.record.as_ref().and_then(|record| record.fallback.clone());
+        let spec = fallback.as_ref().map(|fallback| fallback.apply(&spec)).unwrap_or(spec);
         let label = self.machine.label(names::CLUSTER_ID).filter(|id| !id.is_empty());
         let cluster = home.map(|home| home.cluster.as_str()).or(label);
         let cluster = cluster.or(self.seen.cluster.id.as_deref()).ok_or(Blocked::NoClusterId)?;
@@ -93,14 +97,38 @@ impl<'a> Planner<'a> {
         let invalid = self.invalidity(&validation);
         let secrets = match home {
             Some(home) if invalid.is_some() || self.is_bound_to(home) => home.secrets.clone(),
-            _ => {
-                let is_allowed = |s: &&SecretRef| misnamed(s, self.namespace()).is_none();
-                validation.secrets.iter().filter(is_allowed).cloned().collect()
-            }
+            _ => self.allowed_secrets(&validation),
         };
         let kind = kind.or_else(|| description.kinds.first().cloned()).unwrap_or_default();
         let home = Home { kind, cluster: cluster.into(), secrets };
-        Ok(Cloud { provider, description, spec, validation, invalid, home, documents })
+        Ok(Cloud { provider, description, spec, fallback, validation, invalid, home, documents })
+    }
+
+    /// The step that gets a verdict on another spec of the same kind, and that verdict's key.
+    pub(super) fn question(&self, like: &Cloud, spec: &RawJson) -> (Digest, Step) {
+        let (provider, cluster) = (like.provider, &like.home.cluster);
+        let url = &self.seen.providers[provider].url;
+        let key = self.seen.cluster.verdict_key(url, like.description, cluster, spec);
+        let context = self.seen.cluster.context(cluster, &like.description.documents);
+        (key, Step::Validate { provider, key, spec: spec.clone(), context })
+    }
+
+    /// What a new attempt with this fallback would be made with.
+    pub(super) fn with_fallback(
+        &self,
+        own: &Cloud<'a>,
+        fallback: Fallback,
+        spec: RawJson,
+        validation: Arc<Validation>,
+    ) -> Cloud<'a> {
+        let home = Home { secrets: self.allowed_secrets(&validation), ..own.home.clone() };
+        let (fallback, invalid) = (Some(fallback), self.invalidity(&validation));
+        Cloud { spec, fallback, validation, invalid, home, ..*own }
+    }
+
+    fn allowed_secrets(&self, validation: &Validation) -> Vec<SecretRef> {
+        let is_allowed = |s: &&SecretRef| misnamed(s, self.namespace()).is_none();
+        validation.secrets.iter().filter(is_allowed).cloned().collect()
     }
 
     /// An attempt keeps the Secrets that it began with, for as long as they work. With another
@@ -124,7 +152,7 @@ impl<'a> Planner<'a> {
         self.machine.metadata.namespace.as_deref().unwrap_or_default()
     }
 
-    fn require_answering(&self, provider: usize) -> Flow<()> {
+    pub(super) fn require_answering(&self, provider: usize) -> Flow<()> {
         let provider = &self.seen.providers[provider];
         if provider.down.is_some() { Err(provider.blocked().into()) } else { Ok(()) }
     }

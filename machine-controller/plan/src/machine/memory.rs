@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use actuator_api::{ClaimedAddress, Error, ErrorKind, Instance, InstanceState, Reply, Validation};
 use jiff::Timestamp;
 
-use super::{Request, Verb, absorb, fence};
+use super::{Request, Verb, absorb, fallback, fence};
 use crate::{Digest, backoff, drain::Drain, time::after};
 
 /// How far a provider's clock may lag behind the controller's.
@@ -55,6 +55,7 @@ pub struct Memory {
     /// The present reason to wait, and when it began.
     pub(super) waiting: Option<(&'static str, Timestamp)>,
     pub(super) power: fence::Power,
+    pub(super) search: fallback::Search,
     pub drain: Drain,
 }
 
@@ -151,7 +152,12 @@ impl Memory {
         outcome: Result<Arc<Validation>, Error>,
         now: Timestamp,
     ) {
-        self.validation = Some(Verdict { key, outcome, at: now });
+        let verdict = Verdict { key, outcome, at: now };
+        if self.search.asked.take() == Some(key) {
+            self.search.verdicts.push(verdict);
+        } else {
+            self.validation = Some(verdict);
+        }
     }
 
     /// Takes in how a request to the API server went. A conflict is neither: read again, and plan.
@@ -252,6 +258,9 @@ impl Memory {
     }
 
     fn failed(&mut self, sent: Sent, error: Error, now: Timestamp) {
+        if sent.verb == Verb::Create {
+            self.search.failed(sent.desired, &error, now);
+        }
         let earlier = self.failures.iter().position(|failure| failure.of.verb == sent.verb);
         let earlier = earlier.map(|index| self.failures.swap_remove(index));
         let streak = earlier.map_or(1, |failure| failure.streak.saturating_add(1));

@@ -10,6 +10,7 @@ mod absorb;
 mod claims;
 mod cloud;
 mod deletion;
+pub mod fallback;
 mod fence;
 mod memory;
 mod provision;
@@ -20,7 +21,8 @@ mod upkeep;
 use std::{convert::Infallible, sync::Arc};
 
 use jiff::Timestamp;
-use machine_api::{Condition, Machine, names};
+use kube::ResourceExt;
+use machine_api::{Condition, Machine, MachineSet, names};
 use serde_json::{Value, json};
 
 pub use claims::Claims;
@@ -36,6 +38,13 @@ use crate::{
     patch,
     record::{self, Record, State},
 };
+
+/// Whether a change to a set may change what its Machines do. Most changes, such as to its status
+/// or its size, do not.
+pub fn concerns_machines(old: Option<&MachineSet>, new: &MachineSet) -> bool {
+    let list = |set: &MachineSet| set.annotations().get(fallback::ANNOTATION).cloned();
+    old.and_then(list) != list(new)
+}
 
 /// Why planning stops where it does. `?` passes it up, so each flow reads as its list of conditions.
 enum Stop {
@@ -205,6 +214,11 @@ impl Planner<'_> {
         self.machine.status.as_ref().is_some_and(|status| status.phase.is_some())
     }
 
+    /// Its set, and not a namesake.
+    fn own_set(&self) -> Option<&MachineSet> {
+        self.seen.set.filter(|set| crate::set::owns(set, self.machine))
+    }
+
     fn state(&self) -> Option<&State> {
         self.record.as_ref().map(|record| &record.state)
     }
@@ -247,7 +261,11 @@ impl Planner<'_> {
     }
 
     fn store(&self, record: &Record) -> Stop {
-        self.patch(json!({"metadata": {"annotations": {names::ATTEMPT: record.encode()}}}), None)
+        self.annotate(json!({names::ATTEMPT: record.encode()}), None)
+    }
+
+    fn annotate(&self, annotations: Value, event: Option<Event>) -> Stop {
+        self.patch(json!({"metadata": {"annotations": annotations}}), event)
     }
 
     /// The record as it stands, or a blank one, under this Machine's UID.

@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use actuator_api::{Error, ErrorKind};
-use machine_api::{Phase, RawJson};
+use machine_api::{Phase, RawJson, names};
+use serde_json::json;
 
-use super::{Fault, Flow, Planner, Request, Stop, Verb, Wait, cloud::Cloud, memory::stillborn};
+use super::{
+    Fault, Flow, Planner, Request, Stop, Verb, Wait, cloud::Cloud, fallback, memory::stillborn,
+};
 use crate::{
     Digest,
     conditions::shorten,
@@ -44,7 +47,10 @@ impl Planner<'_> {
         let cloud = self.cloud()?;
         match &cloud.invalid {
             Some(error) => Err(self.close(Some(self.rejection(&cloud.spec, error)))),
-            None => self.create(&cloud),
+            None => {
+                let chosen = self.choose(cloud)?;
+                self.create(&chosen)
+            }
         }
     }
 
@@ -62,17 +68,19 @@ impl Planner<'_> {
     }
 
     fn pursue(&mut self, spec: RawJson) -> Flow {
-        let number = self.own_record().number;
+        self.fallback_warning_told();
+        let Record { number, fallback: used, .. } = self.own_record();
         let failure = self.memory.failure(Verb::Create).filter(|f| f.of.attempt == number);
         let error = failure.map(|failure| failure.error.clone());
         let invalid = error.as_ref().filter(|error| error.kind == ErrorKind::InvalidSpec);
-        let rejected = invalid.map(|error| self.rejection(&spec, error));
-        let is_unwanted =
-            rejected.is_some() || self.machine.spec.provider_spec.value.as_ref() != Some(&spec);
+        // A fallback that can never work is skipped, and fails no Machine.
+        let rejected = invalid.filter(|_| used.is_none()).map(|error| self.rejection(&spec, error));
+        let is_unwanted = invalid.is_some()
+            || fallback::spec_in_use(self.machine).as_ref() != Some(&spec)
+            || self.wants_other_choice(error.as_ref());
 
         // A refusal may last, so store that nothing exists: a restart would forget it.
-        let is_refused =
-            error.is_some_and(|e| !matches!(e.kind, ErrorKind::Throttled | ErrorKind::Unavailable));
+        let is_refused = error.as_ref().is_some_and(fallback::is_refusal);
         if self.has_made_nothing() && (is_unwanted || is_refused) {
             return Err(self.close(rejected));
         }
@@ -139,6 +147,7 @@ impl Planner<'_> {
             }
             _ => {
                 record.number = record.number.saturating_add(1);
+                record.fallback.clone_from(&cloud.fallback);
                 cloud.spec.clone()
             }
         };
@@ -147,7 +156,8 @@ impl Planner<'_> {
         let not_after = after(self.now, STAMP).max(after(replaced, Duration::from_millis(1)));
         self.memory.doubt.proposed = Some(not_after);
         let (state, home) = (State::Open { spec, addresses, not_after }, Some(cloud.home.clone()));
-        Err(self.store(&Record { state, home, ..record }))
+        let record = Record { state, home, ..record }.encode();
+        Err(self.annotate(json!({names::ATTEMPT: record}), self.fallback_warning()))
     }
 
     fn abandon(&self, cloud: &Cloud, spec: RawJson, rejected: Option<Rejection>) -> Stop {

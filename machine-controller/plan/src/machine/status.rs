@@ -160,6 +160,7 @@ impl Planner<'_> {
                     .map(|(ok, reason, text)| new(SPEC_VALID, ok).because(reason, shorten(text))),
             );
         }
+        self.set_fallback_conditions(all);
         self.set_waiting(all, blocked);
     }
 

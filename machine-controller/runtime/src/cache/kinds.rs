@@ -5,7 +5,10 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{self as core, Secret};
 use kube::api::PartialObjectMeta;
 use machine_api::{Machine, MachineSet};
-use machine_plan::node::{Node, Nodes, internal_ips};
+use machine_plan::{
+    machine::concerns_machines,
+    node::{Node, Nodes, internal_ips},
+};
 
 use super::{Cache, Cached, Held, Identity, Loose, store::Indexed};
 
@@ -82,6 +85,14 @@ impl Cache {
         self.health.wake(namespace);
     }
 
+    fn wake_machines_of(&self, set: &MachineSet) {
+        for machine in self.machines_in(set.metadata.namespace.as_deref().unwrap_or_default()) {
+            if machine.controller().map(|owner| &owner.uid) == set.metadata.uid.as_ref() {
+                self.machines.wake(&machine.key());
+            }
+        }
+    }
+
     fn wake_machines_with(&self, terms: impl IntoIterator<Item = String>) {
         for term in terms {
             let found = self.machines.store().find(&term);
@@ -144,9 +155,13 @@ impl Cached for Loose<MachineSet> {
     listed_into!(cache => cache.sets.store());
 
     fn put(self, cache: &Cache) {
-        let namespace = self.object.metadata.namespace.clone();
-        if cache.sets.put((&self.object.metadata).into(), self.into()).is_some() {
-            cache.deployments.wake_all(namespace.as_deref());
+        let held = Held::from(self);
+        let set = held.object.clone();
+        let Some(old) = cache.sets.put((&set.metadata).into(), held) else { return };
+        cache.deployments.wake_all(set.metadata.namespace.as_deref());
+        let old = old.filter(|old| old.unreadable.is_none());
+        if concerns_machines(old.as_ref().map(|old| &*old.object), &set) {
+            cache.wake_machines_of(&set);
         }
     }
 

@@ -16,9 +16,10 @@ use actuator_api::{
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use machine_plan::{
-    machine::{Call, Found, Verb},
+    machine::{Call, Found, Memory, Verb, fallback::Misses},
     pace::Account,
 };
+use parking_lot::Mutex;
 
 pub(crate) use self::{
     gate::{Gate, Turn},
@@ -33,6 +34,8 @@ pub(crate) struct Shared {
     pub providers: Arc<Providers>,
     pub gates: gate::Gates,
     api: Api,
+    /// By the UID of the set.
+    misses: Mutex<HashMap<String, Misses>>,
     /// By namespace, name and resourceVersion.
     secrets: Lookups<[String; 3], BTreeMap<String, SecretBytes>>,
     listings: Lookups<(Account, Timestamp), Arc<HashMap<ProviderId, Instance>>>,
@@ -52,9 +55,17 @@ impl Cloud {
             providers,
             gates: gate::Gates::new(most_calls),
             api,
+            misses: Mutex::default(),
             secrets: Lookups::new(Duration::from_secs(60)),
             listings: Lookups::new(Duration::from_secs(5)),
         }))
+    }
+
+    /// Lets a Machine and the others of its set learn which specs lack capacity.
+    pub fn share_misses(&self, set_uid: &str, memory: &mut Memory, now: Timestamp) {
+        let mut all = self.misses.lock();
+        memory.share_misses(all.entry(set_uid.into()).or_default(), now);
+        all.retain(|_, misses| misses.expire(now));
     }
 
     /// Makes the call. Without a turn it waits for one.

@@ -14,7 +14,7 @@ use machine_api::{
     Machine,
     fence::{ANNOTATION, Fence, PROGRESS},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub(super) use self::power::{Power, is_off};
 use self::progress::{Direction, OldNode, Progress};
@@ -204,10 +204,6 @@ impl Planner<'_> {
 
     fn store_progress(&self, progress: &Progress, event: Option<Event>) -> Stop {
         self.annotate(json!({PROGRESS: progress.encode()}), event)
-    }
-
-    fn annotate(&self, annotations: Value, event: Option<Event>) -> Stop {
-        self.patch(json!({"metadata": {"annotations": annotations}}), event)
     }
 
     /// Adds to a wait of the Machine's usual work what its fencing waits for.

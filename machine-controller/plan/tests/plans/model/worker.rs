@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use actuator_api::{OptionalCall, Reply};
 use jiff::Timestamp;
 use machine_plan::{
-    machine::{Call, Found, Memory, Observed, Request, Step},
+    machine::{Call, Found, Memory, Observed, Request, Step, fallback::Misses},
     node::Health,
     pace::Account,
     routing::Cluster,
@@ -99,6 +99,10 @@ impl World {
         }
     }
 
+    pub fn share_misses(&mut self, of_set: &mut Misses) {
+        self.worker.memory.share_misses(of_set, self.now);
+    }
+
     pub fn lose_set_power(&mut self) {
         for description in self.providers.iter_mut().filter_map(|p| p.description.as_mut()) {
             Arc::make_mut(description)
@@ -180,6 +184,7 @@ impl World {
         let mishap = self.mishaps.pop_front().or_else(|| self.maybe_mishap());
         self.note(format!("{} {:?} {mishap:?}", call.verb, call.request.attempt));
         self.check_call(call);
+        self.check_spec(call);
         self.calls.push(call.verb);
         let cloud = &mut self.clouds[call.account.provider];
         let reply = cloud.call(call.verb, &call.request, mishap, self.now);
@@ -189,6 +194,19 @@ impl World {
             Err(error) => format!("  -> {error}"),
         });
         (self.worker.reply, self.worker.turn) = (Some((self.now + CALL_TIME, reply)), None);
+    }
+
+    /// A zone locates an instance, and in this model only a fallback names one.
+    fn check_spec(&self, call: &Call) {
+        let zone = |spec: &str| Some(serde_json::from_str::<Value>(spec).ok()?["zone"].take());
+        for server in self.servers().filter(|server| server.life != Life::Gone) {
+            let (made_in, asked_in) = (zone(&server.spec), zone(&call.request.scope.spec_json));
+            assert!(
+                made_in.is_none() || made_in == asked_in,
+                "{} looks in {asked_in:?}",
+                call.verb
+            );
+        }
     }
 
     /// `None` is a conflict.

@@ -1,0 +1,151 @@
+//! Capacity fallback: which spec the next attempt asks for, when the cloud has no room for the
+//! Machine's own.
+//!
+//! The Machine's providerSpec is never changed. The attempt's record holds the patch, and each call
+//! is made with the two merged.
+
+mod list;
+mod search;
+
+use actuator_api::{Error, ErrorKind};
+use machine_api::{Condition, Conditions, Machine, RawJson};
+
+use self::list::List;
+pub use self::search::Misses;
+pub(super) use self::search::{Search, is_refusal};
+use super::{Flow, Planner, Stop, Verb, cloud::Cloud};
+use crate::{
+    Blocked, Event,
+    conditions::{shorten, some_of},
+    record::{Fallback, Record},
+};
+
+/// Annotation on a Machine or its set: a JSON list of merge patches to the providerSpec.
+pub const ANNOTATION: &str = "millwright.dev/capacity-fallback";
+/// Condition on a Machine whose instance was made from a fallback.
+pub const IN_USE: &str = "CapacityFallback";
+/// Condition on a Machine that has no instance yet, while its list has problems.
+pub const VALID: &str = "FallbacksValid";
+
+/// The providerSpec that calls about the Machine's instance carry.
+pub fn spec_in_use(machine: &Machine) -> Option<RawJson> {
+    let spec = machine.spec.provider_spec.value.as_ref()?;
+    let fallback = Record::of(machine).ok().flatten().and_then(|record| record.fallback);
+    Some(fallback.map_or_else(|| spec.clone(), |fallback| fallback.apply(spec)))
+}
+
+fn describe(Fallback { index, patch }: &Fallback) -> String {
+    let patch = patch.as_str();
+    shorten(format!("For lack of capacity, its instance was made with fallback [{index}]: {patch}"))
+}
+
+/// For the write that stores the provider ID.
+pub(super) fn event(fallback: &Fallback) -> Event {
+    Event::normal(IN_USE, describe(fallback))
+}
+
+impl<'a> Planner<'a> {
+    /// The first spec that has not missed lately. No instance may exist, and `own` must be valid.
+    pub(super) fn choose(&mut self, own: Cloud<'a>) -> Flow<Cloud<'a>> {
+        let mut choices = self.usable_fallbacks(&own)?;
+        if choices.is_empty() {
+            return Ok(own);
+        }
+        choices.insert(0, own);
+        let search = &mut self.memory.search;
+        let is_open = |cloud: &Cloud| {
+            let spec = cloud.desired(&cloud.spec);
+            let refusal = search.refusals.get(&spec);
+            !search.has_missed(spec, self.now)
+                && !refusal.is_some_and(|error| moves_on(cloud.fallback.as_ref(), error))
+        };
+        if let Some(index) = choices.iter().position(is_open) {
+            search.resume();
+            return Ok(choices.swap_remove(index));
+        }
+        match search.rest(self.now) {
+            None => Ok(choices.swap_remove(0)),
+            Some(until) => Err(self.exhausted(&choices).until(until)),
+        }
+    }
+
+    fn exhausted(&self, choices: &[Cloud]) -> Blocked {
+        let said = choices.iter().filter_map(|cloud| {
+            let error = self.memory.search.refusals.get(&cloud.desired(&cloud.spec))?;
+            let which = cloud.fallback.as_ref().map(|f| format!("fallback [{}]", f.index));
+            Some(format!("{}: {error}", which.as_deref().unwrap_or("its own")))
+        });
+        let said = some_of(said.collect::<Vec<_>>().into_iter(), "; ");
+        let said = if said.is_empty() { "as others of its set have found" } else { &said };
+        let why = format!("neither its providerSpec nor any fallback can be had ({said})");
+        Blocked::CallFailed(Verb::Create, ErrorKind::NoCapacity.because(why))
+    }
+
+    /// Has each fallback validated, so that a bad one is reported before it is needed.
+    fn usable_fallbacks(&mut self, own: &Cloud<'a>) -> Flow<Vec<Cloud<'a>>> {
+        let mut list = List::of(self.machine, self.own_set());
+        let (mut usable, mut keys) = (Vec::new(), Vec::new());
+        for fallback in std::mem::take(&mut list.fallbacks) {
+            let (index, spec) = (fallback.index, fallback.apply(&own.spec));
+            let (key, question) = self.question(own, &spec);
+            keys.push(key);
+            let Some(verdict) = self.memory.search.verdicts.iter().find(|v| v.key == key) else {
+                self.require_answering(own.provider)?;
+                self.memory.search.asked = Some(key);
+                return Err(Stop::Do(question));
+            };
+            let cloud = match &verdict.outcome {
+                Ok(validation) => self.with_fallback(own, fallback, spec, validation.clone()),
+                Err(error) => {
+                    list.skip(index, format_args!("Validate failed: {error}"));
+                    continue;
+                }
+            };
+            let refusal = self.memory.search.refusals.get(&cloud.desired(&cloud.spec));
+            match cloud.invalid.as_ref().or(refusal.filter(|e| e.kind == ErrorKind::InvalidSpec)) {
+                Some(error) => list.skip(index, error),
+                None => usable.push(cloud),
+            }
+        }
+        let search = &mut self.memory.search;
+        search.verdicts.retain(|verdict| keys.contains(&verdict.key));
+        search.problems = Some(some_of(list.problems.into_iter(), ". ")).filter(|p| !p.is_empty());
+        Ok(usable)
+    }
+
+    /// Whether the list is a reason to give up the open attempt, whose last create met `error`.
+    pub(super) fn wants_other_choice(&self, error: Option<&Error>) -> bool {
+        let list = List::of(self.machine, self.own_set()).fallbacks;
+        let used = self.record.as_ref().and_then(|record| record.fallback.as_ref());
+        let is_unlisted = used.is_some_and(|used| list.iter().all(|f| f.patch != used.patch));
+        is_unlisted || (!list.is_empty() && error.is_some_and(|error| moves_on(used, error)))
+    }
+
+    /// For the write that begins an attempt.
+    pub(super) fn fallback_warning(&self) -> Option<Event> {
+        let search = &self.memory.search;
+        let problems = search.problems.as_ref().filter(|_| search.problems != search.told)?;
+        Some(Event::warning("InvalidFallback", problems))
+    }
+
+    /// The attempt has begun, so its warning was told.
+    pub(super) fn fallback_warning_told(&mut self) {
+        self.memory.search.told = self.memory.search.problems.clone();
+    }
+
+    pub(super) fn set_fallback_conditions(&self, all: &mut Conditions) {
+        let has_instance = self.machine.provider_id().is_some();
+        let used = self.record.as_ref().and_then(|record| record.fallback.as_ref());
+        let new = |type_, holds| Condition::new(type_, Some(holds), self.now);
+        let used = used.filter(|_| has_instance);
+        all.put(IN_USE, used.map(|used| new(IN_USE, true).because("NoCapacity", describe(used))));
+        let problems = self.memory.search.problems.clone().filter(|_| !has_instance);
+        all.put(VALID, problems.map(|p| new(VALID, false).because("InvalidFallback", shorten(p))));
+    }
+}
+
+/// The Machine's own spec is left only for lack of capacity. A fallback is left for any refusal, such
+/// as its quota, which would otherwise keep the Machine from specs that have room.
+fn moves_on(from: Option<&Fallback>, error: &Error) -> bool {
+    error.kind == ErrorKind::NoCapacity || (from.is_some() && is_refusal(error))
+}

@@ -1,0 +1,97 @@
+//! How far one Machine has got through its list, and what it knows of its siblings' misses.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use actuator_api::{Error, ErrorKind};
+use jiff::Timestamp;
+
+use crate::{
+    Digest, backoff,
+    machine::{Memory, memory::Verdict},
+    time::after,
+};
+
+/// How long a set's Machines pass over a spec that one of them found no capacity for.
+const MISS_LASTS: Duration = Duration::from_secs(180);
+
+/// When the Machines of one set last found no capacity for each spec. Losing it costs only calls.
+#[derive(Clone, Debug, Default)]
+pub struct Misses(BTreeMap<Digest, Timestamp>);
+
+impl Misses {
+    /// Forgets those that no longer count, and says whether any are left.
+    pub fn expire(&mut self, now: Timestamp) -> bool {
+        self.0.retain(|_, at| now < after(*at, MISS_LASTS));
+        !self.0.is_empty()
+    }
+}
+
+impl Memory {
+    /// Swaps news with the Machine's siblings. Call it before each plan.
+    pub fn share_misses(&mut self, of_set: &mut Misses, now: Timestamp) {
+        for (spec, at) in &self.search.misses.0 {
+            let latest = of_set.0.entry(*spec).or_insert(*at);
+            *latest = (*latest).max(*at);
+        }
+        of_set.expire(now);
+        self.search.misses.clone_from(of_set);
+    }
+}
+
+/// Specs are known by the digest that `Cloud::desired` gives.
+#[derive(Clone, Debug, Default)]
+pub(in crate::machine) struct Search {
+    misses: Misses,
+    /// This Machine's own, in this round. They do not expire, or slow misses would keep it from ever
+    /// reaching the end of its list.
+    pub(super) refusals: BTreeMap<Digest, Error>,
+    round_began: Option<Timestamp>,
+    rounds: u32,
+    next_round: Option<Timestamp>,
+    /// The verdicts on the list's specs, and the key of the one that is being asked for.
+    pub verdicts: Vec<Verdict>,
+    pub asked: Option<Digest>,
+    /// What was wrong with the list when it was last read, and when an event last said so.
+    pub(super) problems: Option<String>,
+    pub(super) told: Option<String>,
+}
+
+/// Whether the cloud has turned the spec down, and not just the call.
+pub(in crate::machine) fn is_refusal(error: &Error) -> bool {
+    !matches!(error.kind, ErrorKind::Throttled | ErrorKind::Unavailable)
+}
+
+impl Search {
+    /// Takes in a create that failed.
+    pub fn failed(&mut self, spec: Digest, error: &Error, now: Timestamp) {
+        if is_refusal(error) {
+            self.refusals.insert(spec, error.clone());
+        }
+        if error.kind == ErrorKind::NoCapacity {
+            self.misses.0.insert(spec, now);
+        }
+    }
+
+    pub(super) fn has_missed(&self, spec: Digest, now: Timestamp) -> bool {
+        let counts = |at: &Timestamp| self.round_began < Some(*at) && now < after(*at, MISS_LASTS);
+        self.misses.0.get(&spec).is_some_and(counts)
+    }
+
+    /// With nothing left to try: when the next round begins, or `None` if it just has.
+    pub(super) fn rest(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let delay = backoff(Duration::from_secs(5), Duration::from_secs(120), self.rounds + 1);
+        let next_round = *self.next_round.get_or_insert(after(now, delay));
+        if now < next_round {
+            return Some(next_round);
+        }
+        (self.round_began, self.rounds, self.next_round) = (Some(now), self.rounds + 1, None);
+        self.refusals.retain(|_, error| error.kind == ErrorKind::InvalidSpec);
+        self.verdicts.retain(|verdict| verdict.outcome.is_ok());
+        None
+    }
+
+    /// There is something to try, so the rest that follows it starts anew.
+    pub(super) fn resume(&mut self) {
+        self.next_round = None;
+    }
+}
