@@ -193,7 +193,7 @@ fn contradicts(machine: &Machine, node: &Node) -> bool {
     both.is_some_and(|(ours, theirs)| last(ours) != last(theirs))
 }
 
-/// The patch that gives the Node what the Machine says it should carry. Nothing is ever removed:
+/// The patch that gives the Node what the Machine says it should carry. It removes nothing:
 /// others label and taint Nodes too.
 pub(crate) fn carry(machine: &Machine, node: &Node, gives_id: bool) -> Option<Value> {
     // An ID can never be changed, and a Node that is not Ready may be the address's last holder.

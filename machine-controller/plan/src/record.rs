@@ -9,6 +9,8 @@
 //!
 //! Each move is a conditional write, and each is stored before the call that it permits.
 
+use std::collections::BTreeSet;
+
 use actuator_api::{ClaimedAddress, SecretRef};
 use jiff::Timestamp;
 use machine_api::{Machine, RawJson, names};
@@ -33,6 +35,9 @@ pub struct Record {
     /// What the attempt, and so its instance, has in place of parts of the Machine's providerSpec.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fallback: Option<Fallback>,
+    /// The keys of `spec.metadata.labels` that the provider gave. No template overrules or removes them.
+    #[serde(default, rename = "nodeLabels", skip_serializing_if = "BTreeSet::is_empty")]
+    pub node_labels: BTreeSet<String>,
 }
 
 /// One entry of a list of capacity fallbacks. It is a copy, since the list may be edited.

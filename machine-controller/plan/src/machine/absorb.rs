@@ -136,6 +136,9 @@ impl Planner<'_> {
                     record = Some(Record { state, home: Some(cloud.home), ..self.own_record() });
                 }
             }
+            if let Some(record) = &mut record {
+                record.node_labels.extend(instance.node_labels.keys().cloned());
+            }
         }
         if let Some((record, checkpoint)) = record.as_mut().zip(self.memory.checkpoint.as_ref()) {
             record.checkpoint.clone_from(checkpoint);

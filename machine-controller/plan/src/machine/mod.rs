@@ -13,6 +13,7 @@ mod deletion;
 pub mod fallback;
 mod fence;
 mod memory;
+pub mod propagation;
 mod provision;
 mod status;
 mod step;
@@ -31,6 +32,7 @@ pub(crate) use fence::awaits_new_node;
 pub use memory::{Found, Memory};
 pub use step::{Call, Observed, Request, Step, Verb};
 
+use self::propagation::Wanted;
 use crate::{
     Blocked, Event,
     node::{self, Node},
@@ -43,7 +45,7 @@ use crate::{
 /// or its size, do not.
 pub fn concerns_machines(old: Option<&MachineSet>, new: &MachineSet) -> bool {
     let list = |set: &MachineSet| set.annotations().get(fallback::ANNOTATION).cloned();
-    old.and_then(list) != list(new)
+    old.and_then(list) != list(new) || Wanted::of(old) != Wanted::of(Some(new))
 }
 
 /// Why planning stops where it does. `?` passes it up, so each flow reads as its list of conditions.
@@ -147,7 +149,7 @@ impl Planner<'_> {
             return self.delete();
         }
         self.disown_fence()?;
-        let Err(mut stop) = self.tend();
+        let Err(mut stop) = self.propagate_and(Self::tend);
         if let Stop::Wait(wait) = &mut stop {
             self.tell_of_fence(wait);
         }

@@ -161,6 +161,7 @@ impl Planner<'_> {
             );
         }
         self.set_fallback_conditions(all);
+        all.put(super::propagation::VALID, self.propagation_condition());
         self.set_waiting(all, blocked);
     }
 

@@ -10,6 +10,7 @@ use super::{
     absorb::node_addresses,
     cloud::{Cloud, busy},
     memory::is_at_rest,
+    propagation,
 };
 use crate::{
     Blocked, node,
@@ -24,7 +25,8 @@ const LISTINGS_MISSED: u32 = 3;
 impl Planner<'_> {
     pub(super) fn keep(&mut self) -> Flow {
         let carried = self.node().and_then(|node| {
-            let patch = node::carry(self.machine, &node, self.gives_node_its_id())?;
+            let patch = node::carry(self.machine, &node, self.gives_node_its_id())
+                .or_else(|| propagation::node_patch(self.machine, &node))?;
             Some(self.request(Step::PatchNode { node, patch, exclusive: false }))
         });
         let refused = match carried {
