@@ -1,0 +1,173 @@
+//! Reading all that makes up a fleet, once or as it changes.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context, bail};
+use futures::{
+    FutureExt, StreamExt,
+    future::join_all,
+    stream::{self, BoxStream, SelectAll},
+};
+use kube::api::{WatchEvent, WatchParams};
+use machine_api::fleet::CONFIG_MAP;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::{Cluster, DEFAULT_NAMESPACE, Kind, Listing, Raw, code};
+use crate::fleet::{Fleet, Gap};
+
+const KINDS: [Kind; 6] =
+    [Kind::Deployment, Kind::Set, Kind::Machine, Kind::Check, Kind::OlderCheck, Kind::Node];
+/// Changes are gathered for this long, since each look at a fleet reads all of it.
+const GATHER: Duration = Duration::from_millis(250);
+/// The least time between two readings of everything, and the most.
+const RELIST: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(300)];
+
+/// What could be read of each kind.
+pub struct Survey {
+    namespace: String,
+    kinds: BTreeMap<Kind, Result<Listing, Gap>>,
+}
+
+impl Survey {
+    /// Fails only if the Machines cannot be read, or the API server cannot be reached.
+    pub async fn take(cluster: &Cluster) -> anyhow::Result<Self> {
+        let lists = join_all(KINDS.map(async |kind| (kind, cluster.list(kind, "").await)));
+        let (lists, report) = tokio::join!(lists, async {
+            let found = cluster.fleet_report().await?;
+            let objects = found.into_iter().map(|raw| (raw.key(), raw)).collect();
+            Ok(Listing { objects, version: "0".into() })
+        });
+        let mut kinds = BTreeMap::new();
+        for (kind, listed) in lists.into_iter().chain([(Kind::ConfigMap, report)]) {
+            let listed = match listed.map_err(|error| (code(&error), error)) {
+                Ok(listing) => Ok(listing),
+                Err((Some(404), _)) if kind == Kind::Machine => {
+                    bail!("this cluster has no Machine API: its resources are not installed")
+                }
+                Err((Some(404), _)) => Err(Gap::NotInstalled(kind)),
+                Err((Some(403), _)) if kind != Kind::Machine => Err(Gap::Forbidden(kind)),
+                Err((None, error)) => return Err(error),
+                Err((_, error)) => {
+                    return Err(error).with_context(|| format!("cannot list {}s", kind.name()));
+                }
+            };
+            kinds.insert(kind, listed);
+        }
+        Ok(Self { namespace: cluster.namespace.clone(), kinds })
+    }
+
+    pub fn fleet(&self) -> Fleet {
+        let mut fleet = Fleet::new(&self.namespace);
+        for (kind, listed) in &self.kinds {
+            match listed {
+                Ok(listing) => listing.objects.values().for_each(|raw| fleet.put(*kind, raw)),
+                Err(gap) => fleet.gaps.push(*gap),
+            }
+        }
+        fleet
+    }
+}
+
+impl Cluster {
+    /// The controller's ConfigMap. A controller of all namespaces keeps it in the default one.
+    pub async fn fleet_report(&self) -> anyhow::Result<Option<Raw>> {
+        let own = self.get(Kind::ConfigMap, CONFIG_MAP).await?;
+        if own.is_some() || self.namespace == DEFAULT_NAMESPACE {
+            return Ok(own);
+        }
+        match self.within(DEFAULT_NAMESPACE).get(Kind::ConfigMap, CONFIG_MAP).await {
+            Err(error) if code(&error) == Some(403) => Ok(None),
+            found => found,
+        }
+    }
+
+    /// A kind's events since it was listed, and then `None`.
+    fn events(&self, kind: Kind, listing: &Listing) -> BoxStream<'static, Option<Change>> {
+        let (mut params, mut namespace) = (WatchParams::default(), &self.namespace);
+        if kind == Kind::ConfigMap {
+            params = params.fields(&format!("metadata.name={CONFIG_MAP}"));
+            let found = listing.objects.values().find_map(|raw| raw.metadata.namespace.as_ref());
+            namespace = found.unwrap_or(namespace);
+        }
+        let request = kind.within(namespace).watch(&params, &listing.version);
+        let client = self.client.clone();
+        let opened = async move {
+            let request = request.map_err(kube::Error::BuildRequest)?;
+            client.request_events::<Raw>(request).await.map(StreamExt::boxed)
+        };
+        let events =
+            stream::once(opened).filter_map(|opened| std::future::ready(opened.ok())).flatten();
+        let events = events.map(move |event| Some((kind, event.ok()?)));
+        events.chain(stream::iter([None])).boxed()
+    }
+}
+
+type Change = (Kind, WatchEvent<Raw>);
+
+/// A survey that watches keep up to date. When one of them ends, all is read again, so a user who
+/// may list and not watch gets a fresh survey every few seconds.
+pub struct Follower {
+    cluster: Cluster,
+    pub survey: Survey,
+    /// Why the survey may be out of date.
+    pub trouble: Option<String>,
+    /// `None` once one of them has ended.
+    watches: Option<SelectAll<BoxStream<'static, Option<Change>>>>,
+    listed_at: Instant,
+}
+
+impl Follower {
+    pub async fn start(cluster: &Cluster) -> anyhow::Result<Self> {
+        let survey = Survey::take(cluster).await?;
+        let listed = survey.kinds.iter().filter_map(|(kind, l)| Some((*kind, l.as_ref().ok()?)));
+        let watches =
+            stream::select_all(listed.map(|(kind, listing)| cluster.events(kind, listing)));
+        let (cluster, listed_at) = (cluster.clone(), Instant::now());
+        Ok(Self { cluster, survey, trouble: None, watches: Some(watches), listed_at })
+    }
+
+    /// Returns once something may have changed, or after about `longest`.
+    pub async fn changed(&mut self, longest: Duration) {
+        let Some(watches) = &mut self.watches else {
+            sleep_until(self.listed_at + RELIST[0]).await;
+            match Self::start(&self.cluster).await {
+                Ok(fresh) => *self = fresh,
+                Err(error) => {
+                    (self.trouble, self.listed_at) = (Some(format!("{error:#}")), Instant::now());
+                }
+            }
+            return;
+        };
+        let relist_at = self.listed_at + RELIST[1];
+        let mut until = relist_at.min(Instant::now() + longest);
+        let mut is_whole = true;
+        while is_whole
+            && let Ok(event) = timeout_at(until, watches.next().map(Option::flatten)).await
+        {
+            is_whole = event.is_some_and(|change| self.survey.absorb(change));
+            until = until.min(Instant::now() + GATHER);
+            if until <= Instant::now() {
+                break;
+            }
+        }
+        if !is_whole || relist_at <= Instant::now() {
+            self.watches = None;
+        }
+    }
+}
+
+impl Survey {
+    /// False if the watch has failed.
+    fn absorb(&mut self, (kind, event): Change) -> bool {
+        let Some(Ok(Listing { objects, .. })) = self.kinds.get_mut(&kind) else { return false };
+        match event {
+            WatchEvent::Added(raw) | WatchEvent::Modified(raw) => {
+                drop(objects.insert(raw.key(), raw))
+            }
+            WatchEvent::Deleted(raw) => drop(objects.remove(&raw.key())),
+            WatchEvent::Bookmark(_) => {}
+            WatchEvent::Error(_) => return false,
+        }
+        true
+    }
+}

@@ -1,0 +1,111 @@
+//! Writing to standard output and standard error.
+
+use std::{
+    env, fmt,
+    io::{self, IsTerminal, Write},
+    process::{Command, Stdio},
+};
+
+use serde::Serialize;
+
+use crate::{
+    flags::Format,
+    text::{Page, harmless, is_unsafe},
+};
+
+/// Whoever read the output has gone, as `head` does.
+#[derive(Debug)]
+pub struct Closed;
+
+impl fmt::Display for Closed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the output is closed")
+    }
+}
+
+impl std::error::Error for Closed {}
+
+pub struct Output {
+    format: Format,
+    is_screen: bool,
+    colour: bool,
+}
+
+impl Output {
+    pub fn new(format: Format) -> Self {
+        let is_dumb = env::var_os("TERM").is_some_and(|term| term == "dumb");
+        let is_screen = format == Format::Text && io::stdout().is_terminal() && !is_dumb;
+        let colour = is_screen && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        Self { format, is_screen, colour }
+    }
+
+    /// Whether people read the output as it comes, on a terminal that can be redrawn.
+    pub fn is_screen(&self) -> bool {
+        self.is_screen
+    }
+
+    /// Writes `data` as JSON, or else `page`.
+    pub fn show(&self, data: &impl Serialize, page: impl Into<Page>) -> anyhow::Result<()> {
+        match self.format {
+            Format::Json => write(&json(serde_json::to_string_pretty(data)?)),
+            Format::Text => write(&page.into().render(self.colour)),
+        }
+    }
+
+    /// The same for one of a series, where each JSON value takes one line.
+    pub fn show_next(&self, data: &impl Serialize, page: impl Into<Page>) -> anyhow::Result<()> {
+        match self.format {
+            Format::Json => write(&json(serde_json::to_string(data)?)),
+            Format::Text => self.show(data, page),
+        }
+    }
+
+    /// Draws `page` over the last one.
+    pub fn redraw(&self, mut page: Page) -> anyhow::Result<()> {
+        page.clip(screen_rows().map_or(usize::MAX, |rows| rows - 1));
+        // Wrapping is off meanwhile, so that each line takes one row.
+        let text = page.render(self.colour).replace('\n', "\x1b[K\n");
+        write(&format!("\x1b[H\x1b[?7l{text}\x1b[?7h\x1b[J"))
+    }
+}
+
+fn screen_rows() -> Option<usize> {
+    let size = Command::new("stty").arg("size").stdin(Stdio::inherit()).output().ok()?.stdout;
+    String::from_utf8(size).ok()?.split(' ').next()?.parse().ok().filter(|rows| *rows > 1)
+}
+
+/// JSON may leave the controls above ASCII's as they are, and some terminals obey them.
+fn json(text: String) -> String {
+    let mut escaped = String::with_capacity(text.len() + 1);
+    for c in text.chars().chain(['\n']) {
+        match c {
+            '\u{7f}'.. if is_unsafe(c) => escaped += &format!("\\u{:04x}", u32::from(c)),
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}
+
+pub fn write(text: &str) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Closed.into()),
+        written => Ok(written?),
+    }
+}
+
+/// Writes a line to standard error. If that fails, there is nowhere left to say so.
+pub fn remark(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", harmless(text));
+}
+
+/// Shows `page` on standard error and asks whether to go on. `None` if there is nobody to ask.
+pub fn confirm(page: &Page, question: &str) -> io::Result<Option<bool>> {
+    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        return Ok(None);
+    }
+    write!(io::stderr(), "{}\n{question} [y/N] ", page.render(false))?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(Some(["y", "yes"].contains(&answer.trim().to_ascii_lowercase().as_str())))
+}

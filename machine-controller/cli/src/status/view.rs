@@ -1,0 +1,195 @@
+//! What `status` knows, which is also its JSON.
+
+use jiff::Timestamp;
+use kube::Resource;
+use machine_api::{Machine, MachineSet, deployment::MachineDeployment, fleet::Provider};
+use machine_plan::{
+    deployment::{Revision, revisions},
+    node::Health,
+};
+use serde::Serialize;
+
+use crate::{
+    cluster::Kind,
+    drift::{self, Difference},
+    fleet::{Fleet, name, node_name, number},
+    rollout,
+    why::waits::{self, Wait},
+};
+
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct View {
+    pub namespace: String,
+    pub deployments: Vec<DeploymentView>,
+    /// Those of no deployment.
+    pub sets: Vec<SetView>,
+    /// Those of no set.
+    pub machines: Vec<MachineView>,
+    pub nodes_without_machine: Vec<String>,
+    pub health_checks: Vec<CheckView>,
+    pub providers: Vec<Provider>,
+    /// `None` if the controller's report cannot be read.
+    pub orphans: Option<usize>,
+    pub notes: Vec<String>,
+}
+
+#[derive(PartialEq, Serialize)]
+pub struct Head {
+    pub name: String,
+    pub created: Option<Timestamp>,
+    pub waiting: Option<Wait>,
+}
+
+#[derive(PartialEq, Serialize)]
+pub struct DeploymentView {
+    #[serde(flatten)]
+    pub head: Head,
+    pub wanted: usize,
+    pub available: usize,
+    pub updated: usize,
+    pub paused: bool,
+    /// The latest revision first.
+    pub sets: Vec<SetView>,
+}
+
+#[derive(PartialEq, Serialize)]
+pub struct SetView {
+    #[serde(flatten)]
+    pub head: Head,
+    pub wanted: usize,
+    pub available: usize,
+    pub revision: Option<i64>,
+    /// How its deployment's template differs from its own.
+    pub drift: Vec<Difference>,
+    pub machines: Vec<MachineView>,
+}
+
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineView {
+    #[serde(flatten)]
+    pub head: Head,
+    pub phase: Option<String>,
+    pub node: Option<String>,
+    /// Ready, NotReady, Unreachable or Gone; `None` if that is not known.
+    pub node_state: Option<&'static str>,
+    pub cordoned: bool,
+    /// How its set's template differs from it.
+    pub drift: Vec<Difference>,
+}
+
+#[derive(PartialEq, Serialize)]
+pub struct CheckView {
+    #[serde(flatten)]
+    pub head: Head,
+    pub watched: usize,
+    pub healthy: usize,
+}
+
+fn head(object: &impl Resource, waiting: Option<Wait>) -> Head {
+    let created = object.meta().creation_timestamp.as_ref().map(|time| time.0);
+    Head { name: name(object).into(), created, waiting }
+}
+
+impl View {
+    pub fn of(fleet: &Fleet, now: Timestamp) -> Self {
+        let sets = fleet.sets.iter().filter(|set| fleet.deployment_of(set).is_none());
+        let machines = fleet.machines.iter().filter(|machine| fleet.set_of(machine).is_none());
+        let linked: std::collections::HashSet<_> =
+            fleet.machines.iter().filter_map(|machine| node_name(machine)).collect();
+        let own = format!("{}/", fleet.namespace);
+        let strays = fleet.nodes.values().filter(|node| {
+            !linked.contains(&*node.name) && node.machine().is_none_or(|key| key.starts_with(&own))
+        });
+        let checks = fleet.checks.iter().map(|check| {
+            let status = check.status.clone().unwrap_or_default();
+            CheckView {
+                head: head(&**check, waits::of_check(fleet, check)),
+                watched: number(status.expected_machines),
+                healthy: number(status.current_healthy),
+            }
+        });
+        let mut notes = fleet.blind_spots();
+        let report = match &fleet.report {
+            Some(Ok(report)) => Some(report),
+            Some(Err(why)) => {
+                notes.push(why.clone());
+                None
+            }
+            None => {
+                let note = "No controller has reported on its providers here.";
+                notes.extend(fleet.gap(Kind::ConfigMap).is_none().then(|| note.into()));
+                None
+            }
+        };
+        Self {
+            namespace: fleet.namespace.clone(),
+            deployments: fleet.deployments.iter().map(|d| deployment(fleet, d, now)).collect(),
+            sets: sets.map(|each| set(fleet, each, now)).collect(),
+            machines: machines.map(|each| machine(fleet, each, now)).collect(),
+            nodes_without_machine: strays.map(|node| node.name.clone()).collect(),
+            health_checks: checks.collect(),
+            providers: report.map(|report| report.providers.clone()).unwrap_or_default(),
+            orphans: report.map(|report| report.orphans.len().saturating_add(report.more_orphans)),
+            notes,
+        }
+    }
+}
+
+fn deployment(fleet: &Fleet, deployment: &MachineDeployment, now: Timestamp) -> DeploymentView {
+    let status = deployment.status.clone().unwrap_or_default();
+    let view = |Revision { number, set: own, is_current, .. }| {
+        let is_old = !is_current && fleet.flaw(deployment).or(fleet.flaw(&*own)).is_none();
+        let drift = is_old.then(|| rollout::changes(&own.spec.template, &deployment.spec.template));
+        SetView {
+            revision: Some(number),
+            drift: drift.unwrap_or_default(),
+            ..set(fleet, &own, now)
+        }
+    };
+    let sets = revisions(fleet.around(deployment)).into_iter().rev().map(view).collect();
+    DeploymentView {
+        head: head(deployment, waits::of_deployment(fleet, deployment).into_iter().next()),
+        wanted: number(deployment.spec.replicas),
+        available: number(status.available_replicas),
+        updated: number(status.updated_replicas),
+        paused: deployment.spec.paused,
+        sets,
+    }
+}
+
+fn set(fleet: &Fleet, set: &MachineSet, now: Timestamp) -> SetView {
+    let view = |each: &Machine| {
+        let is_readable = fleet.flaw(set).or(fleet.flaw(each)).is_none();
+        let drift = is_readable.then(|| drift::of(each, &set.spec.template));
+        MachineView { drift: drift.unwrap_or_default(), ..machine(fleet, each, now) }
+    };
+    SetView {
+        head: head(set, waits::of_set(fleet, set).into_iter().next()),
+        wanted: number(set.spec.replicas),
+        available: number(set.status.as_ref().and_then(|status| status.available_replicas)),
+        revision: None,
+        drift: Vec::new(),
+        machines: fleet.machines_of(set).into_iter().map(view).collect(),
+    }
+}
+
+fn machine(fleet: &Fleet, machine: &Machine, now: Timestamp) -> MachineView {
+    let node = fleet.node_of(machine);
+    let is_known = machine.node_ref().is_some() && fleet.gap(Kind::Node).is_none();
+    let phase = machine.status.as_ref().and_then(|status| status.phase.clone());
+    MachineView {
+        head: head(machine, waits::of_machine(fleet, machine, now)),
+        phase: if machine.is_deleting() { Some("Deleting".into()) } else { phase },
+        node: node_name(machine).map(Into::into),
+        node_state: is_known.then_some(match node.map(|node| node.health) {
+            Some(Health::Ready { .. }) => "Ready",
+            Some(Health::NotReady) => "NotReady",
+            Some(Health::Unreachable) => "Unreachable",
+            None => "Gone",
+        }),
+        cordoned: node.is_some_and(|node| node.cordoned),
+        drift: Vec::new(),
+    }
+}
