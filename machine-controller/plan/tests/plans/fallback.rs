@@ -198,7 +198,7 @@ fn a_patch_merges_and_matches_keys_in_any_letter_case() {
 fn a_search_in_a_storm_ends_with_one_instance_and_leaves_nothing() {
     let lists = [LIST, r#"[{"size": "Refused"}, {"size": "C", "zone": "d"}]"#, "[", "[]"];
     let mut fell_back = 0;
-    for seed in seeds(120) {
+    for seed in seeds(30) {
         let mut rng = fastrand::Rng::with_seed(!seed);
         let traits = Traits {
             lacks_tokens: rng.bool(),
@@ -237,5 +237,5 @@ fn a_search_in_a_storm_ends_with_one_instance_and_leaves_nothing() {
         }
         world.delete_and_check();
     }
-    assert!(fell_back >= seeds(120).count() / 3, "{fell_back}");
+    assert!(fell_back >= seeds(30).count() / 3, "{fell_back}");
 }

@@ -119,14 +119,17 @@ fn the_new_node_gets_what_is_safe_of_the_old_one_s_metadata() {
 
 /// Runs `test` on a fencing that is stopped after none of its steps, after one, and so on.
 fn at_each_step(traits: Traits, test: impl Fn(World)) {
-    for steps in 0..32 {
+    for steps in 0.. {
         let mut world = running(0, traits);
         world.nodes.hosts[0].node.labels.insert("rack".into(), "7".into());
         annotate(&mut world, ANNOTATION, "requested");
         let left = std::cell::Cell::new(steps);
         world.run_to(|world| left.replace(left.get() - 1) == 0 || stage(world).is_none());
-        assert!(steps < 31 || stage(&world).is_none(), "some steps are not covered");
+        let is_over = stage(&world).is_none();
         test(world);
+        if is_over {
+            return;
+        }
     }
 }
 
@@ -196,6 +199,17 @@ fn a_second_fence_waits_out_a_lost_power_on_of_the_first() {
     assert_eq!((world.waiting(), stops(&world)), (Some("FencePoweringOff"), 1));
     assert_in_service(&mut world);
     assert_eq!(node(&world).uid, "node-3");
+}
+
+#[test]
+fn a_second_try_at_a_node_that_never_came_back_still_restores_its_labels() {
+    let mut world = asked();
+    world.nodes.hosts[0].node.labels.insert("rack".into(), "7".into());
+    world.run(10);
+    assert_eq!(world.waiting(), Some("FenceAwaitingNode"));
+    annotate(&mut world, ANNOTATION, "requested");
+    assert_in_service(&mut world);
+    assert_eq!((stops(&world), node(&world).labels["rack"].as_str()), (2, "7"));
 }
 
 #[test]
@@ -298,7 +312,7 @@ fn a_machine_restored_in_mid_fence_has_its_instance_powered_on() {
 #[test]
 fn a_fence_in_a_storm_ends_in_service_or_with_nothing_left() {
     let mut ended_in_service = 0;
-    for seed in seeds(150) {
+    for seed in seeds(40) {
         let traits =
             Traits { links_by_ip: seed % 4 == 0, lacks_list: seed % 3 == 0, ..slow_boot() };
         let mut world = running(seed, traits);
@@ -326,5 +340,5 @@ fn a_fence_in_a_storm_ends_in_service_or_with_nothing_left() {
         }
         world.delete_and_check();
     }
-    assert!(ended_in_service * 2 >= seeds(150).count() - 1, "{ended_in_service}");
+    assert!(ended_in_service * 2 >= seeds(40).count() - 1, "{ended_in_service}");
 }

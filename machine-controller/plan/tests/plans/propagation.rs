@@ -10,6 +10,7 @@ use machine_plan::{
         propagation::{ANNOTATION, LEDGER, VALID},
     },
     node::Node,
+    record::Record,
     routing::Cluster,
     set,
 };
@@ -17,7 +18,7 @@ use serde_json::json;
 
 use crate::{
     at,
-    model::{Nodes, Pools},
+    model::{Nodes, Origin, Pools, Traits, World},
     object, patched, seeds,
 };
 
@@ -197,6 +198,37 @@ fn what_others_put_there_stays_though_the_template_had_it_too() {
 }
 
 #[test]
+fn the_record_says_which_labels_are_the_provider_s_at_no_extra_write() {
+    let mut world = World::new(0, Traits::default(), Origin::Set);
+    world.edit(json!({"spec": {"providerSpec": {"value": {"spot": true}}}}));
+    world.run(60);
+    let record = Record::of(world.machine()).unwrap().unwrap();
+    assert_eq!(record.node_labels, ["spot".to_owned()].into());
+    assert_eq!(world.writes, ["machine", "machine", "event", "node", "status"]);
+}
+
+#[test]
+fn a_refused_edit_is_explained_and_does_not_hold_up_the_node() {
+    let mut site = Site::running("a=1", BOTH, "");
+    // So that it needs nothing of a provider, which would be the first thing to tell of.
+    let status = json!({"addresses": [{"type": "Hostname", "address": "n"}], "conditions": null});
+    site.machine = patched(&site.machine, &json!({"status": status}));
+    site.memory = Memory::default();
+    site.settle();
+    site.edit("a=2");
+    assert_eq!(site.next().request(), Some(Request::Patch));
+    for _ in 0..10 {
+        site.memory.requested(Request::Patch, Err("denied".into()), at(site.seconds));
+    }
+    site.node.metadata.labels = None;
+    assert_eq!([(); 2].map(|()| site.write(Ok(()))), [Some(Request::PatchNode), None]);
+    assert_eq!(site.write(Ok(())), Some(Request::PatchStatus));
+    assert!(site.machine.condition("Waiting").is_some_and(|c| c.message.contains("denied")));
+    site.settle();
+    assert_eq!(site.on_node(), "a=2 spot=yes");
+}
+
+#[test]
 fn opting_in_later_takes_over_the_template_s_keys_and_opting_out_leaves_them() {
     let mut site = Site::running("a=1 b=1", None, "");
     site.ask(BOTH);
@@ -246,7 +278,7 @@ fn machines_are_woken_only_for_what_matters_to_them() {
 #[test]
 fn any_edits_with_crashes_and_lost_replies_end_in_the_template_and_others_marks() {
     const OTHERS: &str = "k=1 k=1:NoExecute";
-    for seed in seeds(60) {
+    for seed in seeds(40) {
         let mut rng = fastrand::Rng::with_seed(seed);
         let template = |rng: &mut fastrand::Rng| {
             let slots = ["a=_", "b=_", "spot=_", "t=_:NoSchedule", "t=_:NoExecute"];

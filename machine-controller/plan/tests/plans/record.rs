@@ -11,6 +11,7 @@ const REJECTED: &str = r#"{"uid":"a","number":1,"state":{"clear":{"rejected":{"o
 const OPEN: &str = r#"{"uid":"a","number":2,"state":{"open":{"spec":{"kind":"K"},"notAfter":"2027-01-15T08:00:30.5Z"}},"home":{"kind":"K","cluster":"c","secrets":[{"name":"s","purpose":"credentials"},{"name":"u","namespace":"ns","purpose":"userData","optional":true}]},"checkpoint":"task-1"}"#;
 const ABANDONED: &str = r#"{"uid":"a","number":2,"state":{"abandoned":{"spec":{"kind":"K"},"rejected":{"of":"00000000000000ff","message":"no"}}},"home":{"kind":"K","cluster":"c"}}"#;
 const SETTLED: &str = r#"{"uid":"a","number":3,"state":{"settled":{"visibleBy":"2027-01-15T08:01:00Z","synced":"0123456789abcdef"}},"home":{"kind":"K","cluster":"c"},"checkpoint":"eu-1"}"#;
+const FELL_BACK: &str = r#"{"uid":"a","number":2,"state":{"settled":{}},"fallback":{"index":1,"patch":{"spot":null}},"nodeLabels":["a/b"]}"#;
 
 fn read(text: &str, uid: &str, rest: Value) -> Result<Option<String>, String> {
     let machine: Machine = object(
@@ -25,7 +26,7 @@ fn with_id() -> Value {
 
 #[test]
 fn each_stored_state_opens_whole() {
-    for text in [FROM_A_SET, REJECTED, OPEN, ABANDONED, SETTLED] {
+    for text in [FROM_A_SET, REJECTED, OPEN, ABANDONED, SETTLED, FELL_BACK] {
         assert_eq!(read(text, "a", json!({})), Ok(Some(text.into())));
     }
 }

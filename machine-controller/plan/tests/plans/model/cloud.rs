@@ -132,6 +132,8 @@ impl Server {
         if self.has_run {
             instance.addresses = vec![AddressKind::InternalIp.at(&self.ip)];
             instance.labels = [(actuator_api::labels::ZONE.into(), "a".into())].into();
+            let spot = self.spec.contains("spot").then(|| ("spot".into(), "yes".into()));
+            instance.node_labels.extend(spot);
             instance.provider_status = Some(json!({"instanceId": self.id}));
         }
         Found::Instance(Box::new(instance))
