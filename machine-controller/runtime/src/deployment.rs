@@ -12,7 +12,6 @@ use machine_api::{
 use machine_plan::{
     backoff,
     deployment::{self, Change, Observed},
-    node::Nodes,
     set,
 };
 use parking_lot::Mutex;
@@ -20,8 +19,9 @@ use tokio::time::sleep;
 
 use crate::{
     Controller,
-    api::{Failure, Kind},
+    api::Failure,
     cache::{Held, Job, Loose},
+    health::fresh,
 };
 
 /// A round reads every Machine of the namespace, so changes are gathered for this long.
@@ -29,7 +29,6 @@ const GATHER: Duration = Duration::from_millis(100);
 /// Under OnDelete an old set should be shrunk before it replaces a deleted Machine.
 const GATHER_ON_DELETE: Duration = Duration::from_millis(10);
 const BETWEEN_STATUS_WRITES: Duration = Duration::from_secs(1);
-const PAGE: u32 = 250;
 
 struct Worker {
     controller: Arc<Controller>,
@@ -114,10 +113,11 @@ impl Worker {
         let Some(Held { object, unreadable: None }) = cache.deployments.read(&mut job) else {
             return Ok(());
         };
-        let machines = self.refresh_sets_and_machines(&object).await?;
+        self.refresh_family(&object).await?;
         let reads_nodes = draft.iter().any(Change::removes_machines);
         if reads_nodes {
-            self.refresh_nodes(&machines).await?;
+            let nodes = kube::Api::<Loose<Node>>::all(api.client().clone());
+            fresh::relist(api, nodes, ListParams::default(), || cache.node_identities()).await?;
         }
 
         let changes = self.observe(&object, deployment::plan);
@@ -157,76 +157,33 @@ impl Worker {
         let params =
             DeleteParams::background().preconditions(Preconditions { uid, resource_version });
         let namespace = set.namespace.as_deref().unwrap_or_default();
-        let sets = kube::Api::<MachineSet>::namespaced(api.client().clone(), namespace);
+        let sets = fresh::within::<Loose<MachineSet>>(api, namespace);
         match api.send(sets.delete(set.name.as_deref().unwrap_or_default(), &params)).await {
             Err(failure) if !failure.has_code(404) && !failure.has_code(409) => Err(failure),
             _ => api.refresh::<Loose<MachineSet>>(set).await,
         }
     }
 
-    /// Brings the cache up to date for the deployment's sets and Machines, and gives the Machines.
-    async fn refresh_sets_and_machines(
-        &self,
-        deployment: &MachineDeployment,
-    ) -> Result<Vec<Arc<Machine>>, Failure> {
+    /// Brings the cache up to date for the namespace's sets and the deployment's Machines.
+    async fn refresh_family(&self, deployment: &MachineDeployment) -> Result<(), Failure> {
         let Controller { api, cache, .. } = &*self.controller;
-        let Ok(selector) = deployment::selector(deployment) else { return Ok(Vec::new()) };
-        let (client, namespace) = (api.client(), namespace(deployment));
+        let Ok(selector) = deployment::selector(deployment) else { return Ok(()) };
+        let namespace = namespace(deployment);
 
-        let sets = kube::Api::<Loose<MachineSet>>::namespaced(client.clone(), namespace);
-        let cached = cache.sets_in(namespace).into_iter().map(|set| set.metadata.clone());
-        self.relist(sets, ListParams::default(), cached.collect()).await?;
+        let sets = fresh::within::<Loose<MachineSet>>(api, namespace);
+        let cached = || cache.sets_in(namespace).iter().map(|set| set.metadata.clone()).collect();
+        fresh::relist(api, sets, ListParams::default(), cached).await?;
 
         let sets = cache.sets_in(namespace).into_iter().filter(|s| deployment::owns(deployment, s));
         let sets: HashSet<String> = sets.filter_map(|set| set.metadata.uid.clone()).collect();
         let is_owned = |m: &Machine| m.controller().is_some_and(|owner| sets.contains(&owner.uid));
-        let own = || {
-            let mut all = cache.machines_in(namespace);
-            all.retain(|m| set::selects(&selector, m) || is_owned(m));
-            all
+        let cached = || {
+            let mut machines = cache.machines_in(namespace);
+            machines.retain(|machine| set::selects(&selector, machine) || is_owned(machine));
+            machines.iter().map(|machine| machine.metadata.clone()).collect()
         };
-        let machines = kube::Api::<Loose<Machine>>::namespaced(client.clone(), namespace);
-        let cached = own().iter().map(|machine| machine.metadata.clone()).collect();
-        self.relist(machines, ListParams::default().labels_from(&selector), cached).await?;
-        Ok(own())
-    }
-
-    async fn refresh_nodes(&self, machines: &[Arc<Machine>]) -> Result<(), Failure> {
-        let Controller { api, cache, .. } = &*self.controller;
-        let nodes = machines.iter().filter_map(|m| cache.named(m.node_ref()?.name.as_deref()?));
-        let cached = nodes.map(|node| ObjectMeta {
-            name: Some(node.name.clone()),
-            uid: Some(node.uid.clone()),
-            ..ObjectMeta::default()
-        });
-        let all = kube::Api::<Loose<Node>>::all(api.client().clone());
-        self.relist(all, ListParams::default(), cached.collect()).await
-    }
-
-    /// Lists into the cache, and asks after each of `cached` that the list lacks.
-    async fn relist<K: Kind>(
-        &self,
-        objects: kube::Api<K>,
-        params: ListParams,
-        cached: Vec<ObjectMeta>,
-    ) -> Result<(), Failure> {
-        let Controller { api, cache, .. } = &*self.controller;
-        let (mut params, mut listed) = (params.limit(PAGE), HashSet::new());
-        loop {
-            let page = api.send(objects.list(&params)).await?;
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            for object in page.items {
-                listed.insert(object.meta().uid.clone());
-                object.put(cache);
-            }
-            if params.continue_token.is_none() {
-                break;
-            }
-        }
-        for missing in cached.iter().filter(|meta| !listed.contains(&meta.uid)) {
-            api.refresh::<K>(missing).await?;
-        }
-        Ok(())
+        let machines = fresh::within::<Loose<Machine>>(api, namespace);
+        fresh::relist(api, machines, ListParams::default().labels_from(&selector), cached).await
     }
 
     async fn keep_status(&self, mut job: Job) {

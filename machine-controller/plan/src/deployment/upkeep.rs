@@ -9,6 +9,7 @@ use kube::{Resource, ResourceExt, core::SelectorExt};
 use machine_api::{
     MachineSet, MachineSetSpec,
     deployment::{CHANGE_CAUSE, MachineDeployment, REVISION, TEMPLATE_DIGEST, TEMPLATE_HASH},
+    names,
 };
 
 use super::{
@@ -18,14 +19,15 @@ use super::{
     rules::Rules,
     template::{self, MARK, without_hash},
 };
-use crate::{Digest, Event, conditions::some_of, set};
+use crate::{
+    Digest, Event,
+    conditions::some_of,
+    machine::{fallback, propagation},
+    set,
+};
 
 /// The deployment's annotations that its sets act on.
-const CARRIED: [&str; 3] = [
-    "millwright.dev/replace-failed",
-    "millwright.dev/capacity-fallback",
-    "millwright.dev/propagate",
-];
+const CARRIED: [&str; 3] = [names::REPLACE_FAILED, fallback::ANNOTATION, propagation::ANNOTATION];
 
 fn owner(deployment: &MachineDeployment) -> Option<OwnerReference> {
     let owner = deployment.controller_owner_ref(&())?;
