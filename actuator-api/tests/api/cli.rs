@@ -100,6 +100,16 @@ async fn validate_prints_each_finding_and_fails_only_on_errors() {
 }
 
 #[tokio::test]
+async fn validate_reads_a_deployment_as_it_reads_a_set() {
+    for set in [SET, &SET.replace("instanceType", "instanceTyp")] {
+        let as_deployment = |text: &str| text.replace("MachineSet", "MachineDeployment");
+        let (code, out) = run(&["validate", "-"], set).await;
+        assert!(out.starts_with("-: MachineSet workers: "), "{out}");
+        assert_eq!(run(&["validate", "-"], &as_deployment(set)).await, (code, as_deployment(&out)));
+    }
+}
+
+#[tokio::test]
 async fn validate_warns_of_an_object_without_a_name() {
     let (code, out) = run(&["validate", "-"], &SET.replace("workers", "''")).await;
     assert!(code == 0 && out.starts_with("-: MachineSet ?: warning: metadata.name: "), "{out}");

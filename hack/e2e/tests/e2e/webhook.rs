@@ -77,7 +77,7 @@ impl Bench {
                         "apiGroups": ["machine.openshift.io"],
                         "apiVersions": ["v1beta1"],
                         "operations": ["CREATE", "UPDATE"],
-                        "resources": ["machines", "machinesets"],
+                        "resources": ["machines", "machinesets", "machinedeployments"],
                     }],
                     "admissionReviewVersions": ["v1"],
                     "sideEffects": "None",
@@ -143,6 +143,7 @@ async fn a_standby_defaults_warns_and_refuses_through_kubectl() -> Result<()> {
     an_invalid_spec_is_refused_with_its_path(&bench).await?;
     a_set_runs_on_its_defaults_and_is_not_churned(&bench).await?;
     a_selector_must_match_and_stay(&bench).await?;
+    a_deployment_is_checked_and_can_take_a_set_over(&bench).await?;
     hooks_can_only_be_removed_during_deletion(&bench).await?;
     malformed_and_oversized_requests_get_errors(&bench).await?;
     a_renewed_certificate_is_served(&bench).await?;
@@ -207,6 +208,27 @@ async fn a_selector_must_match_and_stay(bench: &Bench) -> Result<()> {
     let narrower = json!({"spec": {"selector": {"matchLabels": {CLUSTER_LABEL: "test"}}}});
     let said = bench.patch("machineset/workers", narrower).await;
     said.refuses_with(&["spec.selector: cannot be changed"]);
+    Ok(())
+}
+
+async fn a_deployment_is_checked_and_can_take_a_set_over(bench: &Bench) -> Result<()> {
+    let rig = &bench.rig;
+    let deployment = |cores: i32| {
+        let set = kubemark_set("workers", 3, json!({"NumCores": cores}));
+        with(set, json!({"kind": "MachineDeployment"}))
+    };
+    let frozen = json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": "0%"}}}});
+    let said = bench.send("apply", &with(deployment(0), frozen)).await?;
+    said.refuses_with(&["spec.strategy.rollingUpdate: ", "spec.template.spec.providerSpec.value."]);
+
+    let machines = rig.settled("workers", 3).await;
+    bench.send("apply", &deployment(2)).await?.admits_with(&[]);
+    rig.event("workers", "RolloutComplete").await;
+    assert_eq!(names(&rig.settled("workers", 3).await), names(&machines));
+    // The first rollout has to narrow the set's selector.
+    let faster = json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 3}}}});
+    bench.send("apply", &with(deployment(4), faster)).await?.admits_with(&[]);
+    rig.settled("workers", 0).await;
     Ok(())
 }
 

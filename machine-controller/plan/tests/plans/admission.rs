@@ -301,6 +301,47 @@ fn a_selector_must_be_valid_match_its_template_and_stay() {
 }
 
 #[test]
+fn a_deployment_is_defaulted_and_checked_as_a_set_is_and_so_is_its_strategy() {
+    let deployment = |fields| patched(&set(fields), &json!({"kind": "MachineDeployment"}));
+    let (good, response) = create(&deployment(json!({})));
+    assert_eq!((&provider_spec(&good)["cores"], response), (&json!(2), Response::default()));
+    let errors = create(&deployment(json!({"cores": -1}))).1.errors;
+    assert_only(&errors, "spec.template.spec.providerSpec.value.cores: is negative");
+
+    let frozen = json!({"strategy": {"rollingUpdate": {"maxSurge": 0}}});
+    let stray = json!({"template": {"metadata": {"labels": {CLUSTER_ID: "d"}}}});
+    for (spec, start) in [
+        (frozen, "spec.strategy.rollingUpdate: maxSurge and maxUnavailable are both 0"),
+        (stray, "spec.template.metadata.labels: do not match"),
+        (json!({"progressDeadlineSeconds": 0}), "spec.progressDeadlineSeconds: is 0"),
+    ] {
+        let faulty = patched(&good, &json!({"spec": spec}));
+        assert_only(&create(&faulty).1.errors, start);
+        assert_only(&update(&good, json!({"spec": spec})).errors, start);
+        assert_eq!(update(&faulty, json!({"spec": {"replicas": 0}})), Response::default());
+    }
+    let narrowed = update(&good, json!({"spec": {"selector": {"matchLabels": {"a": "b"}}}}));
+    assert_only(&narrowed.errors, "spec.selector: cannot be changed");
+}
+
+#[test]
+fn a_deployments_set_gets_no_defaults_and_may_be_narrowed_by_the_hash_alone() {
+    let owner = json!({
+        "apiVersion": "v1", "kind": "MachineDeployment", "name": "d", "uid": "d", "controller": true,
+    });
+    let owned = patched(&set(json!({})), &json!({"metadata": {"ownerReferences": [owner]}}));
+    assert_eq!(create(&owned).0, owned);
+    let without = |key: &str| {
+        let term = json!({"key": key, "operator": "DoesNotExist"});
+        json!({"spec": {"selector": {"matchExpressions": [term]}}})
+    };
+    assert_eq!(update(&owned, without("millwright.dev/template-hash")), Response::default());
+    assert_only(&update(&owned, without("other")).errors, "spec.selector: cannot be changed");
+    let ownerless = update(&set(json!({})), without("millwright.dev/template-hash"));
+    assert_only(&ownerless.errors, "spec.selector: cannot be changed");
+}
+
+#[test]
 fn during_deletion_hooks_can_only_be_removed() {
     let hook = |name: &str, owner: &str| json!({"name": name, "owner": owner});
     for list in ["preDrain", "preTerminate"] {
