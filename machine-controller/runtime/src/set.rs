@@ -33,7 +33,11 @@ struct Worker {
 
 pub(crate) async fn work(controller: Arc<Controller>, job: Job) {
     let worker = Worker { controller, refusal: Mutex::default() };
-    tokio::join!(worker.keep_size(job.clone()), worker.keep_status(job));
+    tokio::join!(
+        worker.keep_size(job.clone()),
+        worker.keep_status(job.clone()),
+        worker.wake_checks(job)
+    );
 }
 
 fn namespace(set: &MachineSet) -> &str {
@@ -44,6 +48,20 @@ impl Worker {
     fn observe<T>(&self, set: &MachineSet, plan: impl FnOnce(Observed<'_>) -> T) -> T {
         let cache = &*self.controller.cache;
         plan(Observed { set, machines: &cache.machines_in(namespace(set)), nodes: cache })
+    }
+
+    /// Health checks read the set's size, and its template, an edit of which ends a back-off.
+    async fn wake_checks(&self, mut job: Job) {
+        let (cache, mut version) = (&self.controller.cache, None);
+        let namespace = job.key.split('/').next().unwrap_or_default().to_owned();
+        while let Some(Held { object: set, .. }) = cache.sets.read(&mut job) {
+            if version != set.metadata.resource_version {
+                version.clone_from(&set.metadata.resource_version);
+                cache.health.wake(&namespace);
+            }
+            job.woken().await;
+        }
+        cache.health.wake(&namespace);
     }
 
     async fn keep_size(&self, mut job: Job) {

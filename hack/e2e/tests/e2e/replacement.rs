@@ -29,15 +29,23 @@ async fn held(rig: &Rig, set: &str, machines: usize) -> Timestamp {
     .await
 }
 
-async fn scales_and_recovers(rig: &Rig, set: &str) -> Result<()> {
+async fn scales(rig: &Rig, set: &str) -> Result<()> {
     rig.scale(set, 4).await?;
     rig.until("a fourth Machine", async || holds!(made(rig, set)? == 7)).await;
     rig.scale(set, 2).await?;
-    let end = held(rig, set, 2).await;
+    held(rig, set, 2).await;
+    Ok(())
+}
 
+async fn mend(rig: &Rig, set: &str) -> Result<()> {
     let mended = json!({"metadata": {"annotations": {STATIC: null}}});
     let mended = with(mended, provider_spec(json!({"numCores": 1})));
     rig.patch(Sets, set, json!({"spec": {"template": mended}})).await?;
+    rig.until("two replacements", async || holds!(made(rig, set)? >= 9)).await;
+    Ok(())
+}
+
+async fn recovers(rig: &Rig, set: &str, end: Timestamp) -> Result<()> {
     let machines = rig.settled(set, 2).await;
     assert!(condition(&rig.get(Sets, set).await?, "Waiting").is_null());
     assert_eq!(made(rig, set)?, 9);
@@ -88,6 +96,10 @@ async fn a_bad_template_makes_six_machines_for_three_and_a_mended_one_resumes_at
         assert_eq!((held(&rig, set, 3).await, made(&rig, set)?), (*end, 6), "{set}");
     }
 
-    try_join_all(SETS.map(|set| scales_and_recovers(&rig, set))).await?;
+    try_join_all(SETS.map(|set| scales(&rig, set))).await?;
+    // The first alone, so that nothing but the edit wakes its check.
+    mend(&rig, SETS[0]).await?;
+    tokio::try_join!(mend(&rig, SETS[1]), mend(&rig, SETS[2]))?;
+    try_join_all(SETS.into_iter().zip(ends).map(|(set, end)| recovers(&rig, set, end))).await?;
     Ok(())
 }

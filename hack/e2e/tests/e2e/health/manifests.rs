@@ -57,6 +57,10 @@ async fn an_older_check_replaces_a_node_that_is_not_ready_or_that_its_config_map
     rig.gone(Machines, name(&machines[0])).await;
     rig.settled("s", 3).await;
     rig.ledger.assert_one_each(5);
+
+    let example = lab::repo_root().join("examples/kubemark/health-check.yaml");
+    rig.cluster.apply(&fs::read_to_string(example)?).await?;
+    rig.explained(Checks, "workers", "Effective", "NoMachines").await;
     Ok(())
 }
 
