@@ -5,8 +5,8 @@ resources:
   - namespace.yaml
   - crds/clusters.yaml
   - crds/machinedeployments.yaml
+  # Without the v1alpha1 form, which would take over the name `machinehealthcheck` in kubectl.
   - crds/machinehealthchecks.yaml
-  - crds/machinehealthchecks-v1alpha1.yaml
   - crds/machines.yaml
   - crds/machinesets.yaml
   - images.yaml

@@ -34,13 +34,14 @@ use crate::{
 const MOST_AT_ONCE: usize = 5000;
 
 /// What tells of one Machine's own history, and so must not come from a template pasted from it.
-const NOT_INHERITED: [&str; 6] = [
+const NOT_INHERITED: [&str; 7] = [
     names::ATTEMPT,
     names::BACK_OFF,
     names::EXTERNAL_REMEDIATION,
     names::FENCINGS,
     names::REMEDIATION_REQUEST,
     fence::ANNOTATION,
+    fence::PROGRESS,
 ];
 
 /// A set and its surroundings.

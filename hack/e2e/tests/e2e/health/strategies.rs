@@ -22,10 +22,23 @@ fn definition(kind: &str, plural: &str) -> String {
     .to_string()
 }
 
+/// Does what Kubernetes' aggregation controller would, which the lab does not run.
+async fn aggregate(rig: &Rig) -> Result<()> {
+    let read =
+        async |args: &str| anyhow::Ok(serde_json::from_str::<Value>(&rig.kubectl(args).await?)?);
+    let role = read("get clusterrole millwright-remediation -o json").await?;
+    let labels = role["aggregationRule"]["clusterRoleSelectors"][0]["matchLabels"].as_object();
+    let (key, value) = labels.and_then(|labels| labels.iter().next()).context("no selector")?;
+    let granted = read(&format!("get clusterroles -l {key}={} -o json", text(value))).await?;
+    let patch = json!({"rules": granted["items"][0]["rules"]});
+    rig.kubectl(&format!("patch clusterrole millwright-remediation --patch={patch}"))
+        .await
+        .map(drop)
+}
+
 /// Installs a remediator's kinds, and the rights that such a one grants.
 async fn start() -> Result<Rig> {
-    let cluster = lab::Cluster::builder().controller_manager();
-    let mut rig = Setup { cluster, ..Setup::default() }.start().await?;
+    let mut rig = Setup::default().start().await?;
     rig.controller.kill();
     let kinds = [definition("Remedy", "remedies"), definition("RemedyTemplate", "remedytemplates")];
     let rule = |resource, verbs: &[&str]| json!({"apiGroups": ["repair.example.com"], "resources": [resource], "verbs": verbs});
@@ -42,8 +55,9 @@ async fn start() -> Result<Rig> {
             .apply(&fs::read_to_string(lab::repo_root().join("deploy/operator").join(file))?)
             .await?;
     }
+    aggregate(&rig).await?;
     let account = format!("system:serviceaccount:{NAMESPACE}:millwright-controller");
-    rig.until("the rights to be gathered", async || {
+    rig.until("the rights to take effect", async || {
         rig.kubectl(&format!("auth can-i create remedies.repair.example.com --as={account}")).await
     })
     .await;
