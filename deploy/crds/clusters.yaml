@@ -37,6 +37,8 @@ spec:
                   properties:
                     host:
                       description: A name or an IP address.
+                      maxLength: 253
+                      pattern: ^([A-Za-z0-9][-A-Za-z0-9.]*|[0-9A-Fa-f.]*:[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*)$
                       type: string
                     port:
                       description: The TCP port.
@@ -53,6 +55,8 @@ spec:
                 description: |-
                   Goes into the cluster tag of instances whose Machine has no cluster label. The default is the
                   Cluster's name.
+                maxLength: 63
+                pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                 type: string
               clusterNetwork:
                 description: The cluster's address ranges.
@@ -63,6 +67,7 @@ spec:
                       cidrBlocks:
                         description: Such as 10.0.0.0/16.
                         items:
+                          format: cidr
                           type: string
                         type: array
                     type: object
@@ -72,6 +77,7 @@ spec:
                       cidrBlocks:
                         description: Such as 10.0.0.0/16.
                         items:
+                          format: cidr
                           type: string
                         type: array
                     type: object
@@ -84,6 +90,7 @@ spec:
                       cidrBlocks:
                         description: Such as 10.0.0.0/16.
                         items:
+                          format: cidr
                           type: string
                         type: array
                     type: object
@@ -94,7 +101,7 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 description: |-
                   Settings by platform, such as aws, each with the fields that OpenShift's Infrastructure has
-                  for it under spec.platformSpec and status.platformStatus.
+                  for it under status.platformStatus.
                 type: object
             type: object
           status:

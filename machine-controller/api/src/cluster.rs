@@ -28,6 +28,7 @@ pub struct ClusterSpec {
     /// Goes into the cluster tag of instances whose Machine has no cluster label. The default is the
     /// Cluster's name.
     #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$"))]
     pub cluster_id: Option<String>,
     /// The cluster's address ranges.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -36,7 +37,7 @@ pub struct ClusterSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub api_endpoints: Vec<ApiEndpoint>,
     /// Settings by platform, such as aws, each with the fields that OpenShift's Infrastructure has
-    /// for it under spec.platformSpec and status.platformStatus.
+    /// for it under status.platformStatus.
     #[serde(default, skip_serializing_if = "is_default")]
     pub platforms: BTreeMap<String, RawJson>,
 }
@@ -63,12 +64,19 @@ pub struct ClusterNetwork {
 pub struct Ranges {
     /// Such as 10.0.0.0/16.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("items" = {"type": "string", "format": "cidr"}))]
     pub cidr_blocks: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ApiEndpoint {
     /// A name or an IP address.
+    #[schemars(
+        length(max = 253),
+        regex(
+            pattern = r"^([A-Za-z0-9][-A-Za-z0-9.]*|[0-9A-Fa-f.]*:[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*)$"
+        )
+    )]
     pub host: String,
     /// The TCP port.
     #[schemars(range(min = 1, max = 65535))]

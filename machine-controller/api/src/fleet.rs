@@ -52,6 +52,9 @@ pub struct Orphan {
     pub machine_uid: String,
     /// The cloud's word for its state.
     pub state: String,
+    /// Its Node, which may still run pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// When it was first seen to have no Machine.
     pub since: Timestamp,
     /// Why it has not been deleted, though a person has asked.

@@ -35,6 +35,14 @@ impl PartialEq for RawJson {
     }
 }
 
+impl Eq for RawJson {}
+
+impl std::hash::Hash for RawJson {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.as_str().hash(state);
+    }
+}
+
 impl JsonSchema for RawJson {
     fn schema_name() -> Cow<'static, str> {
         "RawJson".into()

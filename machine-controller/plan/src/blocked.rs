@@ -221,7 +221,7 @@ impl fmt::Display for Blocked {
         let text = match self {
             Self::NoProviderSpec => "spec.providerSpec.value is missing; set it".into(),
             Self::NoClusterId => {
-                format!("The label {} is missing; set it to the cluster's ID", names::CLUSTER_ID)
+                format!("The label {} is missing; set it to the cluster's ID, or create a Cluster", names::CLUSTER_ID)
             }
             Self::UnreadableRecord(why) => format!(
                 "The annotation {} is unreadable ({why}); remove it, and the instance is looked up anew",

@@ -1,1 +1,94 @@
-//! The Cluster.
+//! What a Cluster tells providers, and which Cluster does.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use actuator_api::documents;
+use jiff::Timestamp;
+use machine_api::{
+    Condition,
+    cluster::{ApiEndpoint, Cluster, ClusterStatus},
+};
+use serde_json::{Map, Value, json};
+
+use crate::{metadata::is_label_value, patch};
+
+/// The condition that says whether providers are told of a Cluster.
+pub const IN_USE: &str = "InUse";
+/// The context document that holds `spec.clusterNetwork`.
+const NETWORK: &str = "cluster-network";
+
+/// The Clusters of the controller's namespace.
+#[derive(Clone, Copy)]
+pub struct Observed<'a> {
+    pub clusters: &'a [Arc<Cluster>],
+    /// OpenShift's Infrastructure overrules them all.
+    pub has_infrastructure: bool,
+}
+
+fn name(cluster: &Cluster) -> &str {
+    cluster.metadata.name.as_deref().unwrap_or_default()
+}
+
+/// `None` if it would be the name, and that is too long for a label.
+pub fn id(cluster: &Cluster) -> Option<&str> {
+    Some(cluster.spec.cluster_id.as_deref().unwrap_or(name(cluster)))
+        .filter(|id| is_label_value(id))
+}
+
+/// The oldest, so that a Cluster applied by mistake changes nothing.
+pub fn in_use(seen: Observed<'_>) -> Option<&Cluster> {
+    let usable = seen.clusters.iter().filter(|c| !seen.has_infrastructure && id(c).is_some());
+    // Creation times are whole seconds.
+    let is_idle = |cluster: &Cluster| {
+        let condition = cluster.status.as_ref().and_then(|status| status.conditions.get(IN_USE));
+        !condition.is_some_and(Condition::is_true)
+    };
+    let born = |cluster: &Cluster| cluster.metadata.creation_timestamp.as_ref().map(|time| time.0);
+    usable.map(AsRef::as_ref).min_by_key(|&c| (born(c), is_idle(c), name(c)))
+}
+
+/// The context documents. One has the Infrastructure's shape, so that providers need know only that.
+pub fn documents(cluster: &Cluster) -> BTreeMap<String, String> {
+    let spec = &cluster.spec;
+    let mut platforms = Map::new();
+    for (platform, settings) in &spec.platforms {
+        // OpenShift's word for the platform is AWS, and its key is aws.
+        platforms.entry(platform.to_lowercase()).or_insert_with(|| json!(settings));
+        platforms.insert(platform.clone(), json!(settings));
+    }
+    let url = |ApiEndpoint { host, port }: &ApiEndpoint| match host.contains(':') {
+        true => format!("https://[{host}]:{port}"),
+        false => format!("https://{host}:{port}"),
+    };
+    let status = json!({
+        "infrastructureName": id(cluster),
+        "apiServerURL": spec.api_endpoints.first().map(url),
+        "apiServerInternalURI": spec.api_endpoints.last().map(url),
+        "platformStatus": platforms,
+    });
+    BTreeMap::from([
+        (documents::INFRASTRUCTURE.into(), json!({"spec": {}, "status": status}).to_string()),
+        (NETWORK.into(), json!(spec.cluster_network).to_string()),
+    ])
+}
+
+/// A merge patch for the status subresource, if anything has changed.
+pub fn report(cluster: &Cluster, seen: Observed<'_>, now: Timestamp) -> Option<Value> {
+    let idle = |reason, why: &str| Condition::new(IN_USE, Some(false), now).because(reason, why);
+    let condition = match in_use(seen) {
+        Some(chosen) if name(chosen) == name(cluster) => Condition::new(IN_USE, Some(true), now),
+        _ if seen.has_infrastructure => {
+            idle("InfrastructureExists", "OpenShift's Infrastructure is used instead")
+        }
+        Some(other) if id(cluster).is_some() => idle(
+            "AnotherCluster",
+            &format!("The older Cluster {} is used instead; delete one of them", name(other)),
+        ),
+        _ => idle("NoClusterID", "spec.clusterID: is required, as the name is over 63 characters"),
+    };
+    let old = cluster.status.clone().unwrap_or_default();
+    let mut new = ClusterStatus { cluster_id: id(cluster).map(Into::into), ..old.clone() };
+    new.conditions.set(condition);
+    let status = patch::difference(&old, &new)?;
+    Some(patch::conditional(json!({"status": status}), &cluster.metadata))
+}

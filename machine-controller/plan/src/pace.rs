@@ -14,6 +14,20 @@ pub struct Account {
     pub digest: Digest,
 }
 
+impl Account {
+    /// `named` is the namespace, the cluster's ID and the provider's name for the account.
+    /// `credentials` stand for the versions of its Secrets, and `documents` for its context.
+    pub(crate) fn new(
+        provider: usize,
+        named: [&str; 3],
+        credentials: &[Digest],
+        documents: Digest,
+    ) -> Self {
+        let digest = credentials.iter().copied().fold(Digest::of(named), Digest::and);
+        Self { provider, digest: digest.and(documents) }
+    }
+}
+
 /// Whether a call may go out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Admission {

@@ -17,3 +17,9 @@ pub(crate) fn sooner(a: Option<Timestamp>, b: Option<Timestamp>) -> Option<Times
 pub fn backoff(first: Duration, longest: Duration, streak: u32) -> Duration {
     first.saturating_mul(1 << streak.saturating_sub(1).min(20)).min(longest)
 }
+
+/// The latest multiple of `period`. Whatever happens once a period happens then, and can share a call.
+pub fn last_tick(now: Timestamp, period: Duration) -> Timestamp {
+    let (millis, period) = (now.as_millisecond(), period.as_millis().max(1) as i64);
+    Timestamp::from_millisecond(millis - millis.rem_euclid(period)).unwrap_or(now)
+}

@@ -1,11 +1,11 @@
 //! Requests to the API server: bounded, timed, made only while leading, and fed back into the cache.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{
     Client, Resource,
-    api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
     core::{Request, Status},
 };
 use machine_lease::Mandate;
@@ -17,6 +17,7 @@ use crate::cache::{Cache, Cached, Identity};
 
 /// Each costs a connection. More would only queue in the API server.
 const MOST_AT_ONCE: usize = 48;
+const PAGE: u32 = 250;
 const DEADLINE: Duration = Duration::from_secs(20);
 
 /// Why a request did not have its effect, or may not have.
@@ -116,6 +117,26 @@ impl Api {
             Err(failure) => return Err(failure),
         }
         Ok(())
+    }
+
+    /// Reads a listing into the cache, and gives the UIDs that were in it.
+    pub async fn list<K: Kind>(
+        &self,
+        api: &kube::Api<K>,
+        params: ListParams,
+    ) -> Result<HashSet<String>, Failure> {
+        let (mut params, mut listed) = (params.limit(PAGE), HashSet::new());
+        loop {
+            let page = self.send(api.list(&params)).await?;
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            for object in page.items {
+                listed.extend(object.meta().uid.clone());
+                object.put(&self.cache);
+            }
+            if params.continue_token.is_none() {
+                return Ok(listed);
+            }
+        }
     }
 
     pub async fn create<K: Kind>(

@@ -10,6 +10,7 @@ mod api;
 mod cache;
 mod capacity;
 mod cloud;
+mod cluster;
 mod deployment;
 mod drain;
 mod election;
@@ -29,6 +30,7 @@ use std::{
 
 use actuator_api::process;
 use anyhow::Context;
+use machine_api::{MachineSet, deployment::MachineDeployment};
 use machine_lease::Mandate;
 
 pub use crate::flags::Flags;
@@ -95,6 +97,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let lead = |mandate: Mandate| {
         // Only now, so that it shows all that the last leader did.
         cache.watch(&client, &flags.namespace);
+        cache.follow_fleet(&client, flags.own_namespace());
         if webhook.is_none() {
             cache.follow_context(&client, flags.own_namespace());
         }
@@ -122,16 +125,23 @@ async fn serve(
     let (resync, control_plane) = (flags.resync_period, Default::default());
     let controller =
         Arc::new(Controller { api, cache, cloud, events, metrics, resync, control_plane });
-    let Cache { machines, sets, deployments, .. } = &*controller.cache;
+    let Cache { machines, sets, deployments, clusters, .. } = &*controller.cache;
     let (never, ..) = tokio::join!(
         machines.staff(|job| machine::work(controller.clone(), job)),
         sets.staff(|job| {
             let sizing = set::work(controller.clone(), job.clone());
-            futures::future::join(sizing, capacity::work(controller.clone(), job))
+            futures::future::join(sizing, capacity::work::<MachineSet>(controller.clone(), job))
         }),
-        deployments.staff(|job| deployment::work(controller.clone(), job)),
+        deployments.staff(|job| {
+            let rolling = deployment::work(controller.clone(), job.clone());
+            futures::future::join(
+                rolling,
+                capacity::work::<MachineDeployment>(controller.clone(), job),
+            )
+        }),
+        clusters.staff(|job| cluster::work(controller.clone(), job)),
         health::serve(controller.clone()),
-        fleet::serve(controller.clone(), flags.own_namespace()),
+        fleet::serve(controller.clone(), &flags.namespace, flags.own_namespace()),
     );
     never
 }

@@ -10,7 +10,7 @@ use std::{
 use actuator_api::{Error, ErrorKind};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use machine_api::{Machine, MachineSetStatus, Phase};
+use machine_api::{Machine, MachineSetStatus, Phase, fleet::Orphan};
 use machine_plan::{machine::Verb, routing::Provider};
 use parking_lot::Mutex;
 use prometheus_client::{
@@ -36,6 +36,7 @@ pub(crate) struct Metrics {
     call_seconds: Family<Labels, Histogram>,
     call_errors: Family<Labels, Counter>,
     providers_up: Family<Labels, Gauge>,
+    orphans: Family<Labels, Gauge>,
     failures: Failures,
 }
 
@@ -46,6 +47,7 @@ impl Metrics {
             call_seconds: Family::new_with_constructor(|| Histogram::new(CALL_BUCKETS)),
             call_errors: Family::default(),
             providers_up: Family::default(),
+            orphans: Family::default(),
             failures: Failures::default(),
         };
         let mut registry = Registry::default();
@@ -69,6 +71,11 @@ impl Metrics {
             "Whether a provider is answering",
             metrics.providers_up.clone(),
         );
+        registry.register(
+            "millwright_orphaned_instances",
+            "Instances that bear a Machine's UID, and have no Machine",
+            metrics.orphans.clone(),
+        );
         registry
             .register_collector(Box::new(Inventory { cache, failures: metrics.failures.clone() }));
         (Arc::new(metrics), registry)
@@ -90,6 +97,19 @@ impl Metrics {
         self.providers_up
             .get_or_create(&vec![("url", provider.url.clone())])
             .set(provider.down.is_none().into());
+    }
+
+    pub fn count_orphans<'a>(
+        &self,
+        providers: &[Provider],
+        orphans: impl Iterator<Item = &'a Orphan>,
+    ) {
+        let described = providers.iter().filter_map(|provider| provider.description.as_ref());
+        let mut counts: BTreeMap<&str, i64> = described.map(|it| (it.name.as_str(), 0)).collect();
+        orphans.for_each(|orphan| *counts.entry(&orphan.provider).or_default() += 1);
+        for (provider, count) in counts {
+            self.orphans.get_or_create(&vec![("provider", provider.into())]).set(count);
+        }
     }
 
     pub fn called(&self, provider: &Provider, call: &str, took: Duration, error: Option<&Error>) {

@@ -212,8 +212,7 @@ impl<'a> Planner<'a> {
     }
 
     fn gather_secrets(&self, cloud: &Cloud, verb: Verb) -> Flow<Clearance> {
-        let namespace = self.machine.metadata.namespace.as_deref().unwrap_or_default();
-        let mut account = Digest::of([namespace, &cloud.home.cluster, &cloud.validation.account]);
+        let mut credentials = Vec::new();
         let comebacks = self.seen.providers[cloud.provider].comebacks;
         let mut inputs = cloud.desired(&cloud.spec).and(Digest(comebacks));
         let is_set_up = matches!(self.state(), Some(State::Settled { synced: Some(_), .. }));
@@ -235,11 +234,12 @@ impl<'a> Planner<'a> {
             let version = Digest::of([&secret.name, &version]);
             inputs = inputs.and(version);
             if is_credentials {
-                account = account.and(version);
+                credentials.push(version);
             }
             secrets.push(secret.clone());
         }
-        let account = Account { provider: cloud.provider, digest: account.and(cloud.documents) };
+        let named = [self.namespace(), &cloud.home.cluster, &cloud.validation.account];
+        let account = Account::new(cloud.provider, named, &credentials, cloud.documents);
         Ok(Clearance { account, inputs, secrets })
     }
 

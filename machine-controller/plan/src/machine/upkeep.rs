@@ -167,8 +167,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn last_tick(&self) -> Timestamp {
-        let (now, period) = (self.now.as_millisecond(), self.seen.resync.as_millis().max(1) as i64);
-        Timestamp::from_millisecond(now - now.rem_euclid(period)).unwrap_or(self.now)
+        crate::last_tick(self.now, self.seen.resync)
     }
 
     fn agrees_with(&self, row: &Found) -> bool {

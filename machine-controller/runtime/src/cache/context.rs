@@ -7,14 +7,16 @@ use k8s_openapi::{
     ClusterResourceScope, NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::{Api, Client, Resource, runtime::watcher::Config};
-use machine_plan::routing::Cluster;
+use machine_api::cluster::{Cluster as Declared, ClusterSpec, ClusterStatus};
+use machine_plan::{cluster, routing::Cluster};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Cache, Cached, Identity,
+    Cache, Cached, Held, Identity, Loose,
     kinds::listed_into,
+    loose::parts,
     store::{Indexed, Store},
     watch::Need,
 };
@@ -25,7 +27,9 @@ const OWN_CONFIG_MAP: &str = "millwright-cluster-context";
 const INFRASTRUCTURE: usize = 0;
 const CLOUD_CONFIG: usize = 1;
 const OWN: usize = 2;
-const SOURCES: [&str; 3] = ["the Infrastructure", "the cloud config", "the cluster context"];
+const CLUSTERS: usize = 3;
+const SOURCES: [&str; 4] =
+    ["the Infrastructure", "the cloud config", "the cluster context", "Clusters"];
 
 /// The one object of the `N`th source. A later source overrules an earlier.
 #[derive(Clone, Debug, Deserialize)]
@@ -95,18 +99,53 @@ impl Cache {
         self.follow(SOURCES[CLOUD_CONFIG], cloud, named("kube-cloud-config"), Need::Required);
         let own = Api::<Source<OWN>>::namespaced(client.clone(), own_namespace);
         self.follow(SOURCES[OWN], own, named(OWN_CONFIG_MAP), Need::Required);
+        let clusters = Api::<Loose<Declared>>::namespaced(client.clone(), own_namespace);
+        self.follow(SOURCES[CLUSTERS], clusters, Config::default(), Need::Optional);
+    }
+
+    pub fn see_clusters<T>(&self, plan: impl FnOnce(cluster::Observed<'_>) -> T) -> T {
+        let has_infrastructure = self.context.parts[INFRASTRUCTURE].lock().iter().next().is_some();
+        plan(cluster::Observed { clusters: &self.clusters.all(), has_infrastructure })
     }
 
     fn join_context(&self) {
-        let mut all = Part::default();
+        // Held throughout, or the slower of two watches could store an older picture last.
+        let mut whole = self.context.whole.lock();
+        let declared = |it: &Declared| Part {
+            cluster_id: cluster::id(it).map(Into::into),
+            documents: cluster::documents(it),
+        };
+        let mut all =
+            self.see_clusters(|seen| cluster::in_use(seen).map(declared)).unwrap_or_default();
         for store in &self.context.parts {
             for (_, part) in store.lock().iter() {
                 all.cluster_id = part.cluster_id.clone().or(all.cluster_id);
                 all.documents.extend(part.documents.clone());
             }
         }
-        *self.context.whole.lock() = Arc::new(Cluster::new(all.cluster_id, all.documents));
+        *whole = Arc::new(Cluster::new(all.cluster_id, all.documents));
+        drop(whole);
         self.machines.wake_all(None);
+        self.clusters.wake_all(None);
+    }
+}
+
+parts! { Declared: ClusterSpec, ClusterStatus; }
+
+impl Indexed for Held<Declared> {}
+
+impl Cached for Loose<Declared> {
+    listed_into!(cache => cache.clusters.store());
+
+    fn put(self, cache: &Cache) {
+        if cache.clusters.put((&self.object.metadata).into(), self.into()).is_some() {
+            cache.join_context();
+        }
+    }
+
+    fn remove(id: &Identity, cache: &Cache) {
+        cache.clusters.remove(id);
+        cache.join_context();
     }
 }
 

@@ -66,6 +66,10 @@ where
         self.store.lock()
     }
 
+    pub fn all(&self) -> Vec<Arc<K>> {
+        self.store().iter().map(|(_, held)| held.object.clone()).collect()
+    }
+
     pub fn all_in(&self, namespace: &str) -> Vec<Arc<K>> {
         let store = self.store();
         let all = store.iter().map(|(_, held)| &held.object);

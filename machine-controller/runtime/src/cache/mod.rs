@@ -3,6 +3,7 @@
 mod claims;
 mod context;
 mod deployments;
+mod fleet;
 pub(crate) mod health;
 mod jobs;
 mod kinds;
@@ -17,12 +18,15 @@ use k8s_openapi::{
     api::core::v1::{self as core, Secret},
 };
 use kube::{Api, Client, Resource, api::PartialObjectMeta, runtime::watcher::Config};
-use machine_api::{Machine, MachineSet, deployment::MachineDeployment, ipam::Claim};
+use machine_api::{
+    Machine, MachineSet, cluster::Cluster, deployment::MachineDeployment, ipam::Claim,
+};
 use machine_plan::node::Node;
 use parking_lot::Mutex;
 
 use self::{jobs::Jobs, store::Store, watch::Need};
 pub(crate) use self::{
+    fleet::FleetMap,
     jobs::{Held, Job},
     loose::Loose,
     store::Identity,
@@ -35,6 +39,8 @@ pub(crate) struct Cache {
     pub sets: Jobs<MachineSet>,
     pub deployments: Jobs<MachineDeployment>,
     pub health: health::Health,
+    pub clusters: Jobs<Cluster>,
+    pub fleet: fleet::Fleet,
     nodes: Mutex<Store<Arc<Node>>>,
     claims: Mutex<Store<Arc<Claim>>>,
     secrets: Mutex<Store<String>>,
@@ -44,7 +50,7 @@ pub(crate) struct Cache {
 }
 
 /// An empty `namespace` means all.
-fn scoped<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
+pub(crate) fn scoped<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
     client: &Client,
     namespace: &str,
 ) -> Api<K> {

@@ -2,6 +2,7 @@
 
 mod gate;
 mod providers;
+mod survey;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -10,14 +11,15 @@ use std::{
 };
 
 use actuator_api::{
-    Actuator, Client, Deletion, ErrorKind, Instance, Lookups, Power, Presence, ProviderId, Reply,
-    Result, Scope, Secret, SecretBytes, SecretRef,
+    Actuator, Client, Deletion, ErrorKind, Listed, Lookups, Power, Presence, Reply, Result, Scope,
+    Secret, SecretBytes, SecretRef,
 };
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use machine_plan::{
     machine::{Call, Found, Memory, Verb, fallback::Misses},
     pace::Account,
+    place::Access,
 };
 use parking_lot::Mutex;
 
@@ -38,7 +40,7 @@ pub(crate) struct Shared {
     misses: Mutex<HashMap<String, Misses>>,
     /// By namespace, name and resourceVersion.
     secrets: Lookups<[String; 3], BTreeMap<String, SecretBytes>>,
-    listings: Lookups<(Account, Timestamp), Arc<HashMap<ProviderId, Instance>>>,
+    listings: Lookups<(Account, Timestamp), Arc<[Listed]>>,
 }
 
 impl std::ops::Deref for Cloud {
@@ -104,26 +106,17 @@ impl Cloud {
         if let Ok(Found::Instance(instance)) = &mut reply.outcome {
             sent.secrets.redact_instance(instance);
         }
-        reply.outcome = self.conclude(verb, sent, turn, reply.outcome);
+        reply.outcome = self.conclude(&verb.to_string(), sent, turn, reply.outcome);
         reply
     }
 
     async fn find_in_listing(&self, call: Box<Call>) -> Result<Found> {
         let Call { account, request, secrets, listed_since, .. } = *call;
-        let (mut scope, namespace) = (request.scope, request.machine.namespace);
-        let fetch = async {
-            let turn = self.prepare(&mut scope, &namespace, &secrets, account, None).await?;
-            let sent = Sent::now(&scope);
-            let rows = self.providers.client(account.provider).list(scope).await;
-            let rows = self.conclude(Verb::List, sent, turn, rows)?.into_iter();
-            Ok(Arc::new(
-                rows.filter_map(|row| Some((row.instance.provider_id.clone()?, row.instance)))
-                    .collect(),
-            ))
-        };
-        let listing = self.listings.get((account, listed_since), fetch).await?;
-        let row = request.machine.provider_id.and_then(|id| listing.get(&id).cloned());
-        Ok(row.map_or(Found::Nothing, |instance| Found::Instance(Box::new(instance))))
+        let rows =
+            self.listing(Access { account, scope: request.scope, secrets }, listed_since).await?;
+        let id = request.machine.provider_id;
+        let found = rows.binary_search_by(|row| row.instance.provider_id.cmp(&id));
+        Ok(found.map_or(Found::Nothing, |at| Found::Instance(Box::new(rows[at].instance.clone()))))
     }
 
     /// Fills in the Secrets, and returns when the call may go out.
@@ -148,10 +141,10 @@ impl Cloud {
 
     /// Tells the metrics and the account how a call went. A provider in another language may not
     /// have kept Secrets out of its error.
-    fn conclude<T>(&self, verb: Verb, sent: Sent, turn: Turn, outcome: Result<T>) -> Result<T> {
+    fn conclude<T>(&self, call: &str, sent: Sent, turn: Turn, outcome: Result<T>) -> Result<T> {
         let outcome = outcome.map_err(|error| sent.secrets.redact(error));
         let error = outcome.as_ref().err();
-        self.providers.measure(turn.account().provider, &verb.to_string(), sent.began, error);
+        self.providers.measure(turn.account().provider, call, sent.began, error);
         if !error.is_some_and(Client::is_unreachable) {
             turn.end(sent.at, error);
         }

@@ -72,6 +72,7 @@ impl Providers {
                     if providers.ask(index).await {
                         providers.metrics.provider_seen(&providers.seen()[index]);
                         cache.machines.wake_all(None);
+                        cache.fleet.bell.send_replace(());
                     }
                     drop(asked.take());
                     providers.due(index).await;
