@@ -70,7 +70,7 @@ async fn demo(once: bool) -> Result<()> {
         return Ok(());
     }
 
-    say(&things_to_try(&cluster));
+    say(&things_to_try(&cluster)?);
     loop {
         sleep(Duration::from_millis(500)).await;
         cluster.ensure_running()?;
@@ -102,31 +102,51 @@ async fn scale_up(cluster: &mut Cluster, programs: &mut [Process]) -> Result<()>
     .await
 }
 
-fn things_to_try(cluster: &Cluster) -> String {
-    format!(
-        "
+fn things_to_try(cluster: &Cluster) -> Result<String> {
+    let example = |name| quoted(&repo_root().join("examples").join(name));
+    let plugin = lab::binary("kubectl-machine")?;
+    Ok(format!(
+        r#"
 The cluster is yours. In another terminal:
 
   export KUBECONFIG={kubeconfig}
-  export PATH={tools}:\"$PATH\"    # for kubectl
+  export PATH={tools}:{plugin}:"$PATH"    # for kubectl and its plugin
+  kubectl config set-context --current --namespace={NAMESPACE}
 
   # Look around.
-  kubectl -n {NAMESPACE} get machinesets,machines,nodes
+  kubectl machine status
 
-  # Run pods under a disruption budget, then watch them move as Machines go.
-  kubectl apply -f {workload}
-  kubectl -n {NAMESPACE} scale machineset {MACHINE_SET} --replicas=3
-  kubectl get pods -o wide --watch
+  # A rollout: three Machines give way to larger ones, one at a time (docs/deployments.md).
+  kubectl apply -f {deployment}
+  kubectl machine rollout status web
+  kubectl patch machinedeployment web --type=merge \
+    -p '{{"spec":{{"template":{{"spec":{{"providerSpec":{{"value":{{"numCores":8}}}}}}}}}}}}'
+  kubectl machine rollout status web
+
+  # A repair: give a Node a fault, and within 10 s its Machine is replaced (docs/health-checks.md).
+  kubectl apply -f {check}
+  kubectl patch "$(kubectl get nodes -o name | grep -m1 {MACHINE_SET})" --subresource=status \
+    -p '{{"status":{{"conditions":[{{"type":"KernelDeadlock","status":"True"}}]}}}}'
+  kubectl machine status --watch
+
+  # A drain: run pods under a disruption budget, and watch them move as Machines go.
+  kubectl apply -n default -f {workload}
+  kubectl scale machineset {MACHINE_SET} --replicas=3
+  kubectl machine why {MACHINE_SET}
+  kubectl get pods -n default -o wide --watch
 
   # Follow the controller.
   tail -f {log}
 
-Ctrl-C stops everything and removes the cluster.",
+Ctrl-C stops everything and removes the cluster."#,
         kubeconfig = quoted(cluster.kubeconfig()),
         tools = quoted(cluster.tools()),
-        workload = quoted(&repo_root().join("examples/workload.yaml")),
+        plugin = quoted(plugin.parent().unwrap_or(&plugin)),
+        deployment = example("kubemark/machine-deployment.yaml"),
+        check = example("kubemark/health-check.yaml"),
+        workload = example("workload.yaml"),
         log = quoted(&cluster.dir().join("machine-controller.log")),
-    )
+    ))
 }
 
 /// A path as it must be typed into a shell.
