@@ -113,8 +113,9 @@ fn an_outage_of_the_old_nodes_does_not_delete_them_all() {
 #[test]
 fn a_broken_machine_goes_before_a_marked_one_that_is_needed() {
     let mut site = Site::new(3);
-    site.add_set("old", 3, &json!({"deletePolicy": "Oldest"}));
+    site.add_set("old", 3, &json!({"deletePolicy": "Newest"}));
     let [broken, marked, late] = site.names().try_into().expect("three");
+    site.edit_machine(&broken, &json!({"metadata": {"creationTimestamp": crate::at(-100)}}));
     site.set_ready(&broken, false);
     site.mark(&marked);
     site.edit(image("v2"));
