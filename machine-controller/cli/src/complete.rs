@@ -23,8 +23,12 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 pub fn script(shell: Shell) -> anyhow::Result<Outcome> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Flags::command(), "kubectl-machine", &mut script);
-    output::write(&String::from_utf8_lossy(&script)).map(|()| Outcome::Fine)
+    // For bash, clap_complete 4.6 spells a name with a dash in two ways, and so completes nothing.
+    let name = if shell == Shell::Bash { "kubectl_machine" } else { "kubectl-machine" };
+    clap_complete::generate(shell, &mut Flags::command().name(name), name, &mut script);
+    let script =
+        String::from_utf8_lossy(&script).replace(" kubectl_machine\n", " kubectl-machine\n");
+    output::write(&script).map(|()| Outcome::Fine)
 }
 
 /// The words to complete, if the program was run by its other name, or with `__complete`.

@@ -172,17 +172,22 @@ fn list(ledger: &Ledger, orphans: &[Orphan]) -> Page {
             Line::from(&orphan.provider),
             Line::from(&orphan.state),
             format!("{}/{}", orphan.namespace, orphan.machine_name).into(),
+            orphan.node.as_deref().unwrap_or_default().into(),
             age(orphan.since, now).into(),
             Tone::Warning.of(asked).also(Tone::Bad.of(orphan.error.as_deref().unwrap_or_default())),
         ]
     };
-    let heads = ["INSTANCE", "PROVIDER", "STATE", "FORMER MACHINE", "SEEN FOR", "NOTE"];
+    let heads = ["INSTANCE", "PROVIDER", "STATE", "FORMER MACHINE", "NODE", "SEEN FOR", "NOTE"];
     page.table(heads, orphans.iter().map(row).collect());
     if orphans.is_empty() {
         page.line("No orphans were found.");
     }
     let blind = ledger.report.blind_spots.iter().map(|spot| format!("Not searched: {spot}"));
-    page.notes(&more(ledger.report.more_orphans).into_iter().chain(blind).collect::<Vec<_>>());
+    let undrained = orphans.iter().any(|orphan| orphan.node.is_some());
+    let undrained = undrained
+        .then(|| "Deleting an orphan does not drain its Node; run `kubectl drain` first.".into());
+    let notes = undrained.into_iter().chain(more(ledger.report.more_orphans)).chain(blind);
+    page.notes(&notes.collect::<Vec<_>>());
     page
 }
 

@@ -53,6 +53,15 @@ impl Target {
         let (found, others): (Vec<_>, Vec<_>) = all.partition(|(_, name)| *name == self.name);
         match found[..] {
             [one] => return Ok(one),
+            // A set that was taken over often has its deployment's name, and is explained with it.
+            [deployment @ (Kind::Deployment, _), (Kind::Set, set)]
+                if fleet
+                    .set(set)
+                    .and_then(|set| fleet.deployment_of(set))
+                    .is_some_and(|d| crate::fleet::name(d) == set) =>
+            {
+                return Ok(deployment);
+            }
             [] => {}
             _ => {
                 let ways = found.iter().map(|(kind, name)| format!("{}/{name}", kind.word()));

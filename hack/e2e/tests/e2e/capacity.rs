@@ -39,6 +39,9 @@ async fn an_empty_set_tells_the_autoscaler_what_its_nodes_then_offer() -> Result
     rig.scale("plain", 1).await?;
     let machine = rig.settled("plain", 1).await.remove(0);
     let node = rig.get(Nodes, text(&machine["status"]["nodeRef"]["name"])).await?;
-    assert_eq!(["cpu", "memory"].map(|key| text(&node["status"]["capacity"][key])), ["8", "8589934592"]);
+    assert_eq!(
+        ["cpu", "memory"].map(|key| text(&node["status"]["capacity"][key])),
+        ["8", "8589934592"]
+    );
     Ok(())
 }

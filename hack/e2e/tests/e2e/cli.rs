@@ -401,6 +401,10 @@ async fn status_shows_the_fleet_and_gets_past_what_it_cannot_read() -> Result<()
         ],
     );
     assert!(!said.contains('\x1b'));
+    rig.until("the provider's health", async || {
+        holds!(says(&rig, "status", 0).await?.contains("kubemark.sock up"))
+    })
+    .await;
 
     for (words, wanted) in [
         (&["why", "-n", NAMESPACE, "o"][..], "odd\n:4\n"),
@@ -412,7 +416,10 @@ async fn status_shows_the_fleet_and_gets_past_what_it_cannot_read() -> Result<()
         assert_eq!(ran.out, wanted, "{words:?}");
     }
     assert_says(&says(&rig, "__complete rollout un", 0).await?, &["undo Go back"]);
-    assert_says(&says(&rig, "completion bash", 0).await?, &["complete -F", "--to-revision"]);
+    let typed = "source <(kubectl-machine completion bash); COMP_WORDS=(kubectl-machine rollout u); \
+        COMP_CWORD=2; read -ra how < <(complete -p kubectl-machine); \
+        ${how[-2]} kubectl-machine u rollout; echo $COMPREPLY";
+    assert_eq!(finish(command(&rig, "/bin/bash".into(), &["-c", typed])?).await?.out, "undo\n");
 
     guest(&rig).await?;
     save(&rig, "web.json", &set("web", 1))?;

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
-use crate::cluster::{API_VERSION, Kind, is_name};
+use crate::{
+    cluster::{API_VERSION, Kind, is_name},
+    text::some_of,
+};
 
 pub struct Manifest {
     pub kind: Kind,
@@ -35,6 +38,8 @@ pub fn read(paths: &[PathBuf]) -> anyhow::Result<Files> {
         }
     }
     ensure!(!files.manifests.is_empty() || !files.others.is_empty(), "-f names no object");
+    let others = some_of(&files.others, 5);
+    ensure!(!files.manifests.is_empty(), "-f names no Machine, set or deployment, only {others}");
     Ok(files)
 }
 

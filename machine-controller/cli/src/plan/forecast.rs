@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
 use machine_api::{Machine, MachineSet, names};
+use machine_plan::machine::propagation;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -18,8 +19,6 @@ use crate::{
     fleet::{Fleet, controller, name, node_name, uid},
     text::{count, some_of},
 };
-
-const PROPAGATE: &str = "millwright.dev/propagate";
 
 #[derive(Default, Serialize)]
 pub struct Forecast {
@@ -114,7 +113,8 @@ fn reowned<K: kube::Resource>(kind: Kind, was: &K, is: &K) -> Option<Reowned> {
 
 /// The exception to the rule that a template's edit leaves a set's Machines alone.
 fn propagated(old: &MachineSet, new: &MachineSet) -> Option<String> {
-    let asked = new.metadata.annotations.as_ref()?.get(PROPAGATE)?.to_ascii_lowercase();
+    let asked =
+        new.metadata.annotations.as_ref()?.get(propagation::ANNOTATION)?.to_ascii_lowercase();
     let (was, is) = (&old.spec.template.spec, &new.spec.template.spec);
     let edits = [
         ("labels", was.metadata.labels != is.metadata.labels),

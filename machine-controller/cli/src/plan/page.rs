@@ -9,7 +9,7 @@ use super::{
 use crate::text::{Line, Page, Tone, count, some_of};
 
 /// The most Machines listed, and pods named for each, unless all are asked for.
-const MOST: [usize; 2] = [20, 3];
+const MOST: [usize; 2] = [20, 2];
 
 pub fn draw(forecast: &Forecast, all: bool) -> Page {
     let [most, most_pods] = if all { [usize::MAX; 2] } else { MOST };
@@ -113,9 +113,7 @@ fn budget(budget: &Budget, most_pods: usize) -> [Line; 3] {
     let share = format!("{} of {} may go now", budget.allows, budget.pods.len());
     let verdict = match budget.verdict {
         Verdict::Allows => Tone::Good.of("allow"),
-        Verdict::Paces => {
-            Tone::Warning.of(format!("pace: {share}, and more as replacements get Ready"))
-        }
+        Verdict::Paces => Tone::Warning.of(format!("pace: {share}")),
         Verdict::Blocks => Tone::Bad.of(format!("block: {share}")),
         Verdict::Overlaps => Tone::Bad.of("block: a pod under two budgets cannot be evicted"),
     };

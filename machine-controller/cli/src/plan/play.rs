@@ -167,7 +167,7 @@ impl Play {
             set::Change::Create(name) => {
                 let mut machine = set::new_machine(set, &name);
                 self.made += 1;
-                machine.metadata.uid = Some(format!("foretold-{}", self.made));
+                machine.metadata.uid = Some(format!("foretold/{name}"));
                 machine.metadata.creation_timestamp = Some(Time(self.now));
                 machine
             }
@@ -265,5 +265,60 @@ impl Play {
         }
         (self.played.obstacles, self.played.notes) = (obstacles, notes);
         self.played
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn apply(mut fleet: Fleet, replicas: usize, cores: u32, strategy: &Value) -> Played {
+        let labels = json!({"pool": "a"});
+        let spec = json!({
+            "replicas": replicas,
+            "minReadySeconds": 600,
+            "strategy": strategy,
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": {"providerSpec": {"value": {"cores": cores}}}},
+        });
+        let mut deployment = MachineDeployment::new("a", serde_json::from_value(spec).unwrap());
+        deployment.metadata.uid = Some("1".into());
+        fleet.put_deployment(deployment);
+        // Each apply comes long after the one before.
+        play(
+            fleet,
+            vec!["1".into()],
+            Timestamp::from_second(i64::from(cores) * 10_000_000).unwrap(),
+        )
+    }
+
+    #[test]
+    fn a_rollout_replaces_every_machine_and_goes_to_its_limits() {
+        for (replicas, surge, unavailable) in [(1, 1, 0), (7, 0, 1), (7, 2, 3), (12, 1, 0)] {
+            let limits =
+                json!({"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}});
+            let before = apply(Fleet::new("ns"), replicas, 1, &limits).fleet;
+            let Played { fleet, removed, extremes, obstacles, .. } =
+                apply(before, replicas, 2, &limits);
+            assert_eq!(
+                (fleet.machines.len(), removed.len(), obstacles),
+                (replicas, replicas, vec![])
+            );
+            let Extremes { most_machines, fewest_available } = extremes["a"];
+            assert_eq!(
+                (most_machines, fewest_available),
+                (replicas + surge, replicas - unavailable)
+            );
+        }
+    }
+
+    #[test]
+    fn on_delete_replaces_nothing_and_says_so() {
+        let strategy = json!({"type": "OnDelete"});
+        let played = apply(apply(Fleet::new("ns"), 3, 1, &strategy).fleet, 3, 2, &strategy);
+        assert!(played.removed.is_empty() && played.obstacles.is_empty());
+        assert!(played.notes[0].contains("OnDelete"), "{:?}", played.notes);
     }
 }

@@ -9,7 +9,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use machine_api::{Machine, MachineSet, fleet::Provider, health_check::REMEDIATION_ALLOWED};
-use machine_plan::conditions::SPEC_VALID;
+use machine_plan::{
+    conditions::SPEC_VALID,
+    machine::{fallback, propagation},
+};
 use serde::Serialize;
 
 pub use self::reasons::{FAILED, NODE_MISSING, NOT_READY, UNREADABLE};
@@ -27,9 +30,9 @@ use crate::{
 /// A Machine's conditions that hold nothing up, and are worth a note when they have this status.
 const REMARKS: [(&str, bool, &str); 4] = [
     (SPEC_VALID, true, "has warnings about its providerSpec"),
-    ("CapacityFallback", true, "was made with a fallback"),
-    ("FallbacksValid", false, "has a fallback that it cannot use"),
-    ("PropagationValid", false, "may miss its set's edits"),
+    (fallback::IN_USE, true, "was made with a fallback"),
+    (fallback::VALID, false, "has a fallback that it cannot use"),
+    (propagation::VALID, false, "may miss its set's edits"),
 ];
 
 #[derive(Serialize)]

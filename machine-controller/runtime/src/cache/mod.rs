@@ -24,7 +24,6 @@ use machine_api::{
 use machine_plan::node::Node;
 use parking_lot::Mutex;
 
-use self::{jobs::Jobs, store::Store, watch::Need};
 pub(crate) use self::{
     fleet::FleetMap,
     jobs::{Held, Job},
@@ -32,6 +31,7 @@ pub(crate) use self::{
     store::Identity,
     watch::Cached,
 };
+use self::{jobs::Jobs, store::Store, watch::Need};
 
 #[derive(Default)]
 pub(crate) struct Cache {
