@@ -23,11 +23,15 @@ async fn about_machine<T, R: From<Reply<T>>, F: Future<Output = Reply<T>>>(
 ) -> Answer<R> {
     let machine = format!("{}/{}", request.machine.namespace, request.machine.name);
     let reply = method(request).await;
-    match &reply.outcome {
-        Ok(_) => tracing::debug!(call, machine, "answered"),
-        Err(error) => tracing::warn!(call, machine, kind = error.kind.as_str(), %error, "failed"),
-    }
+    log(call, Some(&machine), reply.outcome.as_ref().err());
     Ok(Response::new(reply.into()))
+}
+
+fn log(call: &str, machine: Option<&str>, error: Option<&crate::Error>) {
+    match error {
+        None => tracing::debug!(call, machine, "answered"),
+        Some(error) => tracing::warn!(call, machine, kind = error.kind.as_str(), %error, "failed"),
+    }
 }
 
 fn paged(rows: Vec<Listed>) -> Vec<v1::ListResponse> {
@@ -86,10 +90,11 @@ impl v1::actuator_server::Actuator for Service {
     type ListStream = Iter<std::vec::IntoIter<Result<v1::ListResponse, Status>>>;
 
     async fn list(&self, r: tonic::Request<v1::ListRequest>) -> Answer<Self::ListStream> {
-        let pages = match self.0.list(r.into_inner().scope.unwrap_or_default().into()).await {
+        let outcome = self.0.list(r.into_inner().scope.unwrap_or_default().into()).await;
+        log("List", None, outcome.as_ref().err());
+        let pages = match outcome {
             Ok(rows) => paged(rows).into_iter().map(Ok).collect(),
             Err(error) => {
-                tracing::warn!(call = "List", kind = error.kind.as_str(), %error, "failed");
                 vec![Ok(v1::ListResponse { instances: Vec::new(), error: Some(error.into()) })]
             }
         };
@@ -101,7 +106,9 @@ impl v1::actuator_server::Actuator for Service {
         r: tonic::Request<v1::CapacityRequest>,
     ) -> Answer<v1::CapacityResponse> {
         let scope = r.into_inner().scope.unwrap_or_default().into();
-        Ok(Response::new(self.0.capacity(scope).await.into()))
+        let outcome = self.0.capacity(scope).await;
+        log("Capacity", None, outcome.as_ref().err());
+        Ok(Response::new(outcome.into()))
     }
 
     async fn set_power(

@@ -233,6 +233,13 @@ impl Cluster {
         audit::parse(&log.context("no audit log; start the cluster with `.audit_log()`")?)
     }
 
+    /// Kills the API server, starts it again, and waits until it serves.
+    pub async fn restart_api_server(&mut self) -> Result<()> {
+        self.api_server.restart()?;
+        ready::api_server(&mut self.api_server, &self.client).await?;
+        ready::custom_resources(&self.client).await
+    }
+
     /// Fails, with the end of its log, if one of the control plane's programs has ended.
     pub fn ensure_running(&mut self) -> Result<()> {
         [&mut self.etcd, &mut self.api_server]

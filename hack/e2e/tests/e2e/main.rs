@@ -3,6 +3,7 @@
 mod addresses;
 mod baremetal;
 mod capacity;
+mod chaos;
 mod cli;
 mod clouds;
 mod cluster;

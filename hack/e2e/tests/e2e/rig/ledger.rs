@@ -42,9 +42,15 @@ impl Ledger {
     /// Asserts that this many Machines have had an instance, and none of them two.
     #[track_caller]
     pub fn assert_one_each(&self, machines: usize) {
+        assert_eq!(self.machines_with_one_instance().len(), machines, "Machines with an instance");
+    }
+
+    /// Those that have had any. Asserts that none has had two.
+    #[track_caller]
+    pub fn machines_with_one_instance(&self) -> Vec<String> {
         let entries = self.0.lock();
         let doubled: Vec<_> = entries.iter().filter(|(_, instances)| instances.len() > 1).collect();
         assert!(doubled.is_empty(), "these Machines had several instances: {doubled:?}");
-        assert_eq!(entries.len(), machines, "Machines that have had an instance");
+        entries.keys().cloned().collect()
     }
 }

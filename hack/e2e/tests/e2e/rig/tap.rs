@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use actuator_api::{
-    Actuator, AddressClaim, Client, Context, Deletion, Description, Error, ErrorKind, Instance,
-    InstanceState, Listed, Power, Presence, ProviderId, Reply, Request, Resources, Result, Scope,
-    Validation, async_trait, documents, server::Server,
+    Actuator, AddressClaim, AddressKind, Client, Context, Deletion, Description, Error, ErrorKind,
+    Instance, InstanceState, Listed, Power, Presence, ProviderId, Reply, Request, Resources,
+    Result, Scope, Validation, async_trait, documents, server::Server,
 };
 use parking_lot::Mutex;
 
@@ -27,6 +27,70 @@ pub enum Fault {
     /// The cloud says that it has nothing; to a create, that the instance has terminated.
     Deny,
     Hang,
+    /// The call reaches the cloud, and its reply is replaced.
+    Garble(Junk),
+}
+
+#[derive(Clone, Copy)]
+pub enum Junk {
+    /// Larger than gRPC takes.
+    Oversized,
+    LongCheckpoint,
+    /// An error that fits gRPC, and no Kubernetes object.
+    Gibberish,
+    /// The real instance, with labels, addresses and status that cannot be stored.
+    Unstorable,
+}
+
+/// A reply that may hold an instance.
+trait Outcome: Send + 'static {
+    fn instance(&mut self) -> Option<&mut Instance>;
+}
+
+impl Outcome for Instance {
+    fn instance(&mut self) -> Option<&mut Instance> {
+        Some(self)
+    }
+}
+
+impl Outcome for Presence {
+    fn instance(&mut self) -> Option<&mut Instance> {
+        if let Self::Present(instance) = self { Some(instance) } else { None }
+    }
+}
+
+impl Outcome for Deletion {
+    fn instance(&mut self) -> Option<&mut Instance> {
+        if let Self::InProgress(instance) = self { Some(instance) } else { None }
+    }
+}
+
+impl Outcome for Vec<Listed> {
+    fn instance(&mut self) -> Option<&mut Instance> {
+        self.first_mut().map(|row| &mut row.instance)
+    }
+}
+
+impl Junk {
+    fn spoil<T: Outcome>(self, mut reply: Reply<T>) -> Reply<T> {
+        let noise = |bytes: usize| "\0\u{1b}[2J{\"é".repeat(bytes / 9);
+        match self {
+            Self::Oversized => reply.outcome = Err(ErrorKind::InvalidSpec.because(noise(5 << 20))),
+            Self::Gibberish => reply.outcome = Err(ErrorKind::Unavailable.because(noise(2 << 20))),
+            Self::LongCheckpoint => reply.checkpoint = Some(noise(1 << 16)),
+            Self::Unstorable => {
+                if let Some(instance) = reply.outcome.as_mut().ok().and_then(T::instance) {
+                    instance.labels.insert(noise(99), noise(99));
+                    instance.node_labels.insert("size".into(), noise(99));
+                    instance.annotations.insert("millwright.dev/attempt".into(), noise(99));
+                    instance.annotations.insert("large".into(), noise(1 << 19));
+                    instance.addresses.push(AddressKind::Hostname.at(&"a".repeat(2 << 20)));
+                    instance.provider_status = Some(serde_json::json!({"a": noise(1 << 17)}));
+                }
+            }
+        }
+        reply
+    }
 }
 
 type Rule = Box<dyn FnMut(&Seen) -> Option<Fault> + Send>;
@@ -75,7 +139,7 @@ impl Tap {
         self.calls(machine).iter().map(|seen| seen.verb).collect()
     }
 
-    async fn pass<T: Send + 'static, F: Future<Output = Reply<T>> + Send + 'static>(
+    async fn pass<T: Outcome, F: Future<Output = Reply<T>> + Send + 'static>(
         &self,
         mut seen: Seen,
         denial: Option<T>,
@@ -96,6 +160,7 @@ impl Tap {
             }
             (Some(Fault::Deny), Some(nothing)) => Ok(nothing).into(),
             (Some(Fault::Hang), _) => std::future::pending().await,
+            (Some(Fault::Garble(junk)), _) => junk.spoil(call.await),
             _ => call.await,
         }
     }
