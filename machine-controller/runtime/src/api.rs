@@ -1,19 +1,19 @@
 //! Requests to the API server: bounded, timed, made only while leading, and fed back into the cache.
 
-use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
+use std::{collections::HashSet, fmt, ops::Deref, sync::Arc, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::{
     Client, Resource,
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
-    core::{Request, Status},
+    core::{ObjectList, Request, Status},
 };
 use machine_lease::Mandate;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use crate::cache::{Cache, Cached, Identity};
+use crate::cache::{Cache, Cached, Identity, Loose};
 
 /// Each costs a connection. More would only queue in the API server.
 const MOST_AT_ONCE: usize = 48;
@@ -119,15 +119,17 @@ impl Api {
         Ok(())
     }
 
-    /// Reads a listing into the cache, and gives the UIDs that were in it.
+    /// Reads a listing into the cache, and gives the UIDs that were in it. An empty `namespace` is all.
     pub async fn list<K: Kind>(
         &self,
-        api: &kube::Api<K>,
+        namespace: &str,
         params: ListParams,
     ) -> Result<HashSet<String>, Failure> {
+        let objects = Request::new(K::url_path(&(), Some(namespace).filter(|it| !it.is_empty())));
         let (mut params, mut listed) = (params.limit(PAGE), HashSet::new());
         loop {
-            let page = self.send(api.list(&params)).await?;
+            let page: ObjectList<K> =
+                self.send(self.client.request(objects.list(&params)?)).await?;
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             for object in page.items {
                 listed.extend(object.meta().uid.clone());
@@ -137,6 +139,33 @@ impl Api {
                 return Ok(listed);
             }
         }
+    }
+
+    /// The same, and then asks after each of `cached` that the listing lacks.
+    pub async fn relist<K: Kind, C: IntoIterator<Item: Deref<Target: Resource>>>(
+        &self,
+        namespace: &str,
+        params: ListParams,
+        cached: impl FnOnce() -> C,
+    ) -> Result<(), Failure> {
+        let listed = self.list::<K>(namespace, params).await?;
+        let is_listed = |meta: &ObjectMeta| meta.uid.as_ref().is_some_and(|it| listed.contains(it));
+        let unlisted = cached().into_iter().filter(|object| !is_listed(object.meta()));
+        self.refresh_each::<K>(unlisted.map(|object| object.meta().clone()).collect()).await
+    }
+
+    pub async fn relist_nodes(&self) -> Result<(), Failure> {
+        let listed = self.list::<Loose<Node>>("", ListParams::default()).await?;
+        let mut unlisted = self.cache.node_identities();
+        unlisted.retain(|node| node.uid.as_ref().is_none_or(|uid| !listed.contains(uid)));
+        self.refresh_each::<Loose<Node>>(unlisted).await
+    }
+
+    async fn refresh_each<K: Kind>(&self, objects: Vec<ObjectMeta>) -> Result<(), Failure> {
+        for object in &objects {
+            self.refresh::<K>(object).await?;
+        }
+        Ok(())
     }
 
     pub async fn create<K: Kind>(
@@ -195,7 +224,20 @@ impl Api {
 
     /// Deletes the object, if it still has this UID.
     pub async fn delete<K: Kind>(&self, of: &ObjectMeta) -> Result<(), Failure> {
-        let preconditions = Some(Preconditions { uid: of.uid.clone(), resource_version: None });
+        self.delete_if::<K>(of, None).await
+    }
+
+    /// Deletes the object, if it is still the very version that was judged.
+    pub async fn delete_unchanged<K: Kind>(&self, of: &ObjectMeta) -> Result<(), Failure> {
+        self.delete_if::<K>(of, of.resource_version.clone()).await
+    }
+
+    async fn delete_if<K: Kind>(
+        &self,
+        of: &ObjectMeta,
+        resource_version: Option<String>,
+    ) -> Result<(), Failure> {
+        let preconditions = Some(Preconditions { uid: of.uid.clone(), resource_version });
         let request = collection::<K>(of)
             .delete(name(of), &DeleteParams { preconditions, ..DeleteParams::default() })?;
         let reply = self.send(self.client.request_text(request)).await;

@@ -1,9 +1,8 @@
 //! Keeps the autoscaler's capacity annotations on a set or deployment.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use actuator_api::{OptionalCall, Resources};
-use kube::Resource;
 use machine_api::{MachineSet, MachineTemplate, deployment::MachineDeployment};
 use machine_plan::{Event, backoff, capacity, place::Place};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -11,7 +10,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::{
     Controller,
     api::{Failure, Kind},
-    cache::{Cache, Held, Job, Loose},
+    cache::{Held, Indexed, Job, Loose},
+    owner::Owner,
 };
 
 /// Each change to one of its Machines wakes the worker, and none of those matters here.
@@ -20,27 +20,18 @@ const GATHER: Duration = Duration::from_millis(500);
 const LOOK_AGAIN: Duration = Duration::from_secs(3);
 
 /// A kind that the autoscaler can scale.
-pub(crate) trait Scalable: Resource<DynamicType = ()> + Sized {
-    fn read(cache: &Cache, job: &mut Job) -> Option<Held<Self>>;
+pub(crate) trait Scalable: Owner {
     /// `None` if the object is another API's to manage.
     fn template(&self) -> Option<&MachineTemplate>;
 }
 
 impl Scalable for MachineSet {
-    fn read(cache: &Cache, job: &mut Job) -> Option<Held<Self>> {
-        cache.sets.read(job)
-    }
-
     fn template(&self) -> Option<&MachineTemplate> {
         self.other_authority().is_none().then_some(&self.spec.template)
     }
 }
 
 impl Scalable for MachineDeployment {
-    fn read(cache: &Cache, job: &mut Job) -> Option<Held<Self>> {
-        cache.deployments.read(job)
-    }
-
     fn template(&self) -> Option<&MachineTemplate> {
         Some(&self.spec.template)
     }
@@ -53,15 +44,16 @@ struct Setback {
     retry_at: Instant,
 }
 
-pub(crate) async fn work<K: Scalable>(controller: Arc<Controller>, mut job: Job)
+pub(crate) async fn work<K: Scalable>(controller: &Controller, mut job: Job)
 where
+    Held<K>: Indexed,
     Loose<K>: Kind,
 {
-    let Controller { api, cache, .. } = &*controller;
+    let Controller { api, cache, .. } = controller;
     let (mut setback, mut refusals) = (None, 0);
     // Kept, since the object often changes between the answer and the write.
     let mut answer: Option<(Place, Resources)> = None;
-    while let Some(Held { object, unreadable }) = K::read(cache, &mut job) {
+    while let Some(Held { object, unreadable }) = K::jobs(controller).read(&mut job) {
         let (meta, mut again_at) = (object.meta(), None);
         let is_live = unreadable.is_none() && meta.deletion_timestamp.is_none();
         if let Some(template) = object.template().filter(|_| is_live)
@@ -73,7 +65,7 @@ where
                 let place = Place::of_template(namespace, template, &cache.cluster());
                 answer = match (answer.filter(|(of, _)| Some(of) == place.as_ref()), place) {
                     (None, Some(place)) => {
-                        let offers = ask(&controller, &*object, &place, &mut setback).await;
+                        let offers = ask(controller, &*object, &place, &mut setback).await;
                         offers.map(|offers| (place, offers))
                     }
                     (answer, _) => answer,

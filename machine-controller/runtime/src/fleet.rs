@@ -28,7 +28,7 @@ use tokio::time::{sleep, timeout};
 use crate::{
     Controller,
     api::Failure,
-    cache::{FleetMap, Loose, scoped},
+    cache::{FleetMap, Loose},
 };
 
 /// An account that is paused gives no turn, and must not keep the others from being searched.
@@ -86,8 +86,7 @@ impl Worker<'_> {
 
         // A Machine that has just been restored from a backup may not be in the cache yet.
         let may_delete = !requests.is_empty() && {
-            let all = scoped::<Loose<Machine>>(api.client(), self.namespace);
-            let listed = api.list(&all, ListParams::default()).await;
+            let listed = api.list::<Loose<Machine>>(self.namespace, ListParams::default()).await;
             listed.inspect_err(|error| tracing::warn!(%error, "cannot list Machines")).is_ok()
         };
         let orders = {

@@ -20,6 +20,7 @@ mod fleet;
 mod health;
 mod machine;
 mod metrics;
+mod owner;
 mod set;
 mod webhook;
 
@@ -129,15 +130,18 @@ async fn serve(
     let (never, ..) = tokio::join!(
         machines.staff(|job| machine::work(controller.clone(), job)),
         sets.staff(|job| {
-            let sizing = set::work(controller.clone(), job.clone());
-            futures::future::join(sizing, capacity::work::<MachineSet>(controller.clone(), job))
+            let controller = controller.clone();
+            async move {
+                let sizing = owner::work::<MachineSet>(&controller, job.clone());
+                tokio::join!(sizing, capacity::work::<MachineSet>(&controller, job))
+            }
         }),
         deployments.staff(|job| {
-            let rolling = deployment::work(controller.clone(), job.clone());
-            futures::future::join(
-                rolling,
-                capacity::work::<MachineDeployment>(controller.clone(), job),
-            )
+            let controller = controller.clone();
+            async move {
+                let rolling = owner::work::<MachineDeployment>(&controller, job.clone());
+                tokio::join!(rolling, capacity::work::<MachineDeployment>(&controller, job))
+            }
         }),
         clusters.staff(|job| cluster::work(controller.clone(), job)),
         health::serve(controller.clone()),

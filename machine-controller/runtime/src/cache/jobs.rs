@@ -88,6 +88,18 @@ where
             .cloned()
     }
 
+    /// Whether the job's object is still there, with the spec that `object` has.
+    pub fn is_unedited(&self, object: &K, job: &mut Job) -> bool {
+        self.read(job).is_some_and(|now| now.object.meta().generation == object.meta().generation)
+    }
+
+    /// Waits until that is no longer so.
+    pub async fn edited(&self, object: &K, job: &mut Job) {
+        while self.is_unedited(object, job) {
+            job.woken().await;
+        }
+    }
+
     /// Gives every object a worker, for as long as it exists.
     pub async fn staff<W>(&self, work: impl Fn(Job) -> W) -> std::convert::Infallible
     where

@@ -81,6 +81,11 @@ impl Cache {
             Some(owner) => self.sets.wake(&format!("{namespace}/{}", owner.name)),
             None => self.sets.wake_all(Some(namespace)),
         }
+        self.wake_counters(namespace);
+    }
+
+    /// Wakes those who count a namespace's sets and Machines.
+    fn wake_counters(&self, namespace: &str) {
         self.deployments.wake_all(Some(namespace));
         self.health.wake(namespace);
     }
@@ -158,7 +163,7 @@ impl Cached for Loose<MachineSet> {
         let held = Held::from(self);
         let set = held.object.clone();
         let Some(old) = cache.sets.put((&set.metadata).into(), held) else { return };
-        cache.deployments.wake_all(set.metadata.namespace.as_deref());
+        cache.wake_counters(set.metadata.namespace.as_deref().unwrap_or_default());
         let old = old.filter(|old| old.unreadable.is_none());
         if concerns_machines(old.as_ref().map(|old| &*old.object), &set) {
             cache.wake_machines_of(&set);
@@ -167,7 +172,7 @@ impl Cached for Loose<MachineSet> {
 
     fn remove(id: &Identity, cache: &Cache) {
         cache.sets.remove(id);
-        cache.deployments.wake_all(id.key.split('/').next());
+        cache.wake_counters(id.key.split('/').next().unwrap_or_default());
     }
 }
 

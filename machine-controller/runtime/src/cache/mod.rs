@@ -26,12 +26,12 @@ use parking_lot::Mutex;
 
 pub(crate) use self::{
     fleet::FleetMap,
-    jobs::{Held, Job},
+    jobs::{Held, Job, Jobs},
     loose::Loose,
-    store::Identity,
+    store::{Identity, Indexed},
     watch::Cached,
 };
-use self::{jobs::Jobs, store::Store, watch::Need};
+use self::{store::Store, watch::Need};
 
 #[derive(Default)]
 pub(crate) struct Cache {

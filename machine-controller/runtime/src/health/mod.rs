@@ -1,7 +1,7 @@
 //! The workers of health checks.
 
 mod external;
-pub(crate) mod fresh;
+mod fresh;
 mod metrics;
 mod worker;
 

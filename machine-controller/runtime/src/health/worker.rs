@@ -157,7 +157,7 @@ impl Worker {
         let (api, machine) = (&self.controller.api, &step.machine);
         let mut remediators = Remediators::new(api, &self.namespace);
         match &step.action {
-            Action::Delete => fresh::delete_unchanged(api, machine).await,
+            Action::Delete => api.delete_unchanged::<Loose<Machine>>(&machine.metadata).await,
             Action::Fence(patch) | Action::Mark(patch) => {
                 api.patch::<Loose<Machine>>(&machine.metadata, patch).await
             }
