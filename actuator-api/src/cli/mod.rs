@@ -33,7 +33,7 @@ enum Command<F: clap::Args, X: clap::Subcommand> {
         #[command(flatten)]
         flags: F,
     },
-    /// Check Machines and MachineSets offline; exit 1 on an error
+    /// Check Machines, MachineSets and MachineDeployments offline; exit 1 on an error
     Validate {
         /// YAML or JSON, with one object, several, or a List; - is standard input
         #[arg(required = true, value_name = "FILE")]

@@ -9,7 +9,7 @@ use std::{
 
 use crate::rig::*;
 
-/// Health checks will bring the first, and kube-state-metrics has the second.
+/// The first needs a health check, which `health` scrapes, and kube-state-metrics has the second.
 const NOT_OURS: [&str; 2] = ["mapi_machinehealthcheck_short_circuit", "kube_node_info"];
 
 /// Runs promtool in `dir`. Fails with all that it printed.

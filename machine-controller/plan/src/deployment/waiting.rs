@@ -49,7 +49,7 @@ fn failing_set(family: &Family<'_>) -> Why {
         let why = [WAITING, REPLICA_FAILURE].into_iter().find_map(|type_| conditions.get(type_))?;
         let (name, has, wanted) = (group.set.name_any(), group.members.len(), group.wanted);
         let message =
-            format!("MachineSet {name} has {has} Machines, not {wanted}: {}", why.message);
+            format!("MachineSet {name} has {has} of the {wanted} Machines wanted: {}", why.message);
         why.is_true().then_some(("MachineSetFailing", message))
     })
 }
@@ -112,7 +112,7 @@ fn deleting(family: &Family<'_>, rules: &Rules) -> Why {
     let what = worst.condition(WAITING).map_or("It is being drained and removed", |c| &c.message);
     let (count, name) = (leaving.len(), worst.name_any());
     let surge = if rules.is_rolling { ", and count against maxSurge until then" } else { "" };
-    let message = format!("{count} Machines being deleted have yet to go{surge}. {name}: {what}");
+    let message = format!("Deleted Machines have yet to go ({count}){surge}. {name}: {what}");
     Some(("MachinesDeleting", message))
 }
 

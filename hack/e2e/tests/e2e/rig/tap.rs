@@ -84,7 +84,7 @@ impl Junk {
                     instance.node_labels.insert("size".into(), noise(99));
                     instance.annotations.insert("millwright.dev/attempt".into(), noise(99));
                     instance.annotations.insert("large".into(), noise(1 << 19));
-                    instance.addresses.push(AddressKind::Hostname.at(&"a".repeat(2 << 20)));
+                    instance.addresses.push(AddressKind::Hostname.at("a".repeat(2 << 20)));
                     instance.provider_status = Some(serde_json::json!({"a": noise(1 << 17)}));
                 }
             }

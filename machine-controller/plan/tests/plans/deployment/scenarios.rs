@@ -399,7 +399,7 @@ fn refusals_and_failing_sets_are_told() {
     });
     site.edit_set(&site.sets[0].name_any(), &json!({"status": {"conditions": [failure]}}));
     site.write_status();
-    assert_waits(&site, "MachineSetFailing", &["0 Machines, not 2: over quota"]);
+    assert_waits(&site, "MachineSetFailing", &["0 of the 2 Machines wanted: over quota"]);
 
     Arc::make_mut(&mut site.sets[0]).spec = Default::default();
     site.settle();
