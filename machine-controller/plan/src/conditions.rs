@@ -20,12 +20,17 @@ pub(crate) const INVALID_CONFIGURATION: &str = "InvalidConfiguration";
 /// The reason of `InstanceExists` once an instance has vanished.
 pub(crate) const INSTANCE_MISSING: &str = "InstanceMissing";
 
-/// Clouds' messages can be whole pages, and an Event holds 1 KiB.
+/// Clouds' messages can be whole pages, and an Event holds 1 KiB. They end up in logs and terminals, so
+/// they keep no control character but line ends.
 pub(crate) fn shorten(mut message: String) -> String {
     const LONGEST: usize = 1000;
     if message.len() > LONGEST {
         message.truncate(message.floor_char_boundary(LONGEST));
         message.push('…');
+    }
+    let is_unfit = |c: char| c.is_control() && c != '\n';
+    if message.contains(is_unfit) {
+        message = message.replace(is_unfit, " ");
     }
     message
 }

@@ -38,8 +38,12 @@ struct Chaos {
     rig: Rig,
     random: fastrand::Rng,
     allowance: Duration,
-    /// The names of the Machines that this test has deleted.
+    /// The UIDs of the Machines that this test has deleted.
     deleted: HashSet<String>,
+}
+
+fn uid(machine: &Value) -> &str {
+    text(&machine["metadata"]["uid"])
 }
 
 /// Whether the process has led since it last started.
@@ -94,7 +98,7 @@ impl Chaos {
             .rig
             .until("Machines to delete", async || {
                 let mut machines = self.rig.list(Machines).await?;
-                machines.retain(|machine| !self.deleted.contains(name(machine)));
+                machines.retain(|machine| !self.deleted.contains(uid(machine)));
                 assert!(machines.len() <= MACHINES, "the set has overshot: {}", machines.len());
                 ensure!(machines.len() >= REPLACED_AT_A_TIME);
                 Ok(machines)
@@ -102,7 +106,7 @@ impl Chaos {
             .await;
         self.random.shuffle(&mut machines);
         for machine in &machines[..REPLACED_AT_A_TIME] {
-            self.deleted.insert(name(machine).into());
+            self.deleted.insert(uid(machine).into());
             self.rig.delete(Machines, name(machine)).await?;
         }
         sleep(Duration::from_millis(self.random.u64(..700))).await;
@@ -169,7 +173,7 @@ impl Chaos {
         lab::eventually("the set to be made up", PATIENCE, async || {
             self.revive()?;
             let machines = self.rig.list(Machines).await?;
-            holds!(machines.iter().filter(|m| !self.deleted.contains(name(m))).count() == MACHINES)
+            holds!(machines.iter().filter(|m| !self.deleted.contains(uid(m))).count() == MACHINES)
         })
         .await
     }
@@ -213,10 +217,11 @@ async fn two_hundred_machines_come_through_kills_freezes_and_nonsense() -> Resul
     let instances = instances.iter().map(|instance| format!("kubemark://{}", name(instance)));
     assert_eq!(instances.collect::<BTreeSet<_>>(), ids(&machines), "instances");
     assert_eq!(ids(&rig.list(Nodes).await?), ids(&machines), "Nodes");
-    let living: HashSet<&str> = names(&machines).into_iter().collect();
-    for machine in rig.ledger.machines_with_one_instance() {
+    let living: HashSet<&str> = machines.iter().map(uid).collect();
+    for machine in rig.ledger.machine_uids() {
         assert!(living.contains(&*machine) != chaos.deleted.contains(&machine), "{machine}");
     }
+    assert!(!chaos.controllers.iter().any(|controller| controller.log().contains('\0')));
     Ok(())
 }
 
