@@ -7,13 +7,17 @@ use k8s_openapi::api::core::v1::NodeAddress;
 use machine_api::{fence::ANNOTATION as FENCE, names};
 use serde_json::json;
 
-use super::{Flow, Found, Planner, Verb, fallback, fence, memory::Sent};
+use super::{
+    Flow, Found, Planner, Verb, fallback, fence,
+    memory::{CLOCK_SKEW, Sent},
+};
 use crate::{
     Event,
     conditions::shorten,
     metadata::{is_key, is_label_value},
     record::{Record, State},
     set,
+    time::after,
 };
 
 /// More than this of labels, annotations or status could push the Machine past the API's limits.
@@ -119,6 +123,7 @@ impl Planner<'_> {
         let answer = self.memory.answer.as_ref().filter(|answer| answer.to.verb != Verb::Delete);
         if let Some((answer, instance)) = answer.zip(self.memory.instance())
             && instance.provider_id.is_some()
+            && !self.is_leftover(instance)
         {
             let is_synced =
                 instance.setup_complete && matches!(answer.to.verb, Verb::Create | Verb::Update);
@@ -132,6 +137,8 @@ impl Planner<'_> {
                 _ => {
                     let cloud = self.cloud()?;
                     let visible_by = self.visible_by(&cloud).filter(|time| self.now < *time);
+                    // The next leader reads it by a clock that may be ahead.
+                    let visible_by = visible_by.map(|time| after(time, CLOCK_SKEW));
                     let state = State::Settled { visible_by, synced };
                     record = Some(Record { state, home: Some(cloud.home), ..self.own_record() });
                 }
@@ -144,6 +151,12 @@ impl Planner<'_> {
             record.checkpoint.clone_from(checkpoint);
         }
         Ok(record)
+    }
+
+    /// Whether it is what an abandoned attempt left, and so not to be kept though it has an ID.
+    fn is_leftover(&self, instance: &actuator_api::Instance) -> bool {
+        matches!(self.state(), Some(State::Abandoned { .. }))
+            && matches!(instance.state, InstanceState::Failed(_) | InstanceState::Deleting)
     }
 
     /// The instance's addresses, from the latest reply if that has any.

@@ -21,6 +21,9 @@ use crate::{
 /// How long volumes get to detach. A DaemonSet's never do.
 const VOLUME_WAIT: Duration = Duration::from_secs(120);
 
+/// A look can go stale in the queue for `Delete`. Past this many new ones, that queue might never end.
+const LOOKS_REDONE: u8 = 3;
+
 /// The reasons of a true `Drained` condition, besides none at all for a drain that finished.
 pub(super) const NO_NODE: &str = "NoNode";
 pub(super) const EXCLUDED: &str = "DrainExcluded";
@@ -89,9 +92,11 @@ impl Planner<'_> {
 
     /// An instance that was never recorded may have joined the cluster and taken workloads.
     fn require_instance_looked_for(&mut self) -> Flow<()> {
-        // A turn that has come is not spent on a second look, or a long queue would never end.
-        if self.seen.turn.is_none() {
-            self.memory.looked_until.take_if(|until| *until <= self.now);
+        let has_turn = self.seen.turn.is_some();
+        if (!has_turn || self.memory.looks_redone < LOOKS_REDONE)
+            && self.memory.looked_until.take_if(|until| *until <= self.now).is_some()
+        {
+            self.memory.looks_redone += u8::from(has_turn);
         }
         // A Delete that cannot see the instance yet would leave it running, and its Node unmatched.
         let is_hidden = matches!(self.state(), Some(State::Settled { visible_by: Some(by), .. }) if self.now < *by);

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use super::{Request, Verb, absorb, fallback, fence};
 use crate::{Digest, backoff, drain::Drain, time::after};
 
-/// How far a provider's clock may lag behind the controller's.
-const CLOCK_SKEW: Duration = Duration::from_secs(5);
+/// How far the clocks of controllers and providers may differ.
+pub(super) const CLOCK_SKEW: Duration = Duration::from_secs(5);
 
 /// An instance that had no provider ID this long ago cannot have joined the cluster yet.
 const LOOK_LASTS: Duration = Duration::from_secs(10);
@@ -49,6 +49,8 @@ pub struct Memory {
     pub(super) nodes_fetched: bool,
     /// Until when the latest answer rules out an instance that has a Node unknown to us.
     pub(super) looked_until: Option<Timestamp>,
+    /// How many turns that were meant for `Delete` have gone to another look instead.
+    pub(super) looks_redone: u8,
     /// What pools gave, by the claim's UID and the IPAddress's name.
     pub(super) pool_addresses: BTreeMap<(String, String), ClaimedAddress>,
     pub(super) refusals: Vec<Refusal>,

@@ -191,6 +191,14 @@ impl Planner<'_> {
             self.memory.suspect = self.machine.condition(crate::conditions::WAITING).is_some()
                 || self.machine.addresses().is_empty();
         }
+        // Someone else has stored the ID, and what was asked before that is not about its instance.
+        let id = self.machine.provider_id();
+        let is_outdated = |answer: &mut memory::Answer| {
+            answer.found == Found::Nothing && id.is_some() && answer.to.provider_id.as_deref() != id
+        };
+        if self.memory.answer.take_if(is_outdated).is_some() {
+            self.memory.looked_until = None;
+        }
         let doubt = &mut self.memory.doubt;
         match self.record.as_ref().map(|record| &record.state) {
             Some(State::Open { not_after, .. })

@@ -31,7 +31,9 @@ impl Planner<'_> {
                 if self.memory.proved_nothing(Verb::Delete) {
                     return Err(self.close(rejected));
                 }
-                self.call(&self.cloud()?, Verb::Delete)
+                // Once etcd has been set back, a later attempt's instance may be in service.
+                let has_looked = self.memory.looked_until.is_some() || self.memory.is_released();
+                self.call(&self.cloud()?, if has_looked { Verb::Delete } else { Verb::Exists })
             }
             // Settled, too, is in doubt once someone has removed the provider ID.
             None | Some(State::Settled { .. }) => self.inherit(),
