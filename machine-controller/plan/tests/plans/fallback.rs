@@ -227,7 +227,7 @@ fn a_search_in_a_storm_ends_with_one_instance_and_leaves_nothing() {
         world.mend();
         set_list(&mut world, LIST);
         world.run(2 * RESYNC);
-        if let Some(machine) = &world.api.stored {
+        if let Some(machine) = world.stored() {
             let own = world.servers().find(|server| machine.provider_id() == Some(&server.id));
             let own = own.expect("an instance");
             assert!(own.life == Life::Gone || world.is_in(Phase::Running));

@@ -10,7 +10,7 @@ use machine_plan::{conditions::WAITING, machine::Verb, node::Node};
 use serde_json::{Value, json};
 
 use crate::{
-    model::{Fault, Life, Mishap, Origin, RESYNC, Traits, World},
+    model::{Fault, Life, Mishap, Origin, RESYNC, Restore, Traits, World},
     seeds,
 };
 
@@ -37,7 +37,7 @@ fn asked() -> World {
 }
 
 fn stage(world: &World) -> Option<Fence> {
-    Fence::of(world.api.stored.as_ref()?)?.ok()
+    Fence::of(world.stored()?)?.ok()
 }
 
 fn is_off(world: &World) -> bool {
@@ -303,8 +303,7 @@ fn a_copied_manifest_does_not_power_cycle_its_machine() {
 fn a_machine_restored_in_mid_fence_has_its_instance_powered_on() {
     let mut world = asked();
     world.run_to(is_off);
-    world.edit(json!({"metadata": {"uid": "restored"}, "status": null}));
-    world.suffer(Fault::Crash);
+    world.suffer(Fault::Restore(Restore::NewUids));
     assert_in_service(&mut world);
     assert_eq!((stops(&world), node(&world).uid.as_str()), (1, "node-1"));
 }

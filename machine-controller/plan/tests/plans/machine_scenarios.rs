@@ -8,7 +8,7 @@ use machine_plan::{
 };
 use serde_json::json;
 
-use crate::model::{Fault, Mishap, Origin, RESYNC, Spec, Traits, World};
+use crate::model::{Fault, Mishap, Origin, RESYNC, Restore, Spec, Traits, World};
 
 fn world(traits: Traits) -> World {
     World::new(0, traits, Origin::Set)
@@ -267,4 +267,51 @@ fn a_node_that_joins_before_reads_show_its_instance_is_drained() {
     world.run_to(|world| world.is_in(Phase::Provisioned));
     world.delete_and_check();
     assert!(world.writes.contains(&"node"));
+}
+
+#[test]
+fn a_leader_whose_clock_is_ahead_does_not_cut_the_visibility_window_short() {
+    for is_deleted in [false, true] {
+        let mut world = world(Traits { window: 3, boot_time: 30, ..Traits::default() });
+        world.run_to(|world| world.machine().provider_id().is_some());
+        world.skews = &[4900];
+        world.suffer(Fault::Crash);
+        if !is_deleted {
+            world.run_to(|world| world.is_in(Phase::Running));
+        }
+        world.delete_and_check();
+    }
+}
+
+#[test]
+fn etcd_set_back_to_an_abandoned_attempt_spares_the_next_one_s_instance() {
+    let mut world = world(Traits::default());
+    world.mishaps.push_back(Mishap::Stillborn);
+    world.run_to(is_abandoned);
+    world.suffer(Fault::Backup);
+    world.run_to(|world| world.is_in(Phase::Running));
+    world.suffer(Fault::Restore(Restore::EtcdSetBack));
+    world.run(RESYNC);
+    assert!(world.is_in(Phase::Running));
+    assert_eq!(world.servers().count(), 2);
+}
+
+#[test]
+fn an_absence_from_before_someone_else_stored_the_id_fails_nothing() {
+    let mut world = world(Traits { lacks_tokens: true, boot_time: 30, ..Traits::default() });
+    world.mishaps.push_back(Mishap::Late(100));
+    world.run_to(|world| world.servers().count() == 1);
+    // The reply to the create is still on its way.
+    let id = world.servers().next().expect("an instance").id.clone();
+    world.edit(json!({"spec": {"providerID": id}}));
+    world.run_to(|world| world.is_in(Phase::Running));
+}
+
+#[test]
+fn an_instance_that_boots_while_its_deletion_is_queued_is_drained() {
+    let mut world = world(Traits { build_time: 8, boot_time: 30, ..Traits::default() });
+    world.run(1);
+    world.suffer(Fault::Queue(60));
+    world.delete_and_check();
+    assert_eq!(world.nodes.registered.len(), 1);
 }

@@ -10,7 +10,6 @@ mod fallback;
 mod fence;
 mod fleet;
 mod health;
-mod machine_properties;
 mod machine_scenarios;
 mod model;
 mod node;
@@ -20,6 +19,7 @@ mod replacement;
 mod routing;
 mod set_properties;
 mod set_scenarios;
+mod simulation;
 
 use std::ops::Range;
 

@@ -1,13 +1,20 @@
-//! The stored Machine, the controller's copy of it, and its Secrets.
+//! The API server: what it stores, and how it applies a patch.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use machine_api::{Machine, names};
-use machine_plan::record::Record;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use machine_api::{Machine, MachineSet, ipam::Claim, names};
+use machine_plan::{node::Node, record::Record};
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Cloud, KINDS, Nodes, secs};
+use super::{
+    Cloud, KINDS, Nodes,
+    cloud::Tag,
+    secs,
+    table::{Object, Table},
+};
 use crate::{object, patched};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,13 +51,14 @@ impl Origin {
     pub(super) fn machine(self, cloud: &mut Cloud, nodes: &mut Nodes, now: Timestamp) -> Machine {
         let mut machine = Spec::Small.patch();
         machine["metadata"] = json!({
-            "namespace": "ns", "name": "m", "uid": "uid", "resourceVersion": "1",
+            "namespace": "ns", "name": "m", "uid": "uid",
             "labels": {names::CLUSTER_ID: "cluster"},
         });
         if self != Self::Manifest {
             machine["metadata"]["finalizers"] = json!([names::FINALIZER]);
         }
         let begun = json!({"phase": "Provisioning", "providerStatus": {"by": "another"}});
+        let tag = Tag { name: "m".into(), uid: None, owner: Some("uid".into()) };
         match self {
             Self::Manifest => {}
             Self::Set => {
@@ -58,15 +66,15 @@ impl Origin {
                     json!({names::ATTEMPT: Record::default().encode()});
             }
             Self::InheritedBare => {
-                cloud.make_nic(now);
+                cloud.make_nic(tag, now);
                 machine["status"] = begun;
             }
             Self::InheritedUnrecorded => {
-                cloud.launch(None, false, now);
+                cloud.launch(tag, None, false, now);
                 machine["status"] = begun;
             }
             Self::InheritedRunning => {
-                cloud.launch(None, false, now - secs(3600));
+                cloud.launch(tag, None, false, now - secs(3600));
                 cloud.tick(now);
                 nodes.tick(cloud, now);
                 let node = &nodes.all()[0];
@@ -79,53 +87,112 @@ impl Origin {
     }
 }
 
+#[derive(Default)]
 pub struct Api {
-    pub stored: Option<Machine>,
-    /// Lags behind until the worker rests, or a write of its own tells it better.
-    pub(super) cached: Machine,
+    pub(super) machines: Table<Machine>,
+    /// One at most.
+    pub(super) sets: Table<MachineSet>,
+    pub(super) claims: Table<Claim>,
+    /// Follows [`Nodes`], where kubelets and tests make their changes.
+    pub(super) nodes: Table<Node>,
     /// Their versions, by name.
     pub(super) secrets: BTreeMap<&'static str, u64>,
-    /// Like a webhook, refuses each write to the Machine but those to its status.
+    /// Like a webhook, refuses each write to a Machine but those to its status.
     pub refuses_patches: bool,
     pub refuses_status: bool,
-    version: u64,
+    uids: u32,
 }
 
 impl Api {
-    pub(super) fn new(machine: Machine) -> Self {
-        Self {
-            stored: Some(machine.clone()),
-            cached: machine,
-            secrets: [("credentials", 0), ("user-data", 0)].into(),
-            refuses_patches: false,
-            refuses_status: false,
-            version: 1,
-        }
+    pub(super) fn new_uid(&mut self) -> Option<String> {
+        self.uids += 1;
+        Some(format!("uid-{}", self.uids))
     }
 
-    /// Whether the cache had anything to learn.
-    pub(super) fn refresh(&mut self) -> bool {
-        let version = &self.cached.metadata.resource_version;
-        let news = self.stored.as_ref().filter(|m| m.metadata.resource_version != *version);
-        news.cloned().map(|machine| self.cached = machine).is_some()
+    pub(super) fn set(&self) -> Option<&Arc<MachineSet>> {
+        self.sets.all().next()
     }
 
-    pub(super) fn is_current(&self, patch: &Value) -> bool {
-        let planned_from = patch["metadata"]["resourceVersion"].as_str();
-        planned_from.expect("an unconditional write") == self.version.to_string()
+    pub(super) fn with_uid(&self, uid: &str) -> Option<&Arc<Machine>> {
+        self.machines.all().find(|machine| machine.uid() == uid)
     }
 
     /// Whether the patch changed anything but the time of the last change.
-    pub fn edit(&mut self, patch: &Value) -> bool {
-        let Some(old) = self.stored.take() else { return false };
-        let mut new = patched(&old, patch);
+    pub(super) fn patch_machine(&mut self, old: &Machine, patch: &Value) -> bool {
+        let mut new = Machine {
+            metadata: patched_metadata(&old.metadata, patch),
+            spec: part(&old.spec, patch.get("spec")),
+            status: part(&old.status, patch.get("status")),
+        };
         if let Some((new, old)) = new.status.as_mut().zip(old.status.as_ref()) {
             new.last_updated.clone_from(&old.last_updated);
         }
-        let is_change = new != old;
-        self.version += 1;
-        new.metadata.resource_version = Some(self.version.to_string());
-        self.stored = Some(new).filter(|machine| !machine.is_deleting() || machine.has_finalizer());
+        let is_change = new != *old;
+        if is_change {
+            self.store_machine(new);
+        }
         is_change
+    }
+
+    pub(super) fn delete_machine(&mut self, machine: &Machine, now: Timestamp) {
+        if !machine.is_deleting() {
+            let mut machine = machine.clone();
+            machine.metadata.deletion_timestamp = Some(Time(now));
+            self.store_machine(machine);
+        }
+    }
+
+    fn store_machine(&mut self, machine: Machine) {
+        if machine.is_deleting() && !machine.has_finalizer() {
+            self.machines.remove(machine.name());
+        } else {
+            self.machines.put(machine);
+        }
+    }
+
+    pub(super) fn patch_set(&mut self, patch: &Value) -> bool {
+        let Some(old) = self.set().cloned() else { return false };
+        let mut new = MachineSet {
+            metadata: patched_metadata(&old.metadata, patch),
+            spec: part(&old.spec, patch.get("spec")),
+            status: part(&old.status, patch.get("status")),
+        };
+        if new.spec != old.spec {
+            new.metadata.generation = old.metadata.generation.map(|generation| generation + 1);
+        }
+        let is_change = new != *old;
+        if is_change {
+            self.sets.put(new);
+        }
+        is_change
+    }
+}
+
+fn part<T: Clone + Serialize + DeserializeOwned>(old: &T, patch: Option<&Value>) -> T {
+    patch.map_or_else(|| old.clone(), |patch| patched(old, patch))
+}
+
+/// Most patches touch only labels and annotations, and a round trip through JSON is slow.
+pub(super) fn patched_metadata(old: &ObjectMeta, patch: &Value) -> ObjectMeta {
+    let mut new = old.clone();
+    for (key, value) in patch["metadata"].as_object().into_iter().flatten() {
+        match key.as_str() {
+            "resourceVersion" => {}
+            "labels" => merge(new.labels.get_or_insert_default(), value),
+            "annotations" => merge(new.annotations.get_or_insert_default(), value),
+            _ => new = patched(&new, &json!({key: value})),
+        }
+    }
+    new.labels.take_if(|labels| labels.is_empty());
+    new.annotations.take_if(|annotations| annotations.is_empty());
+    new
+}
+
+pub(super) fn merge(map: &mut BTreeMap<String, String>, patch: &Value) {
+    for (key, value) in patch.as_object().into_iter().flatten() {
+        match value.as_str() {
+            Some(text) => map.insert(key.clone(), text.into()),
+            None => map.remove(key),
+        };
     }
 }

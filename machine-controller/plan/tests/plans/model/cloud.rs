@@ -1,5 +1,7 @@
 //! A provider and its cloud, which keep to `actuator.proto` and promise no more.
 
+use std::time::Duration;
+
 use actuator_api::{
     AddressClaim, AddressKind, Behaviour, Description, ErrorKind, Instance, InstanceState,
     OptionalCall, ProviderId, Reply, Request, SecretPurpose, SecretRef, Validation,
@@ -14,6 +16,8 @@ use super::secs;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traits {
     pub lacks_tokens: bool,
+    /// Its creates are repeatable only while the instance exists, since it goes by name.
+    pub forgets_tokens: bool,
     pub lacks_list: bool,
     pub window: u64,
     /// The first create of an attempt makes only a side resource.
@@ -34,8 +38,10 @@ pub struct Traits {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mishap {
     ReplyLost,
-    /// It times out, and a create or a switch of the power reaches the cloud this many seconds later.
+    /// It times out, and reaches the cloud this many seconds later.
     Late(u64),
+    /// Its reply takes this many seconds.
+    Slow(u64),
     /// With whether the provider vouches that nothing was made.
     Refused(ErrorKind, bool),
     Stillborn,
@@ -51,8 +57,41 @@ pub enum Life {
     Gone,
 }
 
+/// Whose an instance or a side resource is.
+#[derive(Clone, Debug)]
+pub struct Tag {
+    /// The Machine's name and UID, as written in the cloud. Another implementation writes no UID.
+    pub name: String,
+    pub uid: Option<String>,
+    /// The UID of the Machine that answers for it, which only checks read. An orphan has none.
+    pub owner: Option<String>,
+}
+
+impl Tag {
+    fn of(request: &Request) -> Self {
+        let uid = Some(request.machine.uid.clone());
+        Self { name: request.machine.name.clone(), owner: uid.clone(), uid }
+    }
+
+    fn matches(&self, request: &Request) -> bool {
+        let machine = &request.machine;
+        self.uid.as_ref().map_or(self.name == machine.name, |uid| *uid == machine.uid)
+    }
+
+    pub fn is_of(&self, uid: &str) -> bool {
+        self.owner.as_deref() == Some(uid)
+    }
+}
+
+/// A side resource. Its name is unique.
+pub struct Nic {
+    pub tag: Tag,
+    visible_at: Timestamp,
+}
+
 #[derive(Debug)]
 pub struct Server {
+    pub tag: Tag,
     pub id: String,
     pub ip: String,
     pub life: Life,
@@ -63,7 +102,11 @@ pub struct Server {
     pub stops: u32,
     /// It has been powered on again, and its kubelet has yet to notice.
     pub(super) is_restarted: bool,
+    /// By a call that landed late, so that a Node may have joined which nothing ties to the Machine.
+    pub(super) was_deleted_late: bool,
     stops_at: Option<Timestamp>,
+    /// A deletion that has begun ends by itself in the end.
+    goes_at: Option<Timestamp>,
     token: Option<u32>,
     visible_at: Timestamp,
     built_at: Timestamp,
@@ -77,8 +120,11 @@ pub struct Cloud {
     pub kind: &'static str,
     pub traits: Traits,
     pub servers: Vec<Server>,
-    /// When the side resource, if there is one, shows in reads. Its name is unique.
-    pub nic: Option<Timestamp>,
+    pub nics: Vec<Nic>,
+    /// How far the provider's clock is ahead.
+    pub skew: Duration,
+    /// Until then it refuses every call, and says for how long.
+    pub throttles_until: Timestamp,
     /// How long a power-off takes, in seconds.
     pub stop_time: u64,
     /// A create is refused for lack of capacity if its spec has one of these in it.
@@ -87,7 +133,8 @@ pub struct Cloud {
     pub fails_late: bool,
     /// The spec of each create that was answered.
     pub asked_for: Vec<String>,
-    late: Vec<(Timestamp, Verb, Request)>,
+    /// When each lands, and when it was sent.
+    late: Vec<(Timestamp, Timestamp, Verb, Request)>,
 }
 
 impl Server {
@@ -103,6 +150,18 @@ impl Server {
         if self.stops_at.take_if(|time| *time <= now).is_some() && self.life == Life::Running {
             (self.life, self.stops) = (Life::Stopped, self.stops + 1);
         }
+    }
+
+    /// By the protocol's rules of ownership.
+    pub fn matches(&self, request: &Request) -> bool {
+        let id = request.machine.provider_id.as_ref();
+        self.tag.matches(request)
+            || (self.tag.name == request.machine.name
+                && id.is_some_and(|id| id.as_str() == self.id))
+    }
+
+    pub fn node_name(&self) -> String {
+        format!("node-{}", self.ip)
     }
 
     fn is_seen(&self, now: Timestamp) -> bool {
@@ -130,7 +189,10 @@ impl Server {
     fn found(&self) -> Found {
         let mut instance = self.row();
         if self.has_run {
-            instance.addresses = vec![AddressKind::InternalIp.at(&self.ip)];
+            instance.addresses = vec![
+                AddressKind::InternalIp.at(&self.ip),
+                AddressKind::Hostname.at(self.node_name()),
+            ];
             instance.labels = [(actuator_api::labels::ZONE.into(), "a".into())].into();
             let spot = self.spec.contains("spot").then(|| ("spot".into(), "yes".into()));
             instance.node_labels.extend(spot);
@@ -146,7 +208,9 @@ impl Cloud {
             kind,
             traits,
             servers: Vec::new(),
-            nic: None,
+            nics: Vec::new(),
+            skew: Duration::ZERO,
+            throttles_until: Timestamp::MIN,
             stop_time: 0,
             full: Vec::new(),
             fails_late: false,
@@ -198,15 +262,18 @@ impl Cloud {
         now: Timestamp,
     ) -> Reply<Found> {
         let timeout = || Err(ErrorKind::Unavailable.because("timed out")).into();
+        if now < self.throttles_until {
+            let delay = self.throttles_until.duration_since(now).unsigned_abs();
+            let error = ErrorKind::Throttled.because("slow down").with_retry_after(delay);
+            return Err(error.with_nothing_made()).into();
+        }
         match mishap {
             Some(Mishap::Refused(kind, vouches)) => {
                 let error = kind.because("refused");
                 return Err(if vouches { error.with_nothing_made() } else { error }).into();
             }
             Some(Mishap::Late(delay)) => {
-                if verb == Verb::Create || verb.is_power() {
-                    self.late.push((now + secs(delay), verb, request.clone()));
-                }
+                self.late.push((now + secs(delay), now, verb, request.clone()));
                 return timeout();
             }
             _ => {}
@@ -214,11 +281,11 @@ impl Cloud {
         if verb == Verb::Create {
             self.asked_for.push(request.scope.spec_json.clone());
         }
-        self.switch(verb, now);
-        let seen = self.servers.iter_mut().find(|server| server.is_seen(now));
+        self.switch(verb, request, now);
+        let seen = self.servers.iter_mut().find(|s| s.is_seen(now) && s.matches(request));
         let reply = match (verb, seen) {
             (Verb::Create, _) => self.create(request, mishap == Some(Mishap::Stillborn), now),
-            (Verb::Delete, _) => self.delete(now),
+            (Verb::Delete, _) => self.delete(request, now, now),
             (_, None) => Ok(Found::Nothing).into(),
             (Verb::List, Some(server)) => Ok(Found::Instance(Box::new(server.row()))).into(),
             (_, Some(server)) => {
@@ -231,42 +298,49 @@ impl Cloud {
 
     fn create(&mut self, request: &Request, is_doomed: bool, now: Timestamp) -> Reply<Found> {
         let attempt = &request.attempt;
-        if attempt.not_after.expect("a create without not_after") < now {
+        if attempt.not_after.expect("a create without not_after") < now + self.skew {
             return Err(ErrorKind::Unavailable.because("too late").with_nothing_made()).into();
         }
         let token = (!self.traits.lacks_tokens).then_some(attempt.number);
+        let is_repeat = |server: &Server| match token {
+            Some(_) if self.traits.forgets_tokens => server.life != Life::Gone,
+            Some(_) => server.token == token,
+            None => false,
+        };
         let is_known = |server: &&Server| {
-            server.is_seen(now)
-                || server.id == attempt.checkpoint
-                || (token.is_some() && server.token == token)
+            server.matches(request)
+                && (server.is_seen(now) || server.id == attempt.checkpoint || is_repeat(server))
         };
         if let Some(server) = self.servers.iter().rfind(is_known) {
             return Ok(server.found()).into();
         }
+        let has_nic = self.nics.iter().any(|nic| nic.tag.matches(request));
         if self.traits.makes_nic && attempt.checkpoint.is_empty() {
-            self.make_nic(now);
+            if !has_nic {
+                self.make_nic(Tag::of(request), now);
+            }
             let instance = Instance { state: InstanceState::Creating, ..Instance::default() };
             let outcome = Ok(Found::Instance(Box::new(instance)));
             return Reply { outcome, checkpoint: Some("nic".into()) };
         }
         if request.scope.spec_json.contains("Refused") {
             let error = ErrorKind::InvalidSpec.because("no such size");
-            return Err(if self.nic.is_none() { error.with_nothing_made() } else { error }).into();
+            return Err(if has_nic { error } else { error.with_nothing_made() }).into();
         }
         let is_full = self.full.iter().any(|word| request.scope.spec_json.contains(word));
         if is_full && !self.fails_late {
             let error = ErrorKind::NoCapacity.because("no host");
-            return Err(if self.nic.is_none() { error.with_nothing_made() } else { error }).into();
+            return Err(if has_nic { error } else { error.with_nothing_made() }).into();
         }
         let number = self.servers.len();
-        self.launch(token, is_doomed || is_full, now);
+        self.launch(Tag::of(request), token, is_doomed || is_full, now);
         let server = &mut self.servers[number];
         server.spec.clone_from(&request.scope.spec_json);
         Reply { outcome: Ok(server.found()), checkpoint: Some(server.id.clone()) }
     }
 
-    fn switch(&mut self, verb: Verb, now: Timestamp) {
-        for server in self.servers.iter_mut().filter(|server| server.is_seen(now)) {
+    fn switch(&mut self, verb: Verb, request: &Request, now: Timestamp) {
+        for server in self.servers.iter_mut().filter(|s| s.is_seen(now) && s.matches(request)) {
             match (verb, server.life) {
                 (Verb::PowerOff, Life::Running) => {
                     server.stops_at.get_or_insert(now + secs(self.stop_time));
@@ -279,31 +353,41 @@ impl Cloud {
         }
     }
 
-    fn delete(&mut self, now: Timestamp) -> Reply<Found> {
-        for server in self.servers.iter_mut().filter(|server| server.is_seen(now)) {
+    /// Removes what reads showed when the provider looked.
+    fn delete(&mut self, request: &Request, looked: Timestamp, now: Timestamp) -> Reply<Found> {
+        for server in self.servers.iter_mut().filter(|s| s.is_seen(looked) && s.matches(request)) {
             server.deletes += 1;
+            server.was_deleted_late |= looked < now && server.is_live();
+            server.goes_at.get_or_insert(now + secs(100));
             if server.deletes <= self.traits.slow_deletes {
                 server.life = Life::Deleting;
                 return Reply { outcome: Ok(server.found()), checkpoint: Some("deleting".into()) };
             }
             server.life = Life::Gone;
         }
-        self.nic.take_if(|visible_at| *visible_at <= now);
+        // Those of a restored Machine bear the UID that its instance does.
+        let is_own = |nic: &Nic| {
+            let mut servers = self.servers.iter().filter(|server| server.matches(request));
+            nic.tag.matches(request) || servers.any(|server| server.tag.uid == nic.tag.uid)
+        };
+        self.nics.retain(|nic| looked < nic.visible_at || !is_own(nic));
         Ok(Found::Nothing).into()
     }
 
-    pub(super) fn make_nic(&mut self, now: Timestamp) {
-        self.nic.get_or_insert(now + secs(self.traits.window));
+    pub(super) fn make_nic(&mut self, tag: Tag, now: Timestamp) {
+        self.nics.push(Nic { tag, visible_at: now + secs(self.traits.window) });
     }
 
     pub(super) fn launch(
         &mut self,
+        tag: Tag,
         token: Option<u32>,
         is_doomed: bool,
         now: Timestamp,
     ) -> &Server {
         let (number, built_at) = (self.servers.len(), now + secs(self.traits.build_time));
         self.servers.push(Server {
+            tag,
             id: format!("cloud:///{}-{number}", self.kind),
             ip: format!("10.0.{}.{number}", self.kind.len()),
             life: Life::Building,
@@ -311,7 +395,9 @@ impl Cloud {
             spec: String::new(),
             stops: 0,
             is_restarted: false,
+            was_deleted_late: false,
             stops_at: None,
+            goes_at: None,
             token,
             visible_at: now + secs(self.traits.window),
             built_at,
@@ -336,23 +422,35 @@ impl Cloud {
     pub(super) fn tick(&mut self, now: Timestamp) {
         self.finish_builds(now);
         let due: Vec<_> = self.late.extract_if(.., |(time, ..)| *time <= now).collect();
-        for (_, verb, request) in due {
-            if verb == Verb::Create {
-                self.create(&request, false, now);
+        for (_, sent, verb, request) in due {
+            match verb {
+                Verb::Create => _ = self.create(&request, false, now),
+                Verb::Delete => _ = self.delete(&request, sent, now),
+                _ => self.switch(verb, &request, now),
             }
-            self.switch(verb, now);
         }
-        self.servers.iter_mut().for_each(|server| server.finish_stopping(now));
+        for server in &mut self.servers {
+            server.finish_stopping(now);
+            if server.goes_at.take_if(|time| *time <= now).is_some() {
+                server.life = Life::Gone;
+            }
+        }
+    }
+
+    pub(super) fn awaits_create(&self) -> bool {
+        self.late.iter().any(|(_, _, verb, _)| *verb == Verb::Create)
     }
 
     pub(super) fn alarms(&self) -> impl Iterator<Item = Timestamp> {
         let servers = self.servers.iter().flat_map(|server| [server.built_at, server.boots_at]);
-        let stops = self.servers.iter().filter_map(|server| server.stops_at);
+        let stops =
+            self.servers.iter().flat_map(|server| [server.stops_at, server.goes_at]).flatten();
         servers.chain(stops).chain(self.late.iter().map(|(time, ..)| *time))
     }
 
-    /// How many instances and side resources it holds.
-    pub fn holdings(&self) -> usize {
-        self.servers.iter().filter(|s| s.life != Life::Gone).count() + self.nic.iter().len()
+    /// The tags of the instances and side resources that it holds.
+    pub fn holdings(&self) -> impl Iterator<Item = &Tag> {
+        let servers = self.servers.iter().filter(|server| server.life != Life::Gone);
+        servers.map(|server| &server.tag).chain(self.nics.iter().map(|nic| &nic.tag))
     }
 }

@@ -1,16 +1,37 @@
 //! What goes wrong, and what users do.
 
+use std::time::Duration;
+
 use actuator_api::ErrorKind;
-use machine_plan::{drain::Pod, record::Record};
+use machine_api::{Machine, names};
+use machine_plan::record::Record;
 use serde_json::{Value, json};
 
-use super::{Life, Mishap, Spec, World, secs, worker::Worker};
+use super::{
+    Cloud, Life, Mishap, Restore, Safeguard, Spec, World, controller::Controller, nodes::pod_of,
+    secs, set_checks::Entry, table::Object,
+};
 
+/// Longer than any create of the last controller can take to show.
+const RESTORE_TIME: u64 = 120;
+
+/// Those that concern one Machine befall the world's subject. Times are in seconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
-    /// The worker loses its memory, and the reply that it awaits.
+    /// The controller dies, and another takes over at once.
     Crash,
+    /// The same, after this long.
+    Outage(u64),
+    /// A second leader starts, and the first goes on for this long.
+    Overlap(u64),
+    /// The oldest controller's watch of this kind delivers nothing for this long.
+    Stall(Watch, u64),
+    /// Its watches expire.
+    Relist,
+    Backup,
+    Restore(Restore),
     ProvidersDown(bool),
+    Throttle(u64),
     Edit(Spec),
     SecretRemoved(&'static str),
     SecretsRestored,
@@ -23,19 +44,31 @@ pub enum Fault {
     Queue(u64),
     /// The Node goes back into service, and gets a pod.
     Uncordon,
+    Scale(i32),
+    /// As an autoscaler does it.
+    MarkAndScaleDown,
+    EditTemplate(Spec),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Watch {
+    Machines,
+    Sets,
+    Nodes,
+    Claims,
 }
 
 /// These leave nothing amiss but what cannot be undone.
-const MENDS: [Fault; 6] = [
+const MENDS: [Fault; 4] = [
     Fault::ProvidersDown(false),
     Fault::SecretsRestored,
-    Fault::HooksRemoved,
     Fault::BudgetSpent(false),
     Fault::Queue(0),
-    Fault::Edit(Spec::Small),
 ];
+const MENDS_OF_A_MACHINE: [Fault; 2] = [Fault::HooksRemoved, Fault::Edit(Spec::Small)];
 
-const HARMS: [Fault; 15] = [
+/// What befalls a world unless its test chooses otherwise.
+pub const HARMS: [Fault; 15] = [
     Fault::ProvidersDown(true),
     Fault::Edit(Spec::Large),
     Fault::Edit(Spec::Invalid),
@@ -55,37 +88,53 @@ const HARMS: [Fault; 15] = [
 
 impl World {
     pub fn suffer(&mut self, fault: Fault) {
-        self.note(format!("* {fault:?}"));
+        note!(self, "* {fault:?} ({})", self.subject);
         match fault {
+            Fault::Crash | Fault::Outage(_) | Fault::Overlap(_) | Fault::Restore(_)
+                if self.is_down() => {}
             Fault::Crash => {
-                (self.worker, self.unexplained_since) = (Worker::default(), self.now);
-                self.api.refresh();
-                self.pools.refresh();
+                self.kill(self.controllers.len());
+                self.start();
+            }
+            Fault::Outage(seconds) => self.stop_for(seconds),
+            Fault::Overlap(seconds) => {
+                self.kill(self.controllers.len() - 1);
+                self.start();
+                self.has_overlapped = true;
+                self.overlap_ends = Some(self.now + secs(seconds));
+            }
+            Fault::Stall(watch, seconds) => self.stall(watch, seconds),
+            Fault::Relist => self.relist(),
+            Fault::Backup => self.backup = Some(self.back_up()),
+            Fault::Restore(how) => {
+                self.stop_for(RESTORE_TIME);
+                self.restoring = Some(how);
             }
             Fault::ProvidersDown(is_down) => {
                 for provider in &mut self.providers {
                     provider.comebacks += u64::from(provider.down.is_some() && !is_down);
                     provider.down = is_down.then(|| "connection refused".into());
                 }
-                self.worker.wake();
+                self.wake_all();
             }
+            Fault::Throttle(seconds) => self.clouds[0].throttles_until = self.now + secs(seconds),
             Fault::SecretRemoved(name) => {
                 self.api.secrets.remove(name);
-                self.worker.wake();
+                self.wake_all();
             }
             Fault::SecretsRestored => {
                 for name in ["credentials", "user-data"] {
                     self.api.secrets.entry(name).or_insert(self.rng.u64(..));
                 }
-                self.worker.wake();
+                self.wake_all();
             }
             // Until it has a record, only its spec says which cloud an inherited Machine is in.
             Fault::Edit(Spec::OtherKind)
-                if self.api.stored.as_ref().is_none_or(|m| Record::of(m) == Ok(None)) => {}
+                if self.stored().is_none_or(|m| Record::of(m) == Ok(None)) => {}
             Fault::Edit(spec) => self.edit(spec.patch()),
-            Fault::Delete => self.edit(json!({"metadata": {"deletionTimestamp": crate::at(0)}})),
+            Fault::Delete => self.stored().cloned().iter().for_each(|machine| self.delete(machine)),
             // Hooks cannot be added to a Machine that is being deleted.
-            Fault::Hook(_) if self.api.stored.as_ref().is_none_or(|m| m.is_deleting()) => {}
+            Fault::Hook(_) if self.stored().is_none_or(|m| m.is_deleting()) => {}
             Fault::Hook(stage) => self.edit(
                 json!({"spec": {"lifecycleHooks": {stage: [{"name": "hook", "owner": "test"}]}}}),
             ),
@@ -96,62 +145,149 @@ impl World {
             Fault::Uncordon => {
                 for host in self.nodes.hosts.iter_mut().filter(|host| host.node.cordoned) {
                     host.node.cordoned = false;
-                    host.pod.get_or_insert(Pod::default());
+                    host.pod.get_or_insert(pod_of(&host.node));
                 }
-                self.worker.stir();
+            }
+            Fault::Scale(replicas) => self.scale(replicas),
+            Fault::MarkAndScaleDown => {
+                self.edit(json!({"metadata": {"annotations": {names::DELETE_MACHINE[0]: "yes"}}}));
+                self.scale((self.replicas() - 1).max(0));
+            }
+            Fault::EditTemplate(spec) => {
+                _ = self.api.patch_set(&json!({"spec": {"template": spec.patch()}}))
             }
         }
     }
 
     pub fn edit(&mut self, patch: Value) {
-        self.api.edit(&patch);
+        if let Some(machine) = self.api.machines.rows.get(&self.subject).cloned() {
+            self.api.patch_machine(&machine, &patch);
+        }
+    }
+
+    pub(super) fn delete(&mut self, machine: &Machine) {
+        self.ledger.extend((!machine.is_deleting()).then_some(Entry::Deleted));
+        self.api.delete_machine(machine, self.now);
+    }
+
+    fn scale(&mut self, replicas: i32) {
+        if self.api.patch_set(&json!({"spec": {"replicas": replicas}})) {
+            self.ledger.push(Entry::Scaled(replicas));
+        }
+    }
+
+    pub fn some_skew(&mut self) -> Duration {
+        let skews = if self.lacks(Safeguard::CloseClocks) { &[0, 60_000] } else { self.skews };
+        Duration::from_millis(skews[self.rng.usize(..skews.len())])
+    }
+
+    pub(super) fn start(&mut self) {
+        self.nodes.publish(&mut self.api.nodes);
+        let skew = self.some_skew();
+        note!(self, "a controller starts, whose clock is {skew:?} ahead");
+        self.controllers.push(Controller::new(&self.api, skew));
+        self.unexplained.clear();
+    }
+
+    /// Ends this many of the oldest controllers.
+    pub(super) fn kill(&mut self, count: usize) {
+        self.overlap_ends = None;
+        for controller in Vec::from_iter(self.controllers.drain(..count)) {
+            for write in controller.set_worker.under_way() {
+                if self.rng.bool() {
+                    self.send_late(write);
+                }
+            }
+        }
+    }
+
+    fn stop_for(&mut self, seconds: u64) {
+        self.kill(self.controllers.len());
+        self.starts_at = Some(self.now + secs(seconds));
+    }
+
+    fn wake_all(&mut self) {
+        self.controllers.iter_mut().for_each(Controller::wake_all);
+    }
+
+    fn stall(&mut self, watch: Watch, seconds: u64) {
+        let Some(cache) = self.controllers.first_mut().map(|c| &mut c.shared.cache) else { return };
+        *match watch {
+            Watch::Machines => &mut cache.machines.stalled_until,
+            Watch::Sets => &mut cache.sets.stalled_until,
+            Watch::Nodes => &mut cache.nodes.stalled_until,
+            Watch::Claims => &mut cache.claims.stalled_until,
+        } = self.now + secs(seconds);
+    }
+
+    fn relist(&mut self) {
+        let Some(controller) = self.controllers.first_mut() else { return };
+        let cache = &mut controller.shared.cache;
+        cache.machines.relist(&self.api.machines);
+        cache.sets.relist(&self.api.sets);
+        cache.nodes.relist(&self.api.nodes);
+        cache.claims.relist(&self.api.claims);
+        controller.ring();
     }
 
     fn vanish(&mut self) {
-        let servers = self.clouds.iter_mut().flat_map(|cloud| &mut cloud.servers);
-        for server in servers.filter(|server| server.life == Life::Running) {
+        let Some(machine) = self.api.machines.rows.get(&self.subject) else { return };
+        // A late copy of its create would make it again, under another ID: see docs/guarantees.md.
+        let may_remake =
+            |c: &Cloud| c.traits.forgets_tokens && (c.awaits_create() || self.has_overlapped);
+        let clouds = self.clouds.iter_mut().filter(|cloud| !may_remake(cloud));
+        let servers = clouds.flat_map(|cloud| &mut cloud.servers);
+        for server in servers.filter(|s| s.life == Life::Running && s.tag.is_of(machine.uid())) {
             server.life = Life::Gone;
             // Nothing can tie a Node that was never linked to its Machine now. The cloud's own
             // controller removes such Nodes.
-            let linked = self.api.stored.as_ref().and_then(|m| m.node_ref()?.uid.clone());
-            self.nodes
-                .hosts
-                .retain(|h| h.server != server.id || linked.as_ref() == Some(&h.node.uid));
+            let linked = machine.node_ref().and_then(|to| to.uid.as_ref());
+            self.nodes.hosts.retain(|h| h.server != server.id || linked == Some(&h.node.uid));
         }
-        self.clouds.iter().for_each(|cloud| _ = self.nodes.tick(cloud, self.now));
-        self.worker.stir();
     }
 
     pub fn mend(&mut self) {
         MENDS.into_iter().for_each(|mend| self.suffer(mend));
+        self.for_each_machine(|world| {
+            MENDS_OF_A_MACHINE.into_iter().for_each(|mend| world.suffer(mend))
+        });
     }
 
-    pub(super) fn is_unlucky(&mut self) -> bool {
-        self.rng.u8(..100) < self.odds
-    }
-
-    pub(super) fn maybe_suffer(&mut self) {
-        if self.is_unlucky() {
-            self.suffer_at_random();
+    /// Makes each the subject in turn.
+    pub fn for_each_machine(&mut self, act: impl Fn(&mut Self)) {
+        for name in Vec::from_iter(self.api.machines.rows.keys().cloned()) {
+            self.subject = name;
+            act(self);
         }
     }
 
+    pub(super) fn is_unlucky(&mut self) -> bool {
+        self.odds > 0 && self.rng.u8(..100) < self.odds
+    }
+
+    /// It mostly befalls the Machine whose worker has just taken a step, as that is the worst moment.
     pub fn suffer_at_random(&mut self) {
-        let fault = match self.rng.u8(..3) {
-            0 => Fault::Crash,
-            1 => MENDS[self.rng.usize(..MENDS.len())],
-            _ => HARMS[self.rng.usize(..HARMS.len())],
+        if self.rng.u8(..4) == 0 || self.stored().is_none() {
+            let names = Vec::from_iter(self.api.machines.all().map(|machine| machine.name()));
+            self.subject = self.rng.choice(names).unwrap_or(&self.subject).into();
+        }
+        let fault = match self.rng.u8(..4) {
+            0 => Some(Fault::Crash),
+            1 => self.rng.choice([&MENDS[..], &MENDS_OF_A_MACHINE].concat()),
+            _ => self.rng.choice(&self.harms).copied(),
         };
-        self.suffer(fault);
+        self.suffer(fault.unwrap_or(Fault::Crash));
     }
 
     pub(super) fn maybe_mishap(&mut self) -> Option<Mishap> {
         use ErrorKind::{NoCapacity, NotAuthorised, Throttled, Unavailable};
+        // Calls are few among the steps, and it is they that matter.
+        if self.rng.u8(..20) >= self.odds {
+            return None;
+        }
         let kind = self.rng.choice([NoCapacity, NotAuthorised, Throttled, Unavailable])?;
         let refused = Mishap::Refused(kind, self.rng.bool());
-        let late = Mishap::Late(self.rng.u64(1..32));
-        let mishap = self.rng.choice([Mishap::ReplyLost, Mishap::Stillborn, late, refused]);
-        // Calls are few among the steps, and it is they that matter.
-        mishap.filter(|_| self.rng.u8(..20) < self.odds)
+        let (late, slow) = (Mishap::Late(self.rng.u64(1..50)), Mishap::Slow(self.rng.u64(1..12)));
+        self.rng.choice([Mishap::ReplyLost, Mishap::Stillborn, late, slow, refused])
     }
 }

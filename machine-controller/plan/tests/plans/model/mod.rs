@@ -1,33 +1,64 @@
-//! One Machine's world in virtual time, and a set's [`Fleet`].
+//! A cluster in virtual time, from one seed: one Machine or a set, with the real planners. Also a
+//! set's [`Fleet`], for tests of its planner alone. `docs/guarantees.md` says what the model assumes.
 //!
 //! ```text
-//! faults ─> api, nodes, cloud <─ worker <─ the planner
+//! faults ─> api, nodes, clouds <─ controllers (cache, workers) <─ the planners
 //!                  └─> checks, after every step
 //! ```
+
+/// Adds a line to the trace, and builds it only if one is kept.
+macro_rules! note {
+    ($world:ident, $($line:tt)*) => {
+        if $world.is_traced {
+            let time = $world.now.duration_since(crate::at(0)).as_secs_f64();
+            let line = format!("{time:9.3} {}{}", $world.actor, format_args!($($line)*));
+            $world.trace.push(line);
+        }
+    };
+}
 
 mod api;
 mod checks;
 mod cloud;
+mod controller;
 mod faults;
 mod fleet;
 mod nodes;
 mod pools;
+mod restore;
+mod safeguards;
+mod set_checks;
+mod set_worker;
+mod table;
 mod worker;
+mod writes;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
+use actuator_api::OptionalCall;
 use jiff::Timestamp;
-use machine_api::{Machine, Phase};
-use machine_plan::{conditions::WAITING, machine::Verb, routing::Provider};
+use machine_api::{Machine, MachineSet, Phase};
+use machine_plan::{
+    conditions::WAITING,
+    machine::{Verb, fallback::Misses},
+    routing::Provider,
+};
 
-use self::{api::Api, worker::Worker};
+use self::{api::Api, controller::Controller, restore::Backup, set_checks::Entry, writes::Write};
 pub use self::{
     api::{Origin, Spec},
+    checks::Promise,
     cloud::{Cloud, Life, Mishap, Traits},
-    faults::Fault,
+    faults::{Fault, HARMS, Watch},
     fleet::Fleet,
     nodes::Nodes,
     pools::Pools,
+    restore::Restore,
+    safeguards::Safeguard,
 };
 
 pub const RESYNC: u64 = 600;
@@ -42,54 +73,103 @@ pub struct World {
     pub now: Timestamp,
     pub api: Api,
     pub nodes: Nodes,
-    pub pools: Pools,
     /// One for each of `KINDS`, as are the providers.
     pub clouds: [Cloud; 2],
     providers: Vec<Provider>,
-    worker: Worker,
+    /// Oldest first. Two while leaders overlap, and none in an outage.
+    controllers: Vec<Controller>,
+    overlap_ends: Option<Timestamp>,
+    has_overlapped: bool,
+    starts_at: Option<Timestamp>,
+    late_writes: Vec<(Timestamp, Write)>,
+    backup: Option<Backup>,
+    restoring: Option<Restore>,
+
+    /// The name of the Machine that faults befall, and that tests ask about.
+    subject: String,
     /// The chance, in percent, that a step meets a fault.
     pub odds: u8,
+    /// What faults are drawn from, beside crashes and mends.
+    pub harms: Vec<Fault>,
     /// What befalls the next calls.
     pub mishaps: VecDeque<Mishap>,
-    /// How long a turn takes to come.
+    /// The next write or call times out, and lands this many seconds later.
+    pub delay: Option<u64>,
+    /// How long a turn takes to come, at least.
     pub queue: Duration,
+    /// How far the clock of a controller that starts from now on may be ahead, in milliseconds.
+    pub skews: &'static [u64],
+    without: Option<(Safeguard, Promise)>,
+
     pub calls: Vec<Verb>,
-    /// The writes and events that were asked for.
+    /// The writes that landed, and the events that were told.
     pub writes: Vec<&'static str>,
-    unexplained_since: Timestamp,
-    title: String,
+    ledger: Vec<Entry>,
+    /// Since when each Machine has waited in silence, by UID.
+    unexplained: BTreeMap<String, Timestamp>,
+    pub is_traced: bool,
+    actor: &'static str,
+    title: (u64, Traits),
     trace: Vec<String>,
 }
 
 impl World {
+    /// One Machine, and no set.
     pub fn new(seed: u64, traits: Traits, origin: Origin) -> Self {
-        let now = crate::at(0);
-        let mut clouds = KINDS.map(|kind| Cloud::new(kind, traits));
+        let mut world = Self::empty(seed, traits);
+        let machine = origin.machine(&mut world.clouds[0], &mut world.nodes, world.now);
+        world.api.machines.put(machine);
+        world.start();
+        world
+    }
+
+    /// A set that has no Machines yet.
+    pub fn of_set(seed: u64, traits: Traits, set: MachineSet) -> Self {
+        let mut world = Self::empty(seed, traits);
+        world.api.sets.put(set);
+        world.start();
+        world
+    }
+
+    fn empty(seed: u64, traits: Traits) -> Self {
+        let clouds = KINDS.map(|kind| Cloud::new(kind, traits));
         let providers = clouds.iter().map(|cloud| Provider {
             url: format!("unix:///{}", cloud.kind),
             description: Some(Arc::new(cloud.describe())),
             down: None,
             comebacks: 0,
         });
-        let providers = providers.collect();
-        let mut nodes = Nodes::default();
-        let api = Api::new(origin.machine(&mut clouds[0], &mut nodes, now));
+        let mut api = Api::default();
+        api.secrets = [("credentials", 0), ("user-data", 0)].into();
         Self {
             rng: fastrand::Rng::with_seed(seed),
-            now,
+            now: crate::at(0),
             api,
-            nodes,
-            pools: Pools::default(),
+            nodes: Nodes::default(),
+            providers: providers.collect(),
             clouds,
-            providers,
-            worker: Worker::default(),
+            controllers: Vec::new(),
+            overlap_ends: None,
+            has_overlapped: false,
+            starts_at: None,
+            late_writes: Vec::new(),
+            backup: None,
+            restoring: None,
+            subject: "m".into(),
             odds: 0,
+            harms: HARMS.into(),
             mishaps: VecDeque::new(),
+            delay: None,
             queue: Duration::ZERO,
+            skews: &[0],
+            without: None,
             calls: Vec::new(),
             writes: Vec::new(),
-            unexplained_since: now,
-            title: format!("SEEDS={seed}..{}: {origin:?}, {traits:?}", seed + 1),
+            ledger: Vec::new(),
+            unexplained: BTreeMap::new(),
+            is_traced: true,
+            actor: "",
+            title: (seed, traits),
             trace: Vec::new(),
         }
     }
@@ -99,65 +179,133 @@ impl World {
     }
 
     /// Stops, perhaps between two steps, as soon as `is_done`.
+    #[track_caller]
     pub fn run_to(&mut self, is_done: impl Fn(&Self) -> bool) {
-        assert!(self.run_until(3 * RESYNC, is_done), "it never got there");
+        let has_arrived = self.run_until(3 * RESYNC, is_done);
+        self.require(Promise::Settles, has_arrived, "it never got there");
     }
 
     fn run_until(&mut self, seconds: u64, is_done: impl Fn(&Self) -> bool) -> bool {
         let end = self.now + secs(seconds);
         let mut steps_at_once = 0;
+        self.follow_up();
         while !is_done(self) {
-            if self.api.stored.is_some() && self.work() {
+            if self.work() {
                 steps_at_once += 1;
-                assert!(steps_at_once < 60, "it spins");
+                assert!(steps_at_once < 1000, "Settles: it spins");
+                if self.is_unlucky() {
+                    self.follow_up();
+                    self.check();
+                    self.suffer_at_random();
+                }
             } else if self.now < end {
                 steps_at_once = 0;
                 self.pass_time(end);
             } else {
                 return false;
             }
+            self.follow_up();
             self.check();
         }
         true
     }
 
+    /// Lets one controller take one step, if any can.
+    fn work(&mut self) -> bool {
+        let count = self.controllers.len();
+        let first = self.rng.usize(..2);
+        (first..first + count).map(|index| index % count).any(|index| {
+            let mut controller = self.controllers.remove(index);
+            self.actor = if index + 1 < count { "(old leader) " } else { "" };
+            let has_stepped = self.run_controller(&mut controller);
+            self.actor = "";
+            self.controllers.insert(index, controller);
+            has_stepped
+        })
+    }
+
+    /// What kubelets and the garbage collector make of the last step.
+    fn follow_up(&mut self) {
+        self.clouds.iter_mut().for_each(|cloud| self.nodes.tick(cloud, self.now));
+        self.nodes.publish(&mut self.api.nodes);
+        self.api.collect_claims();
+        self.reclaim_orphans();
+    }
+
     /// Moves on to the next moment at which anything happens.
     fn pass_time(&mut self, end: Timestamp) {
-        let clouds = self.clouds.iter().flat_map(Cloud::alarms);
-        let alarms = clouds.chain(self.nodes.alarms()).chain(self.worker.alarms());
-        self.now = alarms.filter(|time| self.now < *time).fold(end, Timestamp::min);
-        for cloud in &mut self.clouds {
-            cloud.tick(self.now);
-            if self.nodes.tick(cloud, self.now) {
-                self.worker.stir();
-            }
+        let alarms = (self.clouds.iter().flat_map(Cloud::alarms))
+            .chain(self.nodes.alarms())
+            .chain(self.controllers.iter().flat_map(Controller::alarms))
+            .chain(self.late_writes.iter().map(|(time, _)| *time))
+            .chain(self.overlap_ends.into_iter().chain(self.starts_at));
+        let now = alarms.filter(|time| self.now < *time).fold(end, Timestamp::min);
+        self.check_waits(now);
+        self.now = now;
+        self.clouds.iter_mut().for_each(|cloud| cloud.tick(now));
+        for (_, write) in Vec::from_iter(self.late_writes.extract_if(.., |(time, _)| *time <= now))
+        {
+            self.actor = "(late) ";
+            self.land(&write);
+            self.actor = "";
+        }
+        if self.overlap_ends.is_some_and(|time| time <= now) {
+            note!(self, "the old leader exits");
+            self.kill(1);
+        }
+        if self.starts_at.take_if(|time| *time <= now).is_some() {
+            self.restoring.take().into_iter().for_each(|how| self.restore(how));
+            self.start();
         }
     }
 
+    /// Whether no controller runs.
+    pub fn is_down(&self) -> bool {
+        self.controllers.is_empty()
+    }
+
+    pub fn machines(&self) -> impl Iterator<Item = &Arc<Machine>> {
+        self.api.machines.all()
+    }
+
+    /// The subject, unless it has gone.
+    pub fn stored(&self) -> Option<&Machine> {
+        self.api.machines.rows.get(&self.subject).map(|machine| &**machine)
+    }
+
     pub fn machine(&self) -> &Machine {
-        self.api.stored.as_ref().expect("the Machine has gone")
+        self.stored().expect("the Machine has gone")
     }
 
     pub fn is_in(&self, phase: Phase) -> bool {
-        self.api.stored.as_ref().is_some_and(|machine| machine.is_in(phase))
+        self.stored().is_some_and(|machine| machine.is_in(phase))
     }
 
     /// The reason of the `Waiting` condition.
     pub fn waiting(&self) -> Option<&str> {
-        Some(&self.api.stored.as_ref()?.condition(WAITING)?.reason)
+        Some(&self.stored()?.condition(WAITING)?.reason)
     }
 
-    fn note(&mut self, line: String) {
-        self.trace
-            .push(format!("{:9.3} {line}", self.now.duration_since(crate::at(0)).as_secs_f64()));
+    pub fn share_misses(&mut self, of_set: &mut Misses) {
+        self.controllers[0].workers[0].memory.share_misses(of_set, self.now);
+    }
+
+    pub fn lose_set_power(&mut self) {
+        for description in self.providers.iter_mut().filter_map(|p| p.description.as_mut()) {
+            Arc::make_mut(description)
+                .optional_calls
+                .retain(|call| *call != OptionalCall::SetPower);
+        }
     }
 }
 
 impl Drop for World {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            let last = &self.trace[self.trace.len().saturating_sub(50)..];
-            eprintln!("{}\n{}", self.title, last.join("\n"));
+        if std::thread::panicking() && self.is_traced {
+            let lines = std::env::var("TRACE_LINES").ok().and_then(|text| text.parse().ok());
+            let last = &self.trace[self.trace.len().saturating_sub(lines.unwrap_or(50))..];
+            let (seed, traits) = self.title;
+            eprintln!("SEEDS={seed}..{}: {traits:?}\n{}", seed + 1, last.join("\n"));
         }
     }
 }

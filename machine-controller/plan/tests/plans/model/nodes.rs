@@ -9,8 +9,7 @@ use machine_plan::{
 };
 use serde_json::Value;
 
-use super::{Cloud, Life, secs};
-use crate::patched;
+use super::{Cloud, Life, api::merge, secs, table::Table};
 
 /// A Node as the planner sees it, and what lies behind it.
 #[derive(Default)]
@@ -18,6 +17,8 @@ pub struct Host {
     pub node: Node,
     pub pod: Option<Pod>,
     pub server: String,
+    /// Its instance was deleted before the controller could know of the Node.
+    pub(super) was_missed: bool,
     pod_stops_at: Option<Timestamp>,
     /// A Node looks Ready for a while after its instance has died.
     missed_at: Option<Timestamp>,
@@ -32,6 +33,10 @@ pub struct Nodes {
     pub machines: Vec<String>,
     pub budget_is_spent: bool,
     joins: u32,
+}
+
+pub(super) fn pod_of(node: &Node) -> Pod {
+    Pod { uid: node.name.clone(), ..Pod::default() }
 }
 
 impl FromIterator<Node> for Nodes {
@@ -50,60 +55,82 @@ impl Nodes {
         self.hosts.iter().filter(|h| test(&h.node)).map(|h| Arc::new(h.node.clone())).collect()
     }
 
-    pub(super) fn host(&mut self, name: &str) -> &mut Host {
-        self.hosts.iter_mut().find(|host| host.node.name == name).expect("a Node")
+    pub(super) fn pod_on(&self, name: &str) -> Option<&Pod> {
+        self.hosts.iter().find(|host| host.node.name == name)?.pod.as_ref()
     }
 
-    /// Whether anything changed.
-    pub(super) fn tick(&mut self, cloud: &Cloud, now: Timestamp) -> bool {
-        let mut changed = false;
-        for server in &cloud.servers {
+    /// Tells the API server of whatever has changed.
+    pub(super) fn publish(&mut self, table: &mut Table<Node>) {
+        table.retain(|node| self.hosts.iter().any(|host| host.node.uid == node.uid));
+        for Host { node, .. } in &mut self.hosts {
+            if table.rows.get(&node.name).is_none_or(|stored| **stored != *node) {
+                node.resource_version = table.put(node.clone()).resource_version.clone();
+            }
+        }
+    }
+
+    /// A kubelet that boots again takes up its Node, or registers another if that has gone.
+    fn restart_kubelet(&mut self, server: &str, now: Timestamp) {
+        match self.hosts.iter_mut().find(|host| host.server == server) {
+            Some(host) => {
+                (host.pod_stops_at, host.missed_at) = (None, None);
+                host.node.health = Health::Ready { since: now };
+                host.pod.take_if(|pod| pod.terminating);
+            }
+            None => self.registered.retain(|id| id != server),
+        }
+    }
+
+    pub(super) fn tick(&mut self, cloud: &mut Cloud, now: Timestamp) {
+        for server in &mut cloud.servers {
             let runs = server.life == Life::Running;
+            if runs && server.boots_at <= now && std::mem::take(&mut server.is_restarted) {
+                self.restart_kubelet(&server.id, now);
+            }
             if runs && server.boots_at <= now && !self.registered.contains(&server.id) {
                 self.registered.push(server.id.clone());
                 self.joins += 1;
                 let node = Node {
-                    name: format!("node-{}", server.ip),
+                    name: server.node_name(),
                     uid: format!("node-{}", self.joins),
                     provider_id: (!cloud.traits.links_by_ip).then(|| server.id.clone()),
                     internal_ips: vec![server.ip.clone()],
                     health: Health::Ready { since: now },
                     ..Node::default()
                 };
-                let (pod, server) = (Some(Pod::default()), server.id.clone());
+                let (pod, server) = (Some(pod_of(&node)), server.id.clone());
                 self.hosts.push(Host { node, pod, server, ..Host::default() });
-                changed = true;
             }
             for host in self.hosts.iter_mut().filter(|host| host.server == server.id) {
                 if runs && host.pod_stops_at.take_if(|time| *time <= now).is_some() {
-                    (host.pod, changed) = (None, true);
+                    host.pod = None;
                 }
                 if !runs && *host.missed_at.get_or_insert(now + secs(40)) <= now {
-                    changed |= host.node.is_ready();
                     host.node.health = Health::Unreachable;
                 }
             }
         }
-        changed
     }
 
     pub(super) fn alarms(&self) -> impl Iterator<Item = Timestamp> {
         self.hosts.iter().flat_map(|host| [host.pod_stops_at, host.missed_at]).flatten()
     }
 
-    pub(super) fn patch(&mut self, name: &str, patch: &Value) {
-        let node = &mut self.host(name).node;
+    /// Whether it changed anything.
+    pub(super) fn patch(&mut self, uid: &str, patch: &Value) -> bool {
+        let node = &mut self.hosts.iter_mut().find(|h| h.node.uid == uid).expect("a Node").node;
         let before = node.clone();
-        node.annotations = patched(&node.annotations, &patch["metadata"]["annotations"]);
+        merge(&mut node.labels, &patch["metadata"]["labels"]);
+        merge(&mut node.annotations, &patch["metadata"]["annotations"]);
         node.cordoned |= patch["spec"]["unschedulable"] == true;
-        assert_ne!(*node, before, "a write to the Node changed nothing");
+        *node != before
     }
 
-    pub(super) fn evict(&mut self, now: Timestamp) -> Result<(), String> {
+    pub(super) fn evict(&mut self, pod: &Pod, now: Timestamp) -> Result<(), String> {
         if self.budget_is_spent {
             return Err("The disruption budget web needs 1 healthy pods".into());
         }
-        for host in self.hosts.iter_mut().filter(|host| host.node.cordoned) {
+        for host in self.hosts.iter_mut().filter(|host| host.node.name == pod.uid) {
             host.pod.iter_mut().for_each(|pod| pod.terminating = true);
             host.pod_stops_at = Some(now + secs(3));
         }

@@ -1,241 +1,238 @@
-//! Carries steps out as the runtime does, and like it plans only when woken.
+//! Carries a Machine's steps out as `runtime/src/machine.rs` does, and like it plans only when woken.
 
 use std::{sync::Arc, time::Duration};
 
-use actuator_api::{OptionalCall, Reply};
+use actuator_api::Reply;
 use jiff::Timestamp;
+use machine_api::Machine;
 use machine_plan::{
-    machine::{Call, Found, Memory, Observed, Request, Step, fallback::Misses},
-    node::Health,
+    drain::Pod,
+    machine::{Call, Found, Memory, Observed, Step, Verb},
     pace::Account,
     routing::Cluster,
 };
-use serde_json::Value;
 
-use super::{Life, Pools, RESYNC, World, nodes::Host, secs};
-use crate::patched;
+use super::{
+    Mishap, Pools, RESYNC, Safeguard, World,
+    controller::Shared,
+    pools, secs,
+    table::Object,
+    writes::{Failure, Write},
+};
 
 const CALL_TIME: Duration = Duration::from_millis(200);
 
-/// All that a crash loses.
+/// Its times are the world's. Only the planner's are by the controller's clock.
 #[derive(Default)]
 pub(super) struct Worker {
-    memory: Memory,
+    pub name: String,
+    pub uid: String,
+    pub memory: Memory,
+    /// When it is at the head of this account's queue.
+    pub queue: Option<(Timestamp, Account)>,
+    /// What the next call of this attempt must carry.
+    pub checkpoint: Option<(u32, String)>,
+    busy_until: Timestamp,
     is_resting: bool,
+    is_woken: bool,
     until: Option<Timestamp>,
-    watches_pods: bool,
-    reply: Option<(Timestamp, Reply<Found>)>,
-    queue: Option<(Timestamp, Account)>,
+    watch_pods: Option<String>,
+    /// As last listed.
+    pod: Option<Pod>,
+    call: Option<UnderWay>,
     turn: Option<Account>,
-    /// What the next call must carry.
-    pub checkpoint: Option<String>,
+}
+
+struct UnderWay {
+    account: Account,
+    attempt: u32,
+    sent: Timestamp,
+    ends: Timestamp,
+    reply: Reply<Found>,
 }
 
 impl Worker {
+    pub fn new(machine: &Machine) -> Self {
+        Self { name: machine.name().into(), uid: machine.id().into(), ..Self::default() }
+    }
+
     pub fn alarms(&self) -> impl Iterator<Item = Timestamp> {
-        let reply = self.reply.as_ref().map(|(time, _)| *time);
-        [self.until, reply, self.queue.map(|(time, _)| time)].into_iter().flatten()
+        [self.until, Some(self.busy_until), self.call.as_ref().map(|call| call.ends)]
+            .into_iter()
+            .flatten()
     }
 
     pub fn wake(&mut self) {
-        self.is_resting = false;
+        self.is_woken = true;
     }
 
-    /// A Node or a pod has changed.
-    pub fn stir(&mut self) {
-        if self.watches_pods {
-            self.memory.drain.stir();
-        }
-        self.wake();
+    pub fn grant(&mut self, account: Account) {
+        (self.turn, self.queue, self.is_woken) = (Some(account), None, true);
+    }
+
+    pub fn uses(&self, account: Account) -> bool {
+        self.turn == Some(account) || self.call.as_ref().is_some_and(|call| call.account == account)
     }
 }
 
 impl World {
     /// Takes one step, unless the worker has nothing to wake it.
-    pub(super) fn work(&mut self) -> bool {
-        self.restart_kubelets();
-        if self.worker.is_resting && !self.is_woken() {
+    pub(super) fn run_machine(
+        &mut self,
+        shared: &mut Shared,
+        workers: &mut [Worker],
+        index: usize,
+    ) -> bool {
+        if self.now < workers[index].busy_until
+            || (workers[index].is_resting && !self.rouse(shared, workers, index))
+        {
             return false;
         }
+        let (worker, now) = (&mut workers[index], self.now + shared.skew);
+        (worker.is_resting, worker.is_woken) = (false, false);
+        let machine = shared.cache.machines.rows[&worker.name].clone();
+        if machine.controller().is_some() && machine.provider_id().is_none() {
+            worker.memory.share_misses(&mut shared.misses, now);
+            shared.misses.expire(now);
+        }
         let seen = Observed {
-            machine: &self.api.cached,
-            set: None,
-            nodes: &self.nodes,
-            claims: &self.pools,
+            machine: &machine,
+            set: machine.controller().and(shared.cache.set()).map(|set| &**set),
+            nodes: &shared.cache,
+            claims: &Pools(shared.cache.claims.rows.values().cloned().collect()),
             providers: &self.providers,
             cluster: &Cluster::default(),
             secret_version: &|name| self.api.secrets.get(name).map(u64::to_string),
-            turn: self.worker.turn,
-            slowed_by: &|_| None,
+            turn: worker.turn,
+            slowed_by: &|account| shared.paces.get(account)?.slowed_by().cloned(),
             resync: secs(RESYNC),
         };
-        let step = self.worker.memory.next(seen, self.now);
-        self.worker.wake();
-        self.take(step);
-        self.maybe_suffer();
+        let step = worker.memory.next(seen, now);
+        self.subject.clone_from(&worker.name);
+        let request = step.request();
+        // Two leaders undo each other's writes without end, so time must pass meanwhile.
+        if request.is_some() && self.overlap_ends.is_some() && self.rng.u8(..3) == 0 {
+            worker.busy_until = self.now + secs(2);
+        }
+        let outcome = match self.take(shared, worker, machine, step) {
+            Ok(()) => Some(Ok(())),
+            Err(Failure::Other(why)) => Some(Err(why)),
+            Err(Failure::Stale) => None,
+        };
+        if let Some((request, outcome)) = request.zip(outcome) {
+            worker.memory.requested(request, outcome, now);
+        }
         true
     }
 
-    /// A kubelet that boots again takes up its Node, or registers another if that has gone.
-    fn restart_kubelets(&mut self) {
-        for server in self.clouds.iter_mut().flat_map(|cloud| &mut cloud.servers) {
-            let is_up = server.life == Life::Running && server.boots_at <= self.now;
-            if !is_up || !std::mem::take(&mut server.is_restarted) {
-                continue;
-            }
-            match self.nodes.hosts.iter_mut().find(|host| host.server == server.id) {
-                Some(host) => {
-                    let Host { node, pod, server, .. } = std::mem::take(host);
-                    (host.node, host.pod, host.server) = (node, pod, server);
-                    host.node.health = Health::Ready { since: self.now };
-                    host.pod.take_if(|pod| pod.terminating);
-                }
-                None => self.nodes.registered.retain(|id| *id != server.id),
-            }
-            self.worker.stir();
-        }
-        if self.clouds.iter().any(|cloud| self.nodes.tick(cloud, self.now)) {
-            self.worker.stir();
-        }
-    }
-
-    pub fn share_misses(&mut self, of_set: &mut Misses) {
-        self.worker.memory.share_misses(of_set, self.now);
-    }
-
-    pub fn lose_set_power(&mut self) {
-        for description in self.providers.iter_mut().filter_map(|p| p.description.as_mut()) {
-            Arc::make_mut(description)
-                .optional_calls
-                .retain(|call| *call != OptionalCall::SetPower);
-        }
-    }
-
-    fn is_woken(&mut self) -> bool {
-        let (now, has_changed) = (self.now, self.api.refresh() | self.pools.refresh());
-        if let Some((_, reply)) = self.worker.reply.take_if(|(time, _)| *time <= now) {
-            self.worker.checkpoint = reply.checkpoint.clone().or(self.worker.checkpoint.take());
-            self.worker.memory.answered(reply, now);
+    /// Whether a resting worker has a reason to plan again.
+    fn rouse(&mut self, shared: &mut Shared, workers: &mut [Worker], index: usize) -> bool {
+        let (worker, now) = (&mut workers[index], self.now + shared.skew);
+        let is_due = worker.until.is_some_and(|time| time <= self.now);
+        if worker.is_woken || (is_due && !self.lacks(Safeguard::Timers)) {
             return true;
         }
-        self.worker.turn = self.worker.queue.take_if(|(time, _)| *time <= now).map(|(_, a)| a);
-        has_changed || self.worker.turn.is_some() || self.worker.until.is_some_and(|t| t <= now)
+        if worker.watch_pods.as_ref().is_some_and(|n| self.nodes.pod_on(n) != worker.pod.as_ref()) {
+            worker.watch_pods = None;
+            worker.memory.drain.stir();
+            return true;
+        }
+        let Some(call) = worker.call.take_if(|call| call.ends <= self.now) else { return false };
+        let pace = shared.paces.of(call.account);
+        let cause = pace.slowed_by().map(|error| error.kind);
+        pace.note(call.sent + shared.skew, call.reply.outcome.as_ref().err(), now);
+        if let Some(checkpoint) = &call.reply.checkpoint {
+            worker.checkpoint = Some((call.attempt, checkpoint.clone()));
+        }
+        worker.memory.answered(call.reply, now);
+        if pace.slowed_by().is_some_and(|error| Some(error.kind) != cause) {
+            let is_queued = |w: &&mut Worker| w.queue.is_some_and(|(_, a)| a == call.account);
+            workers.iter_mut().filter(is_queued).for_each(Worker::wake);
+        }
+        true
     }
 
-    fn take(&mut self, step: Step) {
-        let (request, now) = (step.request(), self.now);
-        let mut outcome = Some(Ok(()));
+    fn take(
+        &mut self,
+        shared: &mut Shared,
+        worker: &mut Worker,
+        machine: Arc<Machine>,
+        step: Step,
+    ) -> Result<(), Failure> {
+        let (cache, now) = (&mut shared.cache, self.now + shared.skew);
         match step {
             Step::Rest { until, queue, watch_pods } => {
-                let worker = &mut self.worker;
-                (worker.is_resting, worker.until, worker.turn) = (true, until, None);
-                worker.watches_pods = watch_pods.is_some();
+                worker.until = until.map(|time| time - shared.skew);
+                (worker.is_resting, worker.turn, worker.watch_pods) = (true, None, watch_pods);
                 if worker.queue.map(|(_, account)| account) != queue {
-                    worker.queue = queue.map(|account| (now + self.queue, account));
+                    worker.queue = queue.map(|account| (self.now + self.queue, account));
                 }
             }
             Step::Validate { provider, key, spec, .. } => {
                 let verdict = Arc::new(self.clouds[provider].validate(spec.as_str()));
-                self.worker.memory.validated(key, Ok(verdict), now);
+                worker.memory.validated(key, Ok(verdict), now);
             }
-            Step::Call(call) => self.call(&call),
+            Step::Call(call) => self.call(shared, worker, *call),
+            Step::Patch { patch, .. } if self.skips_attempt(cache, &machine, &patch) => {}
             Step::Patch { patch, events } | Step::PatchStatus { patch, events } => {
-                outcome = self.write(request == Some(Request::PatchStatus), &patch);
+                self.send(cache, Write::Machine(machine, patch))?;
                 self.writes.extend(events.iter().map(|_| "event"));
             }
-            Step::PatchNode { node, patch, .. } => {
-                self.note(format!("patch Node {patch}"));
-                self.writes.push("node");
-                let labels = &mut self.nodes.host(&node.name).node.labels;
-                let new = patch["metadata"].get("labels").map(|new| patched(labels, new));
-                let is_relabelled =
-                    new.is_some_and(|new| std::mem::replace(labels, new) != *labels);
-                if !is_relabelled || patch["metadata"]["annotations"] != serde_json::json!({}) {
-                    self.nodes.patch(&node.name, &patch);
-                }
+            Step::PatchNode { node, patch, .. } => self.send(cache, Write::Node(node, patch))?,
+            Step::DeleteNode(node) => self.send(cache, Write::DeleteNode(node))?,
+            Step::FetchNodes(names) => {
+                self.read()?;
+                let found = names.iter().filter_map(|name| self.api.nodes.rows.get(name));
+                found.for_each(|node| cache.nodes.put(node));
             }
             Step::ListPods { node } => {
-                self.worker.memory.drain.listed(Vec::from_iter(self.nodes.host(&node).pod.clone()));
+                self.read()?;
+                worker.pod = self.nodes.pod_on(&node).cloned();
+                let pod = worker.pod.clone().filter(|_| !self.lacks(Safeguard::PodList));
+                worker.memory.drain.listed(Vec::from_iter(pod));
             }
             Step::Evict { pods, .. } => {
                 for pod in pods {
-                    self.worker.memory.drain.evicted(&pod, self.nodes.evict(now), now);
+                    worker.memory.drain.evicted(&pod, self.nodes.evict(&pod, self.now), now);
                 }
             }
-            Step::FetchNodes(_) => {}
-            Step::CreateClaim(_) | Step::PatchClaim { .. } | Step::DeleteClaim(_) => {
-                outcome = self.write_claim(step);
+            Step::CreateClaim(claim) => self.send(cache, Write::CreateClaim(claim.into()))?,
+            Step::PatchClaim { claim, patch } => self.send(cache, Write::Claim(claim, patch))?,
+            Step::DeleteClaim(claim) => {
+                self.check_release(&claim);
+                self.send(cache, Write::DeleteClaim(claim))?;
             }
             Step::ReadAddress { claim, name } => {
-                outcome = Some(self.worker.memory.address_read(&claim, &Pools::address(&name)));
-            }
-            Step::DeleteNode(node) => {
-                self.note(format!("delete {}", node.name));
-                self.check_node_deletion(&node.name);
-                self.nodes.hosts.retain(|host| host.node.uid != node.uid);
+                self.read()?;
+                worker
+                    .memory
+                    .address_read(&claim, &pools::address(&name))
+                    .map_err(Failure::Other)?;
             }
         }
-        if let Some((request, outcome)) = request.zip(outcome) {
-            self.worker.memory.requested(request, outcome, now);
-        }
+        Ok(())
     }
 
-    fn call(&mut self, call: &Call) {
-        let mishap = self.mishaps.pop_front().or_else(|| self.maybe_mishap());
-        self.note(format!("{} {:?} {mishap:?}", call.verb, call.request.attempt));
-        self.check_call(call);
-        self.check_spec(call);
+    fn call(&mut self, shared: &Shared, worker: &mut Worker, mut call: Call) {
+        let late = self.delay.take().map(Mishap::Late);
+        let mishap = late.or_else(|| self.mishaps.pop_front()).or_else(|| self.maybe_mishap());
+        note!(self, "{}: {} {:?} {mishap:?}", worker.name, call.verb, call.request.attempt);
+        self.check_call(shared, worker, &call);
         self.calls.push(call.verb);
+        self.spoil_request(&mut call.request);
         let cloud = &mut self.clouds[call.account.provider];
-        let reply = cloud.call(call.verb, &call.request, mishap, self.now);
-        self.note(match &reply.outcome {
-            Ok(Found::Instance(found)) => format!("  -> {:?} {:?}", found.state, found.provider_id),
-            Ok(Found::Nothing) => "  -> nothing".into(),
-            Err(error) => format!("  -> {error}"),
-        });
-        (self.worker.reply, self.worker.turn) = (Some((self.now + CALL_TIME, reply)), None);
-    }
-
-    /// A zone locates an instance, and in this model only a fallback names one.
-    fn check_spec(&self, call: &Call) {
-        let zone = |spec: &str| Some(serde_json::from_str::<Value>(spec).ok()?["zone"].take());
-        for server in self.servers().filter(|server| server.life != Life::Gone) {
-            let (made_in, asked_in) = (zone(&server.spec), zone(&call.request.scope.spec_json));
-            assert!(
-                made_in.is_none() || made_in == asked_in,
-                "{} looks in {asked_in:?}",
-                call.verb
-            );
+        let mut reply = cloud.call(call.verb, &call.request, mishap, self.now);
+        self.spoil_reply(call.verb, &mut reply);
+        match &reply.outcome {
+            Ok(Found::Instance(it)) => note!(self, "  -> {:?} {:?}", it.state, it.provider_id),
+            Ok(Found::Nothing) => note!(self, "  -> nothing"),
+            Err(error) => note!(self, "  -> {error}"),
         }
-    }
-
-    /// `None` is a conflict.
-    fn write(&mut self, is_status: bool, patch: &Value) -> Option<Result<(), String>> {
-        if !self.api.is_current(patch) {
-            self.api.refresh();
-            return None;
-        }
-        let is_refused = if is_status { self.api.refuses_status } else { self.api.refuses_patches };
-        if is_refused || self.is_unlucky() {
-            self.note("a write is refused".into());
-            return Some(Err("refused".into()));
-        }
-        self.note(match &patch["status"] {
-            Value::Null => format!("patch {} {}", patch["metadata"], patch["spec"]),
-            status => {
-                let conditions = status["conditions"].as_array().into_iter().flatten();
-                let reasons: Vec<_> = conditions.filter_map(|c| c["reason"].as_str()).collect();
-                format!("status {} {reasons:?}", status["phase"])
-            }
-        });
-        self.writes.push(if is_status { "status" } else { "machine" });
-        self.check_write(patch);
-        assert!(self.api.edit(patch), "a write changed nothing");
-        if self.is_unlucky() {
-            self.note("  -> its reply is lost".into());
-            return Some(Err("timed out".into()));
-        }
-        self.api.refresh();
-        Some(Ok(()))
+        let takes =
+            if let Some(Mishap::Slow(seconds)) = mishap { secs(seconds) } else { CALL_TIME };
+        assert!(worker.turn.take().is_some() || call.verb == Verb::List, "a call out of turn");
+        let (account, attempt) = (call.account, call.request.attempt.number);
+        worker.call =
+            Some(UnderWay { account, attempt, sent: self.now, ends: self.now + takes, reply });
     }
 }

@@ -1,0 +1,185 @@
+//! One history: a cloud and some faults drawn from a seed, a storm, calm, and the end of all Machines.
+
+use fastrand::Rng;
+use machine_api::{MachineSet, names};
+use machine_plan::machine::{Verb, fallback};
+use serde_json::json;
+
+use crate::{
+    model::{Fault, HARMS, Origin, Promise, RESYNC, Restore, Spec, Traits, Watch, World},
+    object,
+};
+
+const ORIGINS: [Origin; 5] = [
+    Origin::Set,
+    Origin::Manifest,
+    Origin::InheritedBare,
+    Origin::InheritedUnrecorded,
+    Origin::InheritedRunning,
+];
+
+pub struct History {
+    pub world: World,
+    rng: Rng,
+}
+
+fn one_of<T: Copy>(rng: &mut Rng, all: &[T]) -> T {
+    all[rng.usize(..all.len())]
+}
+
+fn some_traits(rng: &mut Rng) -> Traits {
+    let lacks_tokens = rng.bool();
+    Traits {
+        lacks_tokens,
+        forgets_tokens: rng.bool() && !lacks_tokens,
+        lacks_list: rng.u8(..4) == 0,
+        window: one_of(rng, &[0, 3, 60]),
+        makes_nic: rng.bool(),
+        build_time: one_of(rng, &[0, 8]),
+        boot_time: 30,
+        needs_update: rng.bool(),
+        slow_deletes: rng.u32(..3),
+        links_by_ip: rng.u8(..4) == 0,
+        uses_pools: rng.u8(..4) == 0,
+    }
+}
+
+fn some_set(rng: &mut Rng, has_fallback: bool) -> MachineSet {
+    let mut template = Spec::Small.patch();
+    template["metadata"]["labels"] = json!({"set": "a", names::CLUSTER_ID: "cluster"});
+    let mut annotations = json!({names::REPLACE_FAILED: (rng.u8(..4) == 0).to_string()});
+    if has_fallback {
+        annotations[fallback::ANNOTATION] = json!(r#"[{"size": "B", "zone": "b"}]"#);
+    }
+    object(json!({
+        "metadata": {
+            "namespace": "ns", "name": "set", "uid": "set", "generation": 1, "annotations": annotations,
+        },
+        "spec": {
+            "replicas": one_of(rng, &[1, 2, 2, 3]),
+            "deletePolicy": one_of(rng, &["Random", "Newest", "Oldest"]),
+            "selector": {"matchLabels": {"set": "a"}},
+            "template": template,
+        },
+    }))
+}
+
+/// Each history has only some of the faults, so that those come often enough to meet.
+fn some_harms(rng: &mut Rng, has_set: bool, may_restore: bool) -> Vec<Fault> {
+    let mut harms = Vec::from(HARMS);
+    let watches = [Watch::Machines, Watch::Sets, Watch::Nodes, Watch::Claims];
+    harms.extend(watches.map(|watch| Fault::Stall(watch, one_of(rng, &[2, 20, 120]))));
+    harms.extend([Fault::Relist, Fault::Outage(15), Fault::Throttle(one_of(rng, &[3, 40]))]);
+    if has_set {
+        harms.extend((0..=3).map(Fault::Scale));
+        harms.extend([Fault::MarkAndScaleDown; 2]);
+        harms.extend([Spec::Large, Spec::Invalid].map(Fault::EditTemplate));
+    }
+    harms.retain(|_| rng.u8(..3) == 0);
+    if has_set && rng.u8(..3) == 0 {
+        // An autoscaler at work, while the cache of Machines lags behind that of the set.
+        harms.extend(
+            [Fault::Stall(Watch::Machines, 20), Fault::MarkAndScaleDown, Fault::Scale(3)].repeat(3),
+        );
+    }
+    match rng.u8(..4) {
+        0 => harms.extend([Fault::Overlap(one_of(rng, &[5, 60])); 3]),
+        1 if may_restore => {
+            let how = one_of(rng, &[Restore::NewUids, Restore::EtcdSetBack]);
+            harms.extend([Fault::Backup, Fault::Backup, Fault::Backup, Fault::Restore(how)]);
+        }
+        _ => {}
+    }
+    harms
+}
+
+impl History {
+    /// A third of the seeds have a set, and the others one Machine by itself.
+    pub fn of(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(!seed);
+        let (traits, has_set) = (some_traits(&mut rng), rng.u8(..3) == 0);
+        let has_fallback = has_set && rng.u8(..6) == 0;
+        let origin = one_of(&mut rng, &ORIGINS);
+        let mut world = if has_set {
+            World::of_set(seed, traits, some_set(&mut rng, has_fallback))
+        } else {
+            World::new(seed, traits, origin)
+        };
+        if has_fallback {
+            (world.clouds[0].full, world.clouds[0].fails_late) = (vec!["Small"], rng.bool());
+        }
+        let is_ours = has_set || matches!(origin, Origin::Set | Origin::Manifest);
+        world.harms = some_harms(&mut rng, has_set, is_ours && !traits.uses_pools && !has_fallback);
+        // Just under the 5 s that the promises allow.
+        (world.skews, world.is_traced) = (&[0, 4900], false);
+        Self { world, rng }
+    }
+
+    pub fn traced(mut self) -> Self {
+        self.world.is_traced = true;
+        self
+    }
+
+    pub fn run(mut self) {
+        self.storm();
+        self.calm();
+        self.world.odds = one_of(&mut self.rng, &[0, 6]);
+        self.end();
+    }
+
+    pub fn storm(&mut self) {
+        let Self { world, rng } = self;
+        world.clouds[0].skew = world.some_skew();
+        world.odds = rng.u8(2..10);
+        for _ in 0..rng.u8(1..5) {
+            world.run(one_of(rng, &[0, 1, 10, 45]));
+            world.suffer_at_random();
+        }
+        world.odds = 0;
+    }
+
+    /// No more goes wrong, and users put right what they broke.
+    fn mend(&mut self) {
+        let world = &mut self.world;
+        world.odds = 0;
+        world.suffer(Fault::BudgetSpent(false));
+        world.run_to(|world| !world.is_down());
+        // What is still broken must be explained.
+        world.run(20);
+        world.clouds[0].full.clear();
+        world.suffer(Fault::EditTemplate(Spec::Small));
+        // Twice, for the Machines that the set has made from the old template meanwhile.
+        for _ in 0..2 {
+            world.mend();
+            world.run(RESYNC / 2);
+        }
+    }
+
+    fn calm(&mut self) {
+        self.mend();
+        let world = &mut self.world;
+        world.for_each_machine(|world| {
+            if world.machine().provider_id().is_some_and(|id| id.contains(world.clouds[1].kind)) {
+                world.suffer(Fault::Edit(Spec::OtherKind));
+            }
+        });
+        world.run(RESYNC);
+        world.check_converged();
+        let calls = world.run_quietly();
+        let is_cheap = calls.len() <= 2 * world.machines().count()
+            && (world.clouds[0].traits.lacks_list || calls.iter().all(|verb| *verb == Verb::List));
+        world.require(Promise::Settles, is_cheap, "it calls more than a resync needs");
+    }
+
+    /// Everything is deleted, in half of the histories during a second storm.
+    fn end(&mut self) {
+        let world = &mut self.world;
+        if world.odds > 0 {
+            world.suffer(Fault::Scale(0));
+            world.suffer(Fault::Delete);
+            world.run(10);
+            self.mend();
+        }
+        self.world.delete_and_check();
+    }
+}

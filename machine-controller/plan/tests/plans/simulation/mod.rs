@@ -1,0 +1,81 @@
+//! The evidence for `docs/guarantees.md`: random histories, a crash at every step, and proof that
+//! the checks can fail.
+
+mod crashes;
+mod history;
+mod teeth;
+
+use std::panic::catch_unwind;
+
+use self::history::History;
+use crate::{
+    model::{Fault, RESYNC, Spec},
+    seeds,
+};
+
+const HISTORIES: u64 = 2000;
+
+/// What broke, if anything.
+fn breach(run: impl FnOnce() + std::panic::UnwindSafe) -> Option<String> {
+    let cause = catch_unwind(run).err()?;
+    let text = cause.downcast_ref::<&str>().map(ToString::to_string);
+    text.or_else(|| cause.downcast_ref().cloned()).or(Some("a panic".into()))
+}
+
+/// Runs every fourth seed, so that threads can share them. The first that fails is run again with a trace.
+fn explore(quarter: u64) {
+    let seeds = seeds(HISTORIES).filter(|seed| seed % 4 == quarter);
+    let failed = seeds.filter_map(|seed| Some((seed, breach(|| History::of(seed).run())?)));
+    let failed = Vec::from_iter(failed.take(20));
+    failed.iter().for_each(|(seed, why)| eprintln!("seed {seed} fails: {why}"));
+    if let Some((seed, _)) = failed.first() {
+        History::of(*seed).traced().run();
+        panic!("seed {seed} fails only at times, so something is not deterministic");
+    }
+}
+
+#[test]
+fn histories_keep_the_promises_1() {
+    explore(0);
+}
+
+#[test]
+fn histories_keep_the_promises_2() {
+    explore(1);
+}
+
+#[test]
+fn histories_keep_the_promises_3() {
+    explore(2);
+}
+
+#[test]
+fn histories_keep_the_promises_4() {
+    explore(3);
+}
+
+#[test]
+fn a_seed_gives_the_same_history_each_time() {
+    for seed in 0..8 {
+        let [first, second] = [(); 2].map(|()| {
+            let mut history = History::of(seed);
+            history.storm();
+            let world = &mut history.world;
+            (world.rng.u64(..), world.calls.clone(), world.writes.clone())
+        });
+        assert_eq!(first, second, "seed {seed}");
+    }
+}
+
+#[test]
+fn what_stays_broken_is_explained_once() {
+    for seed in seeds(20) {
+        let mut history = History::of(seed).traced();
+        history.storm();
+        // Their retries each few seconds would only slow the test.
+        history.world.suffer(Fault::BudgetSpent(false));
+        history.world.suffer(Fault::EditTemplate(Spec::Small));
+        history.world.run(2 * RESYNC);
+        history.world.run_quietly();
+    }
+}

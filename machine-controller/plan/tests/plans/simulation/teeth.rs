@@ -1,0 +1,67 @@
+//! With any one safeguard taken out, the promise that it guards must break.
+
+use super::{History, breach};
+use crate::model::{Fault, Mishap, Origin, Promise, Safeguard, Traits, Watch, World};
+
+/// All are caught by seeds that CI runs, so the same flaw in the product would fail there.
+#[track_caller]
+fn assert_caught(safeguard: Safeguard, guarded: Promise) {
+    let breaks = |seed: &u64| {
+        let why = breach(|| {
+            let mut history = History::of(*seed);
+            history.world.take_out(safeguard, guarded);
+            if guarded != Promise::SetSize || history.world.machines().next().is_none() {
+                history.run();
+            }
+        });
+        why.is_some_and(|why| why.starts_with(&format!("{guarded:?}:")))
+    };
+    let seed = crate::seeds(super::HISTORIES).find(breaks);
+    assert!(seed.is_some(), "no history needs {safeguard:?} for {guarded:?}");
+    println!("without {safeguard:?}, {guarded:?} breaks at seed {seed:?}");
+}
+
+macro_rules! teeth {
+    ($($name:ident: $safeguard:ident guards $promise:ident,)*) => {$(
+        #[test]
+        fn $name() {
+            assert_caught(Safeguard::$safeguard, Promise::$promise);
+        }
+    )*};
+}
+
+teeth! {
+    an_attempt_that_is_not_stored_first_doubles: StoredAttempt guards OneInstance,
+    a_lost_reply_that_is_not_waited_out_doubles: WaitAfterLostReply guards OneInstance,
+    a_dropped_checkpoint_doubles: Checkpoint guards OneInstance,
+    a_visibility_window_of_zero_leaks: VisibilityWindow guards NoLeak,
+    an_ignored_not_after_leaks: NotAfter guards NoLeak,
+    an_unknown_outcome_taken_for_none_leaks: UnknownOutcome guards NoLeak,
+    unconditional_writes_leak: ConditionalWrites guards NoLeak,
+    clocks_a_minute_apart_leak: CloseClocks guards NoLeak,
+    an_error_read_as_absence_fails_a_live_machine: ErrorIsNotAbsence guards NoDoubt,
+    random_names_overshoot: SerialNames guards SetSize,
+    a_set_that_trusts_its_cache_misjudges: FreshRead guards SetSize,
+    a_drain_that_sees_no_pods_ends_too_soon: PodList guards Order,
+    a_worker_without_timers_waits_in_silence: Timers guards Explained,
+    a_worker_without_timers_never_converges: Timers guards Settles,
+}
+
+/// Chance seldom finds this: the old leader's turn for an abandoned attempt's `Delete` comes after the
+/// new one has made the next instance.
+#[test]
+fn a_leader_that_outstays_its_lease_deletes_a_wanted_instance() {
+    let why = breach(|| {
+        let mut world = World::new(0, Traits::default(), Origin::Set);
+        world.take_out(Safeguard::Lease, Promise::NoDoubt);
+        world.mishaps.push_back(Mishap::Stillborn);
+        world.run_to(|world| !world.calls.is_empty());
+        world.suffer(Fault::Queue(60));
+        world.run(5);
+        for fault in [Fault::Queue(0), Fault::Stall(Watch::Machines, 100), Fault::Overlap(100)] {
+            world.suffer(fault);
+        }
+        world.run(100);
+    });
+    assert_eq!(why.as_deref(), Some("NoDoubt: Delete, for an instance that is wanted"));
+}
