@@ -207,6 +207,8 @@ impl Planner<'_> {
                 doubt.inherited = Some(*not_after);
                 doubt.unanswered = doubt.unanswered.max(doubt.inherited);
                 (self.memory.answer, self.memory.looked_until) = (None, None);
+                // A call that is under way went out too soon to say anything of that create.
+                self.memory.in_flight.iter_mut().for_each(|sent| sent.conclusive = false);
             }
             Some(State::Clear { .. }) if self.memory.in_flight.is_none() => {
                 *doubt = memory::Doubt::default();

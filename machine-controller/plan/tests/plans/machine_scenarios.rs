@@ -315,3 +315,18 @@ fn an_instance_that_boots_while_its_deletion_is_queued_is_drained() {
     world.delete_and_check();
     assert_eq!(world.nodes.registered.len(), 1);
 }
+
+#[test]
+fn a_look_from_before_another_leader_s_stamp_does_not_cut_its_wait_short() {
+    let traits = Traits { lacks_tokens: true, ..Traits::default() };
+    let mut world = World::new(0, traits, Origin::InheritedBare);
+    world.mishaps.push_back(Mishap::Slow(5));
+    world.run(1);
+    let spec = world.machine().spec.provider_spec.value.clone().unwrap();
+    let state = State::Open { spec, addresses: Vec::new(), not_after: crate::at(31) };
+    let stamped = Record { uid: "uid".into(), number: 1, state, ..Record::default() };
+    world.edit(json!({"metadata": {"annotations": {names::ATTEMPT: stamped.encode()}}}));
+    world.run(34);
+    assert!(!world.calls.contains(&Verb::Create));
+    world.run_to(|world| world.is_in(Phase::Running));
+}
