@@ -33,7 +33,11 @@ impl Objects {
 
     /// `name` may end in `/status`.
     pub async fn patch(&self, name: &str, patch: &Value) -> Result<()> {
-        let request = self.1.patch(name, &PatchParams::default(), &Patch::Merge(patch))?;
+        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+        let request = match name.split_once('/') {
+            Some((name, part)) => self.1.patch_subresource(part, name, &params, &patch),
+            None => self.1.patch(name, &params, &patch),
+        }?;
         Ok(self.0.request_text(request).await.map(drop)?)
     }
 

@@ -39,17 +39,14 @@ impl Contender {
         let socket = format!("unix://{}/kubemark.sock", cluster.dir().display());
         let kubeconfig = |user| anyhow::Ok(cluster.kubeconfig_for(user)?.display().to_string());
         let provider = ["serve", "--listen", &socket, "--kubeconfig", &kubeconfig("provider")?];
-        let cloud = [
-            "--call-latency=200ms",
-            "--no-heartbeats",
-            "--log-level=info,actuator_api::server=debug",
-        ];
+        let cloud = ["--call-latency=200ms", "--no-heartbeats", "--log-level=debug"];
         let provider = cluster.spawn("actuator-kubemark", provider.iter().chain(&cloud))?;
         let args = ["--kubeconfig", &kubeconfig(USER)?, "--provider", &socket];
         let controller = cluster.spawn("machine-controller", args)?;
-        eventually("the controller to serve", PATIENCE, async || {
+        eventually("the controller to serve", Duration::from_secs(60), async || {
             let log = controller.log();
-            ensure!(log.contains("serving") && log.contains("is answering"), "its log is {log}");
+            let is_up = log.contains("serving") && log.contains("is answering");
+            ensure!(is_up, "{}\n{}", controller.tail(), provider.tail());
             Ok(())
         })
         .await?;
