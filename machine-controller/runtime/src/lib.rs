@@ -57,6 +57,7 @@ struct Controller {
     resync: Duration,
     /// Held from deciding to cordon a control-plane Node until the cache shows it cordoned.
     control_plane: tokio::sync::Mutex<()>,
+    request_slots: tokio::sync::Semaphore,
 }
 
 /// Runs the controller until it is told to stop, or loses its Lease.
@@ -124,8 +125,17 @@ async fn serve(
     tracing::info!(namespace = flags.namespace, "serving");
 
     let (resync, control_plane) = (flags.resync_period, Default::default());
-    let controller =
-        Arc::new(Controller { api, cache, cloud, events, metrics, resync, control_plane });
+    let request_slots = tokio::sync::Semaphore::new(machine::REQUESTS_AT_ONCE);
+    let controller = Arc::new(Controller {
+        api,
+        cache,
+        cloud,
+        events,
+        metrics,
+        resync,
+        control_plane,
+        request_slots,
+    });
     let Cache { machines, sets, deployments, clusters, .. } = &*controller.cache;
     let (never, ..) = tokio::join!(
         machines.staff(|job| machine::work(controller.clone(), job)),

@@ -29,6 +29,9 @@ use crate::{
 const STEPS_IN_A_ROW: u32 = 30;
 const SLOWED_STEP: Duration = Duration::from_millis(500);
 
+/// How many Machines may have a request to the API server under way. Sets and Events need room too.
+pub(crate) const REQUESTS_AT_ONCE: usize = 32;
+
 struct Worker {
     controller: Arc<Controller>,
     job: Job,
@@ -44,8 +47,7 @@ pub(crate) async fn work(controller: Arc<Controller>, job: Job) {
     let memory = Memory::default();
     let mut worker =
         Worker { controller, job, memory, call: None, queue: None, turn: None, pods: None };
-    // The future of a step is large, and a Machine spends its life at rest.
-    while let Some(Step::Rest { until, queue, watch_pods }) = Box::pin(worker.advance()).await {
+    while let Some(Step::Rest { until, queue, watch_pods }) = worker.advance().await {
         worker.rest(until, queue, watch_pods).await;
     }
     worker.controller.metrics.forget(&worker.job.key);
@@ -55,30 +57,43 @@ impl Worker {
     /// Takes steps, and gives the first that is a rest. `None` once the Machine has gone.
     async fn advance(&mut self) -> Option<Step> {
         let controller = self.controller.clone();
-        let mut lock = None;
-        for steps in 0.. {
-            if steps > STEPS_IN_A_ROW {
-                tokio::time::sleep(SLOWED_STEP).await;
-            }
+        let (mut lock, mut slot, mut steps) = (None, None, 0);
+        loop {
             let Held { object: machine, unreadable } =
                 controller.cache.machines.read(&mut self.job)?;
             if let Some(why) = unreadable {
+                (lock, slot) = (None, None);
                 controller.events.tell_unreadable(&*machine, &why);
                 self.await_edit(&machine).await?;
                 continue;
             }
-            match self.plan(&machine) {
-                rest @ Step::Rest { .. } => return Some(rest),
-                Step::PatchNode { exclusive: true, .. } if lock.is_none() => {
-                    lock = Some(controller.control_plane.lock().await);
-                }
-                step => {
-                    self.take(step, &machine).await;
-                    lock = None;
+            let step = self.plan(&machine);
+            if matches!(step, Step::Rest { .. }) {
+                return Some(step);
+            }
+            let is_request = step.request().is_some();
+            if is_request && slot.is_none() {
+                slot = controller.request_slots.try_acquire().ok();
+            }
+            if matches!(step, Step::PatchNode { exclusive: true, .. }) && lock.is_none() {
+                // Whoever has the lock may be waiting for a slot.
+                slot = None;
+                drop((step, machine));
+                lock = Some(controller.control_plane.lock().await);
+            } else if is_request && slot.is_none() {
+                // Planned anew after the wait, by when a status that was due may be old news.
+                drop((step, machine));
+                slot = controller.request_slots.acquire().await.ok();
+            } else {
+                slot = slot.filter(|_| is_request);
+                // This future is large, and a Machine spends its life at rest or in a queue.
+                Box::pin(self.take(step, &machine)).await;
+                (lock, slot, steps) = (None, None, steps + 1);
+                if steps > STEPS_IN_A_ROW {
+                    tokio::time::sleep(SLOWED_STEP).await;
                 }
             }
         }
-        None
     }
 
     async fn await_edit(&mut self, machine: &Arc<Machine>) -> Option<()> {

@@ -22,6 +22,7 @@ use crate::{
 
 /// More than this of labels, annotations or status could push the Machine past the API's limits.
 const MOST_BYTES: usize = 32 * 1024;
+const LONGEST_DNS_NAME: usize = 253;
 
 /// Makes a reply fit to store: one bad label must not keep the provider ID from being written.
 pub(super) fn vet(found: Found, sent: &Sent) -> Result<Found> {
@@ -45,6 +46,7 @@ pub(super) fn vet(found: Found, sent: &Sent) -> Result<Found> {
     keep_storable(&mut instance.node_labels, is_label_value);
     keep_storable(&mut instance.annotations, |_| true);
     instance.cloud_state = shorten(instance.cloud_state);
+    instance.addresses.retain(|it| it.address.len() <= LONGEST_DNS_NAME);
     instance.addresses.truncate(100);
     instance.provider_status.iter_mut().for_each(drop_nulls);
     instance.provider_status.take_if(|status| status.to_string().len() > MOST_BYTES);

@@ -206,6 +206,8 @@ impl Memory {
                 if !matches!(sent.verb, Verb::List | Verb::Delete) {
                     self.looked_until = None;
                 }
+                // The answer that is dropped may not be stored yet, and an edit drops this failure.
+                self.suspect |= matches!(sent.verb, Verb::Update | Verb::Exists);
                 self.failed(sent, error, now);
             }
         }

@@ -330,3 +330,18 @@ fn a_look_from_before_another_leader_s_stamp_does_not_cut_its_wait_short() {
     assert!(!world.calls.contains(&Verb::Create));
     world.run_to(|world| world.is_in(Phase::Running));
 }
+
+#[test]
+fn addresses_that_were_lost_with_a_failed_update_are_asked_for_again() {
+    let mut world = World::new(0, Traits::default(), Origin::InheritedRunning);
+    world.run_to(|world| !world.calls.is_empty());
+    world.suffer(Fault::Edit(Spec::Large));
+    world.mishaps.push_back(Mishap::Refused(ErrorKind::NoCapacity, true));
+    world.run(1);
+    assert!(world.machine().addresses().is_empty());
+    world.suffer(Fault::Edit(Spec::Invalid));
+    world.run(1);
+    world.suffer(Fault::Edit(Spec::Small));
+    world.run(60);
+    assert!(!world.machine().addresses().is_empty());
+}

@@ -45,7 +45,7 @@ fn a_rollout_uses_all_the_room_that_its_limits_give() {
 
     site.settle();
     assert_eq!((site.counts(["v1", "v2"]), site.machines.len()), ([5, 3], 13));
-    assert_waits(&site, "MachinesDeleting", &["5 Machines", "maxSurge"]);
+    assert_waits(&site, "MachinesDeleting", &["yet to go (5)", "maxSurge"]);
     site.holds_deletions = false;
     site.settle();
     assert_eq!((site.counts(["v1", "v2"]), site.made), ([0, 10], 20));

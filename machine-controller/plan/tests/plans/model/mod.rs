@@ -197,6 +197,8 @@ impl World {
                     self.follow_up();
                     self.check();
                     self.suffer_at_random();
+                    // Faults take no time, so a run of them is no sign of a planner that spins.
+                    steps_at_once = 0;
                 }
             } else if self.now < end {
                 steps_at_once = 0;
