@@ -85,7 +85,7 @@ impl Worker {
                 drop((step, machine));
                 slot = controller.request_slots.acquire().await.ok();
             } else {
-                slot = slot.filter(|_| is_request);
+                drop(slot.take_if(|_| !is_request));
                 // This future is large, and a Machine spends its life at rest or in a queue.
                 Box::pin(self.take(step, &machine)).await;
                 (lock, slot, steps) = (None, None, steps + 1);

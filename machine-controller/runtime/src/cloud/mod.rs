@@ -75,6 +75,11 @@ impl Cloud {
         if call.verb == Verb::List {
             return self.find_in_listing(call).await.into();
         }
+        // Every Machine awaits a listing at once, so their futures must not have room for this one.
+        Box::pin(self.send(call, turn)).await
+    }
+
+    async fn send(&self, call: Box<Call>, turn: Option<Turn>) -> Reply<Found> {
         let Call { verb, account, mut request, secrets, volumes_attached, .. } = *call;
         let turn = match self
             .prepare(&mut request.scope, &request.machine.namespace, &secrets, account, turn)

@@ -39,15 +39,17 @@ impl Cloud {
 
     /// The rows, by provider ID. All who ask about an account with the same `tick` share one call.
     pub async fn listing(&self, access: Access, tick: Timestamp) -> Result<Arc<[Listed]>> {
-        let account = access.account;
-        let fetch = async {
-            let (scope, sent, turn) = self.open(access).await?;
-            let rows = self.providers.client(account.provider).list(scope).await;
-            let mut rows = self.conclude("List", sent, turn, rows)?;
-            rows.sort_by(|a, b| a.instance.provider_id.cmp(&b.instance.provider_id));
-            Ok(rows.into())
-        };
-        self.listings.get((account, tick), fetch).await
+        // Boxed only by the one that fetches.
+        let key = (access.account, tick);
+        self.listings.get(key, async { Box::pin(self.list(access)).await }).await
+    }
+
+    async fn list(&self, access: Access) -> Result<Arc<[Listed]>> {
+        let client = self.providers.client(access.account.provider);
+        let (scope, sent, turn) = self.open(access).await?;
+        let mut rows = self.conclude("List", sent, turn, client.list(scope).await)?;
+        rows.sort_by(|a, b| a.instance.provider_id.cmp(&b.instance.provider_id));
+        Ok(rows.into())
     }
 
     pub async fn delete_orphan(&self, access: Access, request: Request) -> Reply<Deletion> {
