@@ -54,6 +54,10 @@ pub enum Blocked {
     Unseen {
         until: Timestamp,
     },
+    /// A copy of its create may still reach the cloud.
+    LateCreate {
+        until: Timestamp,
+    },
     /// The cloud is at work on the instance.
     Instance {
         state: String,
@@ -133,7 +137,7 @@ impl Blocked {
             Self::Queued => "Queued",
             Self::Calling(_) => "CallingProvider",
             Self::AccountPaused(error) | Self::CallFailed(_, error) => error.kind.as_str(),
-            Self::Unseen { .. } => "InstanceUnseen",
+            Self::Unseen { .. } | Self::LateCreate { .. } => "InstanceUnseen",
             Self::Instance { .. } => "InstanceBusy",
             Self::InstanceStopped => "InstanceStopped",
             Self::InstanceFailed(_) => "InstanceFailed",
@@ -261,6 +265,9 @@ impl fmt::Display for Blocked {
             }
             Self::Unseen { until } => format!(
                 "The cloud shows no instance, but one asked for earlier may appear until {until:.0}"
+            ),
+            Self::LateCreate { until } => format!(
+                "The instance stays until {until:.0}, since until then a late copy of its create could make it again"
             ),
             Self::Instance { state, waiting_for } => format!(
                 "The instance is {state}; waiting for {}",

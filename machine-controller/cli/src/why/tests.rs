@@ -41,6 +41,7 @@ fn every_reason() -> Vec<(Blocked, &'static str)> {
         Calling(_) = Calling(Verb::Create) => "provider's reply",
         CallFailed(..) = CallFailed(Verb::Delete, error(ErrorKind::Quota)) => "quota",
         Unseen { .. } = Unseen { until } => "may still appear",
+        LateCreate { .. } = LateCreate { until } => "may still appear",
         Instance { .. } = Instance { state: text("pending"), waiting_for: None } => "finish work",
         InstanceStopped = InstanceStopped => "stopped instance",
         InstanceFailed(_) = InstanceFailed(error(ErrorKind::Unavailable)) => "failed instance",

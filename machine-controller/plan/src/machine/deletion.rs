@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use machine_api::{Condition, names};
 use serde_json::json;
 
-use super::{Flow, Planner, Step, Stop, Verb, Wait};
+use super::{Flow, Planner, Step, Stop, Verb, Wait, cloud::Cloud};
 use crate::{
     Blocked, Event,
     conditions::{DRAINED, shorten},
@@ -42,8 +42,10 @@ impl Planner<'_> {
                 // Stored first, so that a restart does not wait for the pods of a dying Node.
                 self.require_drained_stored()?;
                 self.require_volumes_detached()?;
+                let cloud = self.cloud()?;
+                self.require_creates_expired(&cloud)?;
                 self.require_instance_looked_for()?;
-                return self.call(&self.cloud()?, Verb::Delete);
+                return self.call(&cloud, Verb::Delete);
             }
         } else if matches!(self.state(), Some(State::Abandoned { .. })) {
             // That Delete may have been the attempt's, which no hook has agreed to.
@@ -87,6 +89,21 @@ impl Planner<'_> {
         };
         self.drained =
             Some(Condition::new(DRAINED, Some(true), self.now).because(reason, shorten(message)));
+        Ok(())
+    }
+
+    /// Where a create is repeatable only by its name, a late copy would make the instance again,
+    /// under an ID that ties no Node to the Machine.
+    fn require_creates_expired(&self, cloud: &Cloud) -> Flow<()> {
+        let behaviour = &cloud.description.behaviour;
+        if behaviour.create_is_repeatable
+            && self.machine.provider_id().is_some()
+            && let Some(visible_by) = self.visible_by(cloud)
+            && let Ok(until) = visible_by.checked_sub(behaviour.visibility_window)
+            && self.now < until
+        {
+            return Err(Blocked::LateCreate { until }.until(until));
+        }
         Ok(())
     }
 

@@ -345,3 +345,17 @@ fn addresses_that_were_lost_with_a_failed_update_are_asked_for_again() {
     world.run(60);
     assert!(!world.machine().addresses().is_empty());
 }
+
+#[test]
+fn a_late_copy_of_a_create_does_not_make_a_deleted_instance_again() {
+    for restarts in [false, true] {
+        let mut world = world(Traits { forgets_tokens: true, boot_time: 30, ..Traits::default() });
+        world.mishaps.push_back(Mishap::Late(25));
+        world.run_to(|world| world.machine().provider_id().is_some());
+        if restarts {
+            world.suffer(Fault::Crash);
+        }
+        world.delete_and_check();
+        assert_eq!(world.servers().count(), 1);
+    }
+}

@@ -152,11 +152,6 @@ impl World {
                 || (is_news
                     && (host.node.provider_id.is_none()
                         || call.request.machine.provider_id.is_none()));
-            // A late create has made it again under another ID: see docs/guarantees.md.
-            let known = call.request.machine.provider_id.as_ref();
-            let is_remade = known.is_some_and(|known| known.as_str() != id);
-            host.was_missed |= is_remade;
-            let is_news = is_news || is_remade;
             let is_drained = host.node.cordoned && host.pod.is_none();
             self.require_of_sole_leader(
                 Promise::Order,
