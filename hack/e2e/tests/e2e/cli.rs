@@ -380,8 +380,7 @@ async fn status_shows_the_fleet_and_gets_past_what_it_cannot_read() -> Result<()
     assert_eq!((ended.status.code(), &ended.stderr[..]), (Some(141), &b""[..]));
     rig.delete(Machines, "odd").await?;
     rig.waiting("odd", "PreDrainHook").await;
-    assert_says(&says(&rig, "why odd", HELD_UP).await?, &["a\\u{1b}[2J\\u{9b}b"]);
-    assert_says(&says(&rig, "why odd -o json", HELD_UP).await?, &["a\\u001b[2J\\u009bb"]);
+    assert_says(&says(&rig, "why odd", HELD_UP).await?, &["Odd (owner a [2J b)"]);
 
     let taint =
         json!({"key": "k", "effect": "NoSchedule", "timeAdded": "2024-01-01T00:00:00+99:99"});
@@ -448,7 +447,8 @@ async fn status_shows_the_fleet_and_gets_past_what_it_cannot_read() -> Result<()
 /// In a namespace that the controller does not serve, where the test plays its part.
 async fn orphans_are_asked_for_and_their_fates_told(rig: &Rig) -> Result<()> {
     let orphan = |id: &str| json!({"provider": "p", "providerID": id, "namespace": "default", "machineName": id, "state": "running"});
-    let providers = json!([{"name": "p", "url": "a.sock"}, {"url": "b.sock", "down": "refused"}]);
+    let down = json!({"url": "b.sock", "down": "a\u{1b}[2J\u{9b}b"});
+    let providers = json!([{"name": "p", "url": "a.sock"}, down]);
     let store = async |orphans: Value, asked: Value| {
         let data = json!({"fleet.json": json!({"orphans": orphans, "providers": providers}).to_string(), "delete.json": asked.to_string()});
         let metadata = json!({"name": "millwright-fleet", "namespace": "default"});
@@ -469,8 +469,9 @@ async fn orphans_are_asked_for_and_their_fates_told(rig: &Rig) -> Result<()> {
         Ok(serde_json::from_str(&rig.cluster.kubectl(&args).await?)?)
     };
     store(json!(["a", "b", "c", "d"].map(orphan)), json!([orphan("a")])).await?;
-    let words = ["p a.sock up", "b.sock down: refused", "4 instances with no Machine"];
+    let words = ["p a.sock up", "b.sock down: a\\u{1b}[2J\\u{9b}b", "4 instances with no Machine"];
     assert_says(&says(rig, "status -n default", 0).await?, &words);
+    assert_says(&says(rig, "status -n default -o json", 0).await?, &["a\\u001b[2J\\u009bb"]);
     assert_says(
         &says(rig, "orphans -n default", 0).await?,
         &["to be deleted b p running default/b"],

@@ -121,6 +121,9 @@ async fn a_wrong_password_is_tried_rarely_shown_nowhere_and_mended_at_once() -> 
     });
     let secrets =
         json!({"credentialsSecret": {"name": "login"}, "userDataSecret": {"name": "boot"}});
+    // Alone at first, since the set's Capacity call could be the one that is refused.
+    rig.create(Machines, &machine_with("first", secrets.clone())).await?;
+    rig.waiting("first", "NotAuthorised").await;
     rig.create(Sets, &set_with("s", 10, provider_spec(secrets))).await?;
     let machines = rig
         .until("all to say why they wait", async || {
@@ -130,7 +133,7 @@ async fn a_wrong_password_is_tried_rarely_shown_nowhere_and_mended_at_once() -> 
                     .iter()
                     .filter(|m| condition(m, "Waiting")["reason"] == "NotAuthorised")
                     .count()
-                    == 10
+                    == 11
             );
             Ok(machines)
         })
@@ -138,7 +141,7 @@ async fn a_wrong_password_is_tried_rarely_shown_nowhere_and_mended_at_once() -> 
     rig.explained(Sets, "s", "ReplicaFailure", "NotAuthorised").await;
     let tried: Vec<&str> =
         names(&machines).into_iter().filter(|m| !rig.tap.calls(m).is_empty()).collect();
-    assert_eq!(tried.len(), 1, "one login speaks for the whole account");
+    assert_eq!(tried, ["first"], "one login speaks for the whole account");
     let shown = format!("{machines:?} {:?} {}", rig.list(Events).await?, rig.controller.log());
     assert!(
         shown.contains("[redacted] is wrong")
@@ -147,8 +150,8 @@ async fn a_wrong_password_is_tried_rarely_shown_nowhere_and_mended_at_once() -> 
     );
 
     // Even the one that was refused can go: the cloud said that it made nothing.
-    rig.delete(Machines, tried[0]).await?;
-    rig.gone(Machines, tried[0]).await;
+    rig.delete(Machines, "first").await?;
+    rig.gone(Machines, "first").await;
 
     rig.patch(Secrets, "login", json!({"stringData": {"password": "right-horse"}})).await?;
     let machines = rig.settled("s", 10).await;

@@ -296,6 +296,7 @@ async fn promise_7_one_bad_object_harms_only_itself() -> Result<()> {
 
     // Through the watch, and then through a listing.
     rig.run(machine("before")).await?;
+    assert_says(&rig.event("deep", "FailedCreate").await, &["levels"]);
     rig.controller.restart()?;
     rig.run(machine("after")).await?;
 
@@ -305,7 +306,6 @@ async fn promise_7_one_bad_object_harms_only_itself() -> Result<()> {
         &["spec.template.spec.taints[0].timeAdded"],
     );
     assert_says(&rig.waiting("bad-record", "UnreadableRecord").await, &["millwright.dev/attempt"]);
-    assert_says(&rig.event("deep", "FailedCreate").await, &["levels"]);
 
     rig.patch(Machines, "bad-time", json!({"spec": {"taints": null}})).await?;
     rig.phase("bad-time", "Running").await;

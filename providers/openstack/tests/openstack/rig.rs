@@ -8,15 +8,21 @@ use fake_openstack::FakeOpenStack;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use test_cloud::{Served, TestCloud};
+use tokio::sync::{Mutex, MutexGuard};
+
+/// The real services take one request at a time. Shared, they would outlast the provider's deadline.
+static TURN: Mutex<()> = Mutex::const_new(());
 
 pub struct Rig {
     pub cloud: Arc<FakeOpenStack>,
     pub served: Served,
+    _turn: Option<MutexGuard<'static, ()>>,
 }
 
 impl Rig {
     pub async fn real() -> Self {
-        Self::on(FakeOpenStack::start().await.unwrap()).await
+        let _turn = Some(TURN.lock().await);
+        Self { _turn, ..Self::on(FakeOpenStack::start().await.unwrap()).await }
     }
 
     pub async fn model() -> Self {
@@ -24,7 +30,7 @@ impl Rig {
     }
 
     async fn on(cloud: Arc<FakeOpenStack>) -> Self {
-        Self { served: Served::start(&*cloud).await.unwrap(), cloud }
+        Self { served: Served::start(&*cloud).await.unwrap(), cloud, _turn: None }
     }
 
     /// Starts the provider anew, with a lock that outlasts the test.

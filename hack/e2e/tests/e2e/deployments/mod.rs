@@ -167,7 +167,7 @@ async fn a_pause_holds_a_rollout_that_scaling_still_reaches(rig: &Rig) -> Result
         hold(rig, machine, true).await?;
     }
     pool.edit(json!({"paused": false})).await?;
-    pool.waits("MachinesDeleting", "1 Machines").await;
+    pool.waits("MachinesDeleting", "have yet to go (1)").await;
     pool.edit(json!({"paused": true})).await?;
     pool.waits("Paused", "spec.paused").await;
     for machine in &old {
