@@ -39,8 +39,12 @@ impl Planner<'_> {
                 return Err(Blocked::PreTerminateHooks(hooks.clone()).into());
             }
             if !self.has_made_nothing() {
-                // Stored first, so that a restart does not wait for the pods of a dying Node.
+                // Stored first: a restart must not begin a drain's time limit anew, and once the
+                // instance is gone only these addresses lead to its Node.
                 self.require_drained_stored()?;
+                if self.addresses() != self.machine.addresses() {
+                    self.require_status_stored()?;
+                }
                 self.require_volumes_detached()?;
                 let cloud = self.cloud()?;
                 self.require_creates_expired(&cloud)?;
@@ -66,8 +70,12 @@ impl Planner<'_> {
         // A Node may join after a drain was skipped for the lack of one, or go back into service.
         let holds_for =
             |node: &Node, reason: &str| reason == EXCLUDED || (reason != NO_NODE && node.cordoned);
-        if stored.is_some_and(|c| self.node().is_none_or(|node| holds_for(&node, &c.reason))) {
-            return Ok(());
+        if let Some(stored) = stored {
+            match self.node() {
+                Some(node) if !holds_for(&node, &stored.reason) => {}
+                Some(node) if stored.reason.is_empty() && self.has_pods_again(&node)? => {}
+                _ => return Ok(()),
+            }
         }
         let hooks = &self.machine.spec.lifecycle_hooks.pre_drain;
         if !hooks.is_empty() {
@@ -76,7 +84,7 @@ impl Planner<'_> {
         if stored.is_some() {
             // Stored before the cordon, which would make the old condition look true again.
             let again = Condition::new(DRAINED, Some(false), self.now);
-            self.drained = Some(again.because("Draining", "Its Node is in service"));
+            self.drained = Some(again.because("Draining", "Its Node has been back in service"));
             self.require_drained_stored()?;
         }
         self.require_instance_looked_for()?;
@@ -90,6 +98,15 @@ impl Planner<'_> {
         self.drained =
             Some(Condition::new(DRAINED, Some(true), self.now).because(reason, shorten(message)));
         Ok(())
+    }
+
+    /// The cordon may be newer than the end of the drain, so each process looks for itself.
+    fn has_pods_again(&self, node: &Node) -> Flow<bool> {
+        match self.memory.drain.next(node.health == Health::Unreachable, self.now) {
+            _ if self.memory.is_released() => Ok(false),
+            Next::List => Err(self.request(Step::ListPods { node: node.name.clone() })),
+            next => Ok(!matches!(next, Next::Done)),
+        }
     }
 
     /// Where a create is repeatable only by its name, a late copy would make the instance again,

@@ -45,6 +45,7 @@ pub struct Memory {
     pub(super) checked_at: Option<Timestamp>,
     /// Something suggests that the instance has changed.
     pub(super) suspect: bool,
+    pub(super) had_id: bool,
     pub(super) node_was_ready: bool,
     pub(super) nodes_fetched: bool,
     /// Until when the latest answer rules out an instance that has a Node unknown to us.

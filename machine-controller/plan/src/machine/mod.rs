@@ -196,8 +196,15 @@ impl Planner<'_> {
         let is_outdated = |answer: &mut memory::Answer| {
             answer.found == Found::Nothing && id.is_some() && answer.to.provider_id.as_deref() != id
         };
-        if self.memory.answer.take_if(is_outdated).is_some() {
+        let was_outdated = self.memory.answer.take_if(is_outdated).is_some();
+        if was_outdated {
             self.memory.looked_until = None;
+        }
+        let had_id = std::mem::replace(&mut self.memory.had_id, id.is_some());
+        if was_outdated || (id.is_some() && !had_id) {
+            // That one may have ended before it stored the addresses.
+            self.memory.suspect |=
+                self.memory.instance().is_none() && self.machine.addresses().is_empty();
         }
         let doubt = &mut self.memory.doubt;
         match self.record.as_ref().map(|record| &record.state) {

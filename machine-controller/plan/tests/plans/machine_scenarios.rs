@@ -8,7 +8,7 @@ use machine_plan::{
 };
 use serde_json::json;
 
-use crate::model::{Fault, Mishap, Origin, RESYNC, Restore, Spec, Traits, World};
+use crate::model::{Fault, Mishap, Origin, RESYNC, Restore, Spec, Traits, Watch, World};
 
 fn world(traits: Traits) -> World {
     World::new(0, traits, Origin::Set)
@@ -358,4 +358,40 @@ fn a_late_copy_of_a_create_does_not_make_a_deleted_instance_again() {
         world.delete_and_check();
         assert_eq!(world.servers().count(), 1);
     }
+}
+
+#[test]
+fn addresses_that_the_last_leader_never_stored_are_asked_for() {
+    let traits = Traits { lacks_tokens: true, makes_nic: true, boot_time: 30, ..Traits::default() };
+    // The old leader must end just after it has stored the provider ID.
+    for (seed, overlap) in (0..30).flat_map(|seed| (1..8).map(move |overlap| (seed, overlap))) {
+        let mut world = World::new(seed, traits, Origin::Set);
+        world.run_to(|world| world.calls.contains(&Verb::Create));
+        world.suffer(Fault::Overlap(overlap));
+        world.run(120);
+        assert!(!world.machine().addresses().is_empty());
+    }
+}
+
+#[test]
+fn a_pod_that_came_between_two_cordons_is_evicted_after_a_restart() {
+    let mut world = running(Traits::default());
+    world.suffer(Fault::Hook("preTerminate"));
+    world.suffer(Fault::Delete);
+    world.run_to(|world| world.waiting() == Some("PreTerminateHook"));
+    world.suffer(Fault::Uncordon);
+    world.nodes.hosts[0].node.cordoned = true;
+    world.suffer(Fault::Crash);
+    world.mend();
+    world.delete_and_check();
+}
+
+#[test]
+fn a_node_that_the_watch_has_not_shown_goes_with_an_instance_that_showed_late() {
+    let traits = Traits { window: 60, build_time: 8, boot_time: 30, ..Traits::default() };
+    let mut world = world(Traits { lacks_tokens: true, ..traits });
+    world.run_to(|world| world.calls.contains(&Verb::Create));
+    world.suffer(Fault::Stall(Watch::Nodes, 120));
+    world.delete_and_check();
+    assert!(world.nodes.hosts.is_empty());
 }
