@@ -12,6 +12,9 @@ COPY . .
 FROM source AS build-operator
 RUN cargo build --locked --release --package machine-api-operator --package machine-controller
 
+FROM source AS build-machine-config
+RUN cargo build --locked --release --package machine-config
+
 FROM source AS build-actuator
 # A folder of providers/, or conformance.
 ARG NAME
@@ -31,6 +34,12 @@ FROM base AS operator
 COPY --from=build-operator /source/target/release/machine-api-operator /source/target/release/machine-controller /usr/bin/
 USER 65532:65532
 ENTRYPOINT ["/usr/bin/machine-api-operator"]
+
+FROM base AS machine-config
+COPY --from=build-machine-config /source/target/release/machine-config-controller \
+    /source/target/release/machine-config-server /source/target/release/machine-config-daemon /usr/bin/
+USER 65532:65532
+ENTRYPOINT ["/usr/bin/machine-config-controller"]
 
 FROM base AS actuator
 ARG NAME

@@ -9,5 +9,11 @@ resources:
   - crds/machinehealthchecks.yaml
   - crds/machines.yaml
   - crds/machinesets.yaml
+  # Node configuration.
+  - crds/controllerconfigs.yaml
+  - crds/kubeletconfigs.yaml
+  - crds/machineconfigpools.yaml
+  - crds/machineconfigs.yaml
+  - crds/machineconfigurations.yaml
   - images.yaml
   - operator

@@ -3,5 +3,5 @@ kind: Namespace
 metadata:
   name: openshift-machine-api
   labels:
-    # The termination handler needs its node's network. Every other pod meets "restricted".
+    # The DaemonSets need their nodes' networks, and the config daemon root. Every other pod meets "restricted".
     pod-security.kubernetes.io/enforce: privileged

@@ -9,4 +9,5 @@ resources:
   - baremetal-role.yaml
   - kubemark-role.yaml
   - termination-role.yaml
+  - machine-config-roles.yaml
   - deployment.yaml

@@ -80,6 +80,11 @@ rules:
     resources: [clusteroperators/status]
     resourceNames: [machine-api]
     verbs: [update]
+  # To see whether OpenShift's own configure the nodes.
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments]
+    resourceNames: [machine-config-controller, machine-config-daemon, machine-config-operator, machine-config-server]
+    verbs: [get]
   # RBAC cannot limit a create to a name.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

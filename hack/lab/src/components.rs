@@ -105,6 +105,7 @@ impl Components {
         self.start("kube-apiserver", |server| {
             server.args(flags).args([
                 "--authorization-mode=RBAC",
+                "--allow-privileged=true",
                 "--service-cluster-ip-range=10.96.0.0/16",
                 "--service-account-issuer=https://127.0.0.1",
                 "--enable-priority-and-fairness=false",

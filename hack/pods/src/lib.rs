@@ -11,6 +11,8 @@
 mod dns;
 mod node;
 mod sandbox;
+mod system;
 
 pub use node::{Node, PAUSE_IMAGE};
 pub use sandbox::{Sandbox, sandboxed};
+pub use system::System;

@@ -19,6 +19,7 @@ pub mod ipam;
 mod machine;
 mod machine_set;
 pub mod names;
+mod raw;
 mod raw_json;
 
 pub use condition::{Condition, Conditions};
@@ -29,10 +30,11 @@ pub use machine::{
 pub use machine_set::{
     DeletePolicy, MachineSet, MachineSetSpec, MachineSetStatus, MachineTemplate,
 };
+pub use raw::Raw;
 pub use raw_json::RawJson;
 
 /// For `skip_serializing_if`.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 

@@ -34,6 +34,9 @@ pub const NEXT_SERIAL: &str = "millwright.dev/next-serial";
 /// Annotation on a Node that the controller has cordoned in order to delete it.
 pub const DRAINING: &str = "millwright.dev/draining";
 
+/// Annotation on a Node that was drained for a new configuration, until it serves again.
+pub const REBOOTING: &str = "millwright.dev/rebooting";
+
 /// Annotation on a health check, with any value: it repairs nothing.
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 
@@ -57,3 +60,9 @@ pub const REPLACE_FAILED: &str = "millwright.dev/replace-failed";
 /// Annotation on a MachineSet: its latest round of replacing Machines that never worked. On a
 /// Machine: the round in which it was made.
 pub const BACK_OFF: &str = "millwright.dev/back-off";
+
+/// Whether it can be an object's name, and so a part of a URL's path.
+pub fn is_name(text: &str) -> bool {
+    let is_edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.starts_with(is_edge) && text.chars().all(|c| is_edge(c) || "-.".contains(c))
+}

@@ -10,8 +10,19 @@ use machine_api::{
 use serde_json::Value;
 
 /// Fields that embed Kubernetes' own types, whose long descriptions `kubectl explain` has already.
-const EMBEDDED: [&str; 6] =
-    ["addresses", "nodeRef", "ownerReferences", "remediationTemplate", "selector", "taints"];
+const EMBEDDED: [&str; 11] = [
+    "addresses",
+    "machineConfigPoolSelector",
+    "machineConfigSelector",
+    "nodeRef",
+    "nodeSelector",
+    "pullSecret",
+    "source",
+    "ownerReferences",
+    "remediationTemplate",
+    "selector",
+    "taints",
+];
 
 /// Drops those descriptions, and `nullable`: as in Go, a null is pruned rather than stored.
 fn trim(schema: &mut Value, embedded: bool) {
@@ -38,16 +49,21 @@ fn trim(schema: &mut Value, embedded: bool) {
 #[test]
 fn the_checked_in_definitions_match_the_types() -> Result<(), Box<dyn std::error::Error>> {
     let own = [Machine::crd(), MachineSet::crd(), MachineDeployment::crd(), Cluster::crd()];
-    for crd in own.into_iter().chain(health_check::crds()) {
-        let older = if crd.spec.group == "machine.openshift.io" { "" } else { "-v1alpha1" };
+    for crd in own.into_iter().chain(health_check::crds()).chain(machine_config_api::crds()) {
+        let older = if crd.spec.versions[0].name == "v1alpha1" { "-v1alpha1" } else { "" };
+        let is_config = crd.spec.versions[0].name == "v1";
+        let source = if is_config {
+            "machine-config/api; see machine-controller/api/"
+        } else {
+            "machine-controller/api; see its "
+        };
         let name = format!("../../deploy/crds/{}{older}.yaml", crd.spec.names.plural);
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
         let mut crd = serde_json::to_value(crd)?;
         let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         trim(schema, false);
         let yaml = serde_saphyr::to_string(&crd)?;
-        let fresh =
-            format!("# Generated from machine-controller/api; see its tests/crds.rs.\n{yaml}");
+        let fresh = format!("# Generated from {source}tests/crds.rs.\n{yaml}");
         if std::env::var_os("UPDATE").is_some() {
             fs::write(&path, &fresh)?;
         }

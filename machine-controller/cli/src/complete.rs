@@ -117,8 +117,9 @@ async fn values(arg: &Arg, begun: &str, place: &Place) -> anyhow::Result<Vec<Str
             return Ok(ids.filter(|id| !id.is_empty()).collect());
         }
         "namespace" => &[Kind::Namespace],
-        "name" => &[Kind::Deployment, Kind::Set, Kind::Machine],
+        "name" => &[Kind::Deployment, Kind::Set, Kind::Machine, Kind::Pool],
         "deployment" => &[Kind::Deployment],
+        "pool" => &[Kind::Pool],
         _ => return Ok(arg.get_possible_values().iter().map(|v| v.get_name().into()).collect()),
     };
     let cluster = Cluster::connect(place).await?;

@@ -50,9 +50,9 @@ pub enum Format {
 pub enum Command {
     /// Show deployments, sets, Machines and Nodes as a tree, and the providers' health
     Status(Status),
-    /// Say what a Machine, set or deployment waits for, since when, and what would free it
+    /// Say what a Machine, set, deployment or pool waits for, since when, and what would free it
     Why {
-        /// NAME, or machine/NAME, set/NAME, deployment/NAME or node/NAME
+        /// NAME, or machine/NAME, set/NAME, deployment/NAME, node/NAME or pool/NAME
         name: Target,
     },
     /// Say what applying a manifest would do, and change nothing
@@ -62,6 +62,9 @@ pub enum Command {
     Rollout(Rollout),
     /// List, or delete, the instances that have this cluster's tag and no Machine
     Orphans(Orphans),
+    /// Look at nodes' configuration
+    #[command(subcommand)]
+    Config(Config),
     /// Print a shell's completion script for kubectl-machine
     Completion { shell: clap_complete::Shell },
 }
@@ -118,6 +121,21 @@ pub enum Rollout {
     Pause { deployment: Target },
     /// Let a paused rollout go on
     Resume { deployment: Target },
+}
+
+#[derive(Subcommand)]
+pub enum Config {
+    /// Show how a pool's config would change, and which Nodes would drain or reboot
+    Diff {
+        pool: String,
+        /// MachineConfigs, KubeletConfigs, pools or a MachineConfiguration to take as applied: a
+        /// manifest, a folder of them, or - for standard input; may be repeated
+        #[arg(short, long, value_name = "FILE")]
+        filename: Vec<PathBuf>,
+        /// Also show the text of files that only their owner may read
+        #[arg(long)]
+        show_secrets: bool,
+    },
 }
 
 #[derive(Args)]

@@ -2,11 +2,8 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::LabelSelector};
-use kube::{
-    Resource, ResourceExt,
-    core::{Selector, SelectorExt},
-};
+use k8s_openapi::api::core::v1 as core;
+use kube::Resource;
 use machine_api::{
     Machine, MachineSet,
     deployment::MachineDeployment,
@@ -16,6 +13,7 @@ use machine_api::{
 use machine_plan::{
     deployment::Observed,
     node::{Node, Nodes},
+    selector::selects,
 };
 use serde::de::DeserializeOwned;
 
@@ -74,10 +72,6 @@ pub fn controller(object: &impl Resource) -> Option<&str> {
 /// A count from a spec or a status.
 pub fn number(count: impl Into<Option<i32>>) -> usize {
     count.into().and_then(|count| count.try_into().ok()).unwrap_or(0)
-}
-
-pub fn selects(selector: &LabelSelector, object: &impl Resource) -> bool {
-    Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(object.labels()))
 }
 
 /// A JSON document in the controller's ConfigMap.
@@ -141,6 +135,7 @@ impl Fleet {
             }
             Kind::ConfigMap => self.report = report(raw, &self.namespace),
             Kind::Pod | Kind::Budget | Kind::Namespace => {}
+            Kind::Pool | Kind::MachineConfig | Kind::KubeletConfig | Kind::Policy => {}
         }
     }
 

@@ -7,7 +7,9 @@
 
 mod cluster;
 mod complete;
+mod config;
 mod drift;
+mod files;
 mod flags;
 mod fleet;
 mod orphans;
@@ -66,6 +68,9 @@ async fn run(Flags { place, output, command }: Flags) -> anyhow::Result<Outcome>
         Command::Plan(flags) => plan::run(&place, &out, &flags).await,
         Command::Rollout(action) => rollout::run(&cluster().await?, &out, action).await,
         Command::Orphans(flags) => orphans::run(&cluster().await?, &out, &flags).await,
+        Command::Config(flags::Config::Diff { pool, filename, show_secrets }) => {
+            config::diff(&place, &out, &pool, &filename, show_secrets).await
+        }
         Command::Completion { shell } => complete::script(shell),
     }
 }

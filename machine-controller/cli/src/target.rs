@@ -29,7 +29,8 @@ impl FromStr for Target {
             "set" | "machineset" => Kind::Set,
             "deployment" | "machinedeployment" => Kind::Deployment,
             "node" => Kind::Node,
-            _ => return Err("the kind must be machine, set, deployment or node"),
+            "pool" | "mcp" | "machineconfigpool" => Kind::Pool,
+            _ => return Err("the kind must be machine, set, deployment, node or pool"),
         };
         Ok(Self { kind: Some(kind), name: name.into() })
     }

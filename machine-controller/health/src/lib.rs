@@ -1,8 +1,11 @@
-//! The health and metrics endpoints.
+//! HTTP endpoints: those for health and metrics, and the serving of a program's own.
 //!
 //! ```text
 //! kubelet ─> /healthz, /readyz        Prometheus ─> /metrics
 //! ```
+
+#[cfg(feature = "https")]
+pub mod https;
 
 use std::{io, sync::Arc};
 

@@ -104,10 +104,14 @@ impl<'a> Keeper<'a> {
                 stored.or(self.last_good.clone())
             }
         };
-        if let Some(setup) = setup {
+        if let Some(mut setup) = setup {
             report.has_setup = true;
             self.store(&LAST_GOOD, record, &setup).await?;
             self.last_good = Some(Setup { take_over: false, ..setup.clone() });
+            if setup.machine_config.is_some() {
+                report.config_rivals = self.cluster.foreign_machine_config().await?;
+                setup.machine_config.take_if(|_| !report.config_rivals.is_empty());
+            }
             self.renew_certificates(&setup).await?;
             self.deploy(&setup, &mut report).await?;
         }
@@ -144,7 +148,7 @@ impl<'a> Keeper<'a> {
             served.contains(&id.kind) && !(id.kind == kinds::HEALTH_CHECK && is_foreign(id))
         });
 
-        if !wanted.is_empty() {
+        if !setup.providers.is_empty() {
             report.obstacles = self.cluster.foreign_leases(Timestamp::now()).await?;
         }
         if !setup.take_over {

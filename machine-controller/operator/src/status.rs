@@ -19,6 +19,8 @@ pub(crate) struct Report {
     pub has_setup: bool,
     /// What of another Machine API's is in the way.
     pub obstacles: Vec<String>,
+    /// OpenShift's workloads that configure nodes, if ours are wanted too.
+    pub config_rivals: Vec<String>,
     /// Writes that the API server refused.
     pub refusals: Vec<String>,
     pub unmanaged: Vec<Id>,
@@ -143,10 +145,18 @@ impl Report {
             let old = if it.is_serving { ", and its old pod still serves" } else { "" };
             it.is(&format!("has not become ready with {}{old}", it.image))
         });
+        let rivals = (!self.config_rivals.is_empty()).then(|| {
+            format!(
+                "Node configuration is not deployed beside OpenShift's {}. Remove those, or machineConfigOperator \
+                 from images.json; see docs/machine-config.md",
+                self.config_rivals.join(", ")
+            )
+        });
         finding("APIRequestFailed", self.failure.clone())
             .or_else(|| finding("InvalidConfiguration", bad_source))
             .or_else(|| finding("WriteRefused", self.refusals.clone()))
             .or_else(|| finding("RolloutStuck", stuck))
+            .or_else(|| finding("IncumbentConfiguresNodes", rivals))
     }
 
     /// The status that follows `old`.

@@ -22,7 +22,7 @@ pub(crate) const INSTANCE_MISSING: &str = "InstanceMissing";
 
 /// Clouds' messages can be whole pages, and an Event holds 1 KiB. They end up in logs and terminals, so
 /// they keep no control character but line ends.
-pub(crate) fn shorten(mut message: String) -> String {
+pub fn shorten(mut message: String) -> String {
     const LONGEST: usize = 1000;
     if message.len() > LONGEST {
         message.truncate(message.floor_char_boundary(LONGEST));
@@ -36,7 +36,7 @@ pub(crate) fn shorten(mut message: String) -> String {
 }
 
 /// The first few of `items`, and how many more there are.
-pub(crate) fn some_of(items: impl ExactSizeIterator<Item = String>, separator: &str) -> String {
+pub fn some_of(items: impl ExactSizeIterator<Item = String>, separator: &str) -> String {
     const SHOWN: usize = 3;
     let more = items.len().saturating_sub(SHOWN);
     let shown = items.take(SHOWN).collect::<Vec<_>>().join(separator);

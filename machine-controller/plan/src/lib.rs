@@ -12,6 +12,7 @@
 
 pub mod admission;
 mod blocked;
+pub mod budget;
 pub mod capacity;
 pub mod cluster;
 pub mod conditions;
@@ -25,16 +26,17 @@ pub mod machine;
 mod metadata;
 pub mod node;
 pub mod pace;
-mod patch;
+pub mod patch;
 pub mod place;
 mod portion;
 pub mod record;
 pub mod routing;
-mod selector;
+pub mod selector;
 pub mod set;
 mod time;
 
 pub use blocked::Blocked;
 pub use digest::Digest;
 pub use event::Event;
-pub use time::{backoff, last_tick};
+pub use portion::Portion;
+pub use time::{after, backoff, last_tick};

@@ -12,6 +12,10 @@ use crate::{
     conditions::{INSTANCE_EXISTS, INSTANCE_MISSING},
 };
 
+/// The labels, either of which puts a Node in the control plane.
+pub const CONTROL_PLANE: [&str; 2] =
+    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+
 /// What the controller needs of a Node: a small part, and none that changes with a heartbeat.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -94,9 +98,7 @@ impl Node {
     }
 
     pub fn is_control_plane(&self) -> bool {
-        ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"]
-            .iter()
-            .any(|label| self.labels.contains_key(*label))
+        CONTROL_PLANE.iter().any(|label| self.labels.contains_key(*label))
     }
 
     /// The Machine that its annotation names, as `namespace/name`.

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 /// The patch that turns `old` into `new`, if they differ.
-pub(crate) fn difference(old: &impl Serialize, new: &impl Serialize) -> Option<Value> {
+pub fn difference(old: &impl Serialize, new: &impl Serialize) -> Option<Value> {
     let value = |result: serde_json::Result<Value>| result.unwrap_or_default();
     between(&value(serde_json::to_value(old)), value(serde_json::to_value(new)))
 }
@@ -26,7 +26,7 @@ fn between(old: &Value, new: Value) -> Option<Value> {
 }
 
 /// Makes `patch` apply only to the very version of the object that was planned from.
-pub(crate) fn conditional(mut patch: Value, on: &ObjectMeta) -> Value {
+pub fn conditional(mut patch: Value, on: &ObjectMeta) -> Value {
     patch["metadata"]["resourceVersion"] = json!(on.resource_version);
     patch
 }

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Portion {
+pub enum Portion {
     Number(u32),
     Percent(u32),
 }

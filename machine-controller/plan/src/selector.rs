@@ -1,22 +1,35 @@
 //! Label selectors, checked.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::{Expression, Selector, SelectorExt};
+use kube::{
+    Resource, ResourceExt,
+    core::{Expression, Selector, SelectorExt},
+};
 use machine_api::MachineTemplate;
 
 use crate::metadata::{is_key, is_label_value};
 
 /// A `spec.selector`, or what is wrong with it.
 pub(crate) fn read(selector: &LabelSelector) -> Result<Selector, String> {
+    read_at("spec.selector", selector)
+}
+
+/// The same for the selector in another field.
+pub fn read_at(field: &str, selector: &LabelSelector) -> Result<Selector, String> {
     let selector = Selector::try_from(selector.clone())
-        .map_err(|error| format!("spec.selector.matchExpressions: {}", error.0))?;
+        .map_err(|error| format!("{field}.matchExpressions: {}", error.0))?;
     match selector.clone().into_iter().find(|expression| !is_well_formed(expression)) {
         Some(bad) => Err(format!(
-            "spec.selector: {:?} is not made of legal label keys and values",
+            "{field}: {:?} is not made of legal label keys and values",
             bad.to_string()
         )),
         None => Ok(selector),
     }
+}
+
+/// One that cannot be read selects nothing.
+pub fn selects(selector: &LabelSelector, object: &impl Resource) -> bool {
+    Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(object.labels()))
 }
 
 /// The selector of a set or deployment, or why it cannot act.

@@ -1,62 +1,35 @@
-//! Requests to the API server: bounded, timed, made only while leading, and fed back into the cache.
+//! Requests whose replies are fed back into the cache.
 
-use std::{collections::HashSet, fmt, ops::Deref, sync::Arc, time::Duration};
+use std::{collections::HashSet, ops::Deref, sync::Arc};
 
 use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::{
     Client, Resource,
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
-    core::{ObjectList, Request, Status},
+    core::{ObjectList, Request},
 };
 use machine_lease::Mandate;
+pub(crate) use machine_requests::Failure;
+use machine_requests::{Requests, is_missing};
 use serde::Serialize;
 use serde_json::Value;
-use tokio::sync::Semaphore;
 
 use crate::cache::{Cache, Cached, Identity, Loose};
 
-/// Each costs a connection. More would only queue in the API server.
-const MOST_AT_ONCE: usize = 48;
 const PAGE: u32 = 250;
-const DEADLINE: Duration = Duration::from_secs(20);
-
-/// Why a request did not have its effect, or may not have.
-#[derive(Debug)]
-pub(crate) enum Failure {
-    /// It was planned from a stale object, and the cache now has the present one. Plan again.
-    Stale,
-    Refused(Box<Status>),
-    Other(String),
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Stale => f.write_str("the object has changed"),
-            Self::Refused(status) => f.write_str(&status.message),
-            Self::Other(why) => f.write_str(why),
-        }
-    }
-}
-
-impl From<kube::core::request::Error> for Failure {
-    fn from(error: kube::core::request::Error) -> Self {
-        Self::Other(error.to_string())
-    }
-}
-
-impl Failure {
-    pub fn has_code(&self, code: u16) -> bool {
-        matches!(self, Self::Refused(status) if status.code == code)
-    }
-}
 
 #[derive(Clone)]
 pub(crate) struct Api {
-    client: Client,
+    requests: Requests,
     cache: Arc<Cache>,
-    mandate: Mandate,
-    slots: Arc<Semaphore>,
+}
+
+impl Deref for Api {
+    type Target = Requests;
+
+    fn deref(&self) -> &Requests {
+        &self.requests
+    }
 }
 
 /// A kind whose objects can be written.
@@ -73,43 +46,17 @@ fn name(of: &ObjectMeta) -> &str {
 
 impl Api {
     pub fn new(client: Client, cache: Arc<Cache>, mandate: Mandate) -> Self {
-        Self { client, cache, mandate, slots: Arc::new(Semaphore::new(MOST_AT_ONCE)) }
-    }
-
-    pub fn client(&self) -> &Client {
-        &self.client
+        Self { requests: Requests::new(client, mandate), cache }
     }
 
     pub fn cache(&self) -> &Cache {
         &self.cache
     }
 
-    /// Returns at once while we lead. Otherwise never: the process is about to exit.
-    pub async fn require_mandate(&self) {
-        if !self.mandate.holds() {
-            std::future::pending::<()>().await;
-        }
-    }
-
-    /// Makes one request, which must not have been polled yet.
-    pub async fn send<T>(
-        &self,
-        request: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, Failure> {
-        let _slot = self.slots.acquire().await;
-        self.require_mandate().await;
-        match tokio::time::timeout(DEADLINE, request).await {
-            Ok(Ok(reply)) => Ok(reply),
-            Ok(Err(kube::Error::Api(status))) => Err(Failure::Refused(status)),
-            Ok(Err(error)) => Err(Failure::Other(error.to_string())),
-            Err(_) => Err(Failure::Other(format!("the API server did not answer in {DEADLINE:?}"))),
-        }
-    }
-
     /// Reads the object of this name into the cache, or takes the one of this UID out.
     pub async fn refresh<K: Kind>(&self, of: &ObjectMeta) -> Result<(), Failure> {
         let request = collection::<K>(of).get(name(of), &GetParams::default())?;
-        match self.send(self.client.request::<K>(request)).await {
+        match self.send(self.client().request::<K>(request)).await {
             Ok(object) => object.put(&self.cache),
             Err(Failure::Refused(status)) if is_missing(&status) => {
                 K::remove(&of.into(), &self.cache)
@@ -129,7 +76,7 @@ impl Api {
         let (mut params, mut listed) = (params.limit(PAGE), HashSet::new());
         loop {
             let page: ObjectList<K> =
-                self.send(self.client.request(objects.list(&params)?)).await?;
+                self.send(self.client().request(objects.list(&params)?)).await?;
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             for object in page.items {
                 listed.extend(object.meta().uid.clone());
@@ -175,7 +122,7 @@ impl Api {
     ) -> Result<(), Failure> {
         let body = serde_json::to_vec(object).map_err(|error| Failure::Other(error.to_string()))?;
         let request = collection::<K>(of).create(&post_params(), body)?;
-        match self.send(self.client.request::<K>(request)).await {
+        match self.send(self.client().request::<K>(request)).await {
             Ok(object) => object.put(&self.cache),
             Err(failure) if failure.has_code(409) => self.refresh::<K>(of).await?,
             Err(failure) => return Err(failure),
@@ -185,7 +132,7 @@ impl Api {
 
     pub async fn patch<K: Kind>(&self, of: &ObjectMeta, patch: &Value) -> Result<(), Failure> {
         let request = collection::<K>(of).patch(name(of), &patch_params(), &Patch::Merge(patch))?;
-        self.patched::<K>(of, self.send(self.client.request(request)).await).await
+        self.patched::<K>(of, self.send(self.client().request(request)).await).await
     }
 
     pub async fn patch_status<K: Kind>(
@@ -199,7 +146,7 @@ impl Api {
             &patch_params(),
             &Patch::Merge(patch),
         )?;
-        self.patched::<K>(of, self.send(self.client.request(request)).await).await
+        self.patched::<K>(of, self.send(self.client().request(request)).await).await
     }
 
     async fn patched<K: Kind>(
@@ -240,7 +187,7 @@ impl Api {
         let preconditions = Some(Preconditions { uid: of.uid.clone(), resource_version });
         let request = collection::<K>(of)
             .delete(name(of), &DeleteParams { preconditions, ..DeleteParams::default() })?;
-        let reply = self.send(self.client.request_text(request)).await;
+        let reply = self.send(self.client().request_text(request)).await;
         // The reply is the object if finalizers keep it, and otherwise may be that or a Status.
         match serde_json::from_str::<K>(&self.unless_stale::<K, _>(of, reply).await?) {
             Ok(kept) if kept.meta().finalizers.as_ref().is_some_and(|f| !f.is_empty()) => {
@@ -264,11 +211,6 @@ impl Api {
             reply => reply,
         }
     }
-}
-
-/// An API server that is still starting answers 404 for a whole kind, and names no object.
-fn is_missing(status: &Status) -> bool {
-    status.code == 404 && status.details.as_ref().is_some_and(|details| !details.name.is_empty())
 }
 
 pub(crate) const MANAGER: &str = "machine-controller";

@@ -12,9 +12,7 @@ mod capacity;
 mod cloud;
 mod cluster;
 mod deployment;
-mod drain;
 mod election;
-mod events;
 mod flags;
 mod fleet;
 mod health;
@@ -33,13 +31,13 @@ use actuator_api::process;
 use anyhow::Context;
 use machine_api::{MachineSet, deployment::MachineDeployment};
 use machine_lease::Mandate;
+use machine_requests::Events;
 
 pub use crate::flags::Flags;
 use crate::{
     api::Api,
     cache::Cache,
     cloud::{Cloud, Providers},
-    events::Events,
     metrics::Metrics,
     webhook::Webhook,
 };
@@ -119,7 +117,7 @@ async fn serve(
     providers: Arc<Providers>,
     metrics: Arc<Metrics>,
 ) -> std::convert::Infallible {
-    let events = Events::start(api.clone());
+    let events = Events::start((*api).clone(), api::MANAGER);
     let cloud = Cloud::new(providers, api.clone(), flags.max_calls_per_account.into());
     cache.filled().await;
     tracing::info!(namespace = flags.namespace, "serving");

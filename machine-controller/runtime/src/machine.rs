@@ -15,6 +15,7 @@ use machine_plan::{
     node::Node,
     pace::Account,
 };
+use machine_requests::drain;
 use tokio::task::JoinHandle;
 
 use crate::{
@@ -22,7 +23,6 @@ use crate::{
     api::Failure,
     cache::{Held, Job, Loose},
     cloud::{Gate, Turn},
-    drain,
 };
 
 /// After this many steps with no rest, something is undoing them, and they are slowed.

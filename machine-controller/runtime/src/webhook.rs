@@ -1,8 +1,8 @@
 //! The admission webhook's HTTPS endpoint. Standbys serve it too.
 
-use std::{io, net::SocketAddr, path::Path, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
-use actuator_api::tls::{Acceptor, Connection, Identity, Port};
+use actuator_api::tls::Identity;
 use anyhow::Context;
 use axum::{
     Json, Router,
@@ -32,11 +32,6 @@ impl Webhook {
     /// Serves in the background. `:8443` means every interface.
     pub async fn serve(self, address: &str, tls_dir: &Path) -> anyhow::Result<()> {
         let identity = Identity::one_way(tls_dir).context("--webhook-tls-dir")?;
-        let host = if address.starts_with(':') { "[::]" } else { "" };
-        let acceptor = Port::reserve(&format!("{host}{address}"))
-            .await
-            .and_then(|port| Acceptor::open(port, identity))
-            .with_context(|| format!("--webhook-addr {address}"))?;
         let route = |stage| {
             let webhook = self.clone();
             post(move |http| async move { webhook.answer(stage, http).await })
@@ -45,8 +40,8 @@ impl Webhook {
             .route("/mutate", route(Stage::Mutate))
             .route("/validate", route(Stage::Validate))
             .layer(DefaultBodyLimit::max(LARGEST_REQUEST));
-        tokio::spawn(axum::serve(Listener(acceptor), routes).into_future());
-        Ok(())
+        let served = machine_health::https::serve(address, identity, routes).await;
+        served.with_context(|| format!("--webhook-addr {address}"))
     }
 
     async fn answer(
@@ -81,20 +76,5 @@ impl Webhook {
                 }
             }
         }
-    }
-}
-
-struct Listener(Acceptor);
-
-impl axum::serve::Listener for Listener {
-    type Io = Connection;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Connection, SocketAddr) {
-        self.0.accept().await
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.0.address()
     }
 }

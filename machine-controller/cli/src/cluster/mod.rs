@@ -1,6 +1,5 @@
 //! Requests to the API server.
 
-mod raw;
 mod survey;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -14,10 +13,9 @@ use kube::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::{
-    raw::Raw,
-    survey::{Follower, Survey},
-};
+pub use machine_api::{Raw, names::is_name};
+
+pub use self::survey::{Follower, Survey};
 use crate::flags::Place;
 
 /// Where the controller works unless it is told otherwise.
@@ -42,6 +40,11 @@ pub enum Kind {
     Budget,
     ConfigMap,
     Namespace,
+    Pool,
+    MachineConfig,
+    KubeletConfig,
+    /// Which changes to a node need no reboot.
+    Policy,
 }
 
 impl From<Kind> for &str {
@@ -62,6 +65,10 @@ impl Kind {
             Self::Budget => "PodDisruptionBudget",
             Self::ConfigMap => "ConfigMap",
             Self::Namespace => "Namespace",
+            Self::Pool => "MachineConfigPool",
+            Self::MachineConfig => "MachineConfig",
+            Self::KubeletConfig => "KubeletConfig",
+            Self::Policy => "MachineConfiguration",
         }
     }
 
@@ -70,6 +77,7 @@ impl Kind {
         match self {
             Self::Deployment => "deployment".into(),
             Self::Set => "set".into(),
+            Self::Pool => "pool".into(),
             _ => self.name().to_ascii_lowercase(),
         }
     }
@@ -81,6 +89,10 @@ impl Kind {
             Self::Node | Self::Namespace | Self::Pod => format!("/api/v1/{plural}"),
             Self::ConfigMap => format!("/api/v1/namespaces/{namespace}/{plural}"),
             Self::Budget => format!("/apis/policy/v1/namespaces/{namespace}/{plural}"),
+            Self::Pool | Self::MachineConfig | Self::KubeletConfig => {
+                format!("/apis/machineconfiguration.openshift.io/v1/{plural}")
+            }
+            Self::Policy => format!("/apis/operator.openshift.io/v1/{plural}"),
             Self::OlderCheck => {
                 format!(
                     "/apis/healthchecking.openshift.io/v1alpha1/namespaces/{namespace}/{plural}"
@@ -89,12 +101,6 @@ impl Kind {
             _ => format!("/apis/{API_VERSION}/namespaces/{namespace}/{plural}"),
         })
     }
-}
-
-/// Whether it can be an object's name, and so a part of a URL's path.
-pub fn is_name(text: &str) -> bool {
-    let is_edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    text.starts_with(is_edge) && text.chars().all(|c| is_edge(c) || "-.".contains(c))
 }
 
 /// The API server's refusal of a request.

@@ -1,6 +1,6 @@
-//! The objects in the files that `-f` names.
+//! The Machines, sets and deployments in the files that `-f` names.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
@@ -26,34 +26,9 @@ pub struct Files {
 
 pub fn read(paths: &[PathBuf]) -> anyhow::Result<Files> {
     let mut files = Files::default();
-    for path in paths {
-        for file in expand(path).with_context(|| path.display().to_string())? {
-            let objects = actuator_api::manifest::read(&file).map_err(anyhow::Error::from);
-            let added = objects.and_then(|objects| {
-                (1..).zip(objects).try_for_each(|(place, object)| {
-                    files.add(object).with_context(|| format!("object {place}"))
-                })
-            });
-            added.with_context(|| file.display().to_string())?;
-        }
-    }
-    ensure!(!files.manifests.is_empty() || !files.others.is_empty(), "-f names no object");
+    crate::files::each_object(paths, |object| files.add(object))?;
     let others = some_of(&files.others, 5);
     ensure!(!files.manifests.is_empty(), "-f names no Machine, set or deployment, only {others}");
-    Ok(files)
-}
-
-/// A folder stands for the manifests directly in it, as with kubectl.
-fn expand(path: &Path) -> std::io::Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let entries = path.read_dir()?.map(|entry| Ok(entry?.path()));
-    let mut files = entries.collect::<std::io::Result<Vec<_>>>()?;
-    let is_manifest =
-        |file: &PathBuf| file.extension().is_some_and(|e| e == "yaml" || e == "yml" || e == "json");
-    files.retain(|file| is_manifest(file) && !file.is_dir());
-    files.sort();
     Ok(files)
 }
 

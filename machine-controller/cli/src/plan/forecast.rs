@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
 use machine_api::{Machine, MachineSet, names};
+use machine_plan::budget::{Budget, key};
 use machine_plan::machine::propagation;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
     apply::{Applied, LAST_APPLIED},
-    evictions::{Budget, key},
     play::Played,
 };
 use crate::{

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    evictions::{Budget, Verdict},
-    forecast::{Forecast, Object, Removed, Reowned},
-};
+use machine_plan::budget::{Budget, Verdict};
+
+use super::forecast::{Forecast, Object, Removed, Reowned};
 use crate::text::{Line, Page, Tone, count, some_of};
 
 /// The most Machines listed, and pods named for each, unless all are asked for.

@@ -1,5 +1,6 @@
 //! `why`: what an object waits for, since when, and what would free it.
 
+mod pool;
 mod reasons;
 #[cfg(test)]
 mod tests;
@@ -61,9 +62,22 @@ pub struct Cause {
 }
 
 pub async fn run(cluster: &Cluster, out: &Output, target: &Target) -> anyhow::Result<Outcome> {
-    let (fleet, now) = (Survey::take(cluster).await?.fleet(), Timestamp::now());
-    let (kind, name) = target.find(&fleet)?;
-    let answer = explain(&fleet, kind, name, now);
+    let now = Timestamp::now();
+    let answer = if target.kind == Some(Kind::Pool) {
+        pool::explain(&crate::config::pool(cluster, &target.name).await?)
+    } else {
+        let of_fleet = Survey::take(cluster).await.and_then(|survey| {
+            let fleet = survey.fleet();
+            target.find(&fleet).map(|(kind, name)| explain(&fleet, kind, name, now))
+        });
+        match of_fleet {
+            Ok(answer) => answer,
+            Err(error) if target.kind.is_some() => return Err(error),
+            Err(error) => {
+                pool::explain(&crate::config::pool(cluster, &target.name).await.or(Err(error))?)
+            }
+        }
+    };
     out.show(&answer, answer.page(now))?;
     Ok(if answer.waits.is_empty() { Outcome::Fine } else { Outcome::HeldUp })
 }

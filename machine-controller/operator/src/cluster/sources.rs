@@ -45,6 +45,27 @@ impl Cluster {
         Ok(Text { place: format!("{key} in the ConfigMap {namespace}/{name}"), bytes })
     }
 
+    /// Those of OpenShift's workloads for configuring nodes that have or may get pods, in words.
+    pub async fn foreign_machine_config(&self) -> Result<Vec<String>> {
+        let mut found = Vec::new();
+        for (kind, name) in [
+            (kinds::DEPLOYMENT, "machine-config-operator"),
+            (kinds::DEPLOYMENT, "machine-config-controller"),
+            (kinds::DAEMON_SET, "machine-config-daemon"),
+            (kinds::DAEMON_SET, "machine-config-server"),
+        ] {
+            let id = Id::new(kind, name);
+            let is_stopped = |it: &serde_json::Value| {
+                it["spec"]["replicas"] == 0 && it["status"]["replicas"].as_u64() < Some(1)
+            };
+            let live = self.get_in("openshift-machine-config-operator", &id).await?;
+            found.extend(
+                live.filter(|it| !is_stopped(it) && !objects::is_ours(it)).map(|_| id.to_string()),
+            );
+        }
+        Ok(found)
+    }
+
     /// The Leases that the incumbent's controllers hold, in words. The wall clock will do here, since
     /// it is the controller that keeps the two apart.
     pub async fn foreign_leases(&self, now: Timestamp) -> Result<Vec<String>> {

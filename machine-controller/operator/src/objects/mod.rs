@@ -2,6 +2,7 @@
 
 mod controller;
 pub(crate) mod kinds;
+mod machine_config;
 mod ownership;
 mod pods;
 mod provider;
@@ -88,8 +89,14 @@ struct Identity {
 }
 
 fn identities(setup: &Setup, namespace: &str) -> Vec<Identity> {
+    let config_server = setup.machine_config.iter().map(|it| Identity {
+        secret: tls_secret(machine_config::SERVER),
+        role: Role::Server,
+        name: it.host.clone().unwrap_or(machine_config::SERVER.into()),
+        trusts: &[Role::Server],
+    });
     if setup.providers.is_empty() {
-        return Vec::new();
+        return config_server.collect();
     }
     let client = |name: &str, role| Identity {
         secret: tls_secret(name),
@@ -110,6 +117,7 @@ fn identities(setup: &Setup, namespace: &str) -> Vec<Identity> {
     all.extend(setup.conformance.then(|| client(CONFORMANCE, Role::Conformance)));
     let names = setup.providers.iter().map(provider::name);
     all.extend(names.map(|name| server(&name, &name, &[Role::Controller, Role::Conformance])));
+    all.extend(config_server);
     all
 }
 
@@ -140,6 +148,7 @@ pub(crate) fn all(setup: &Setup, pki: &Pki, namespace: &str) -> Vec<Object> {
     if !setup.providers.is_empty() {
         all.extend(controller::objects(setup, &pki.bundle(&[Role::Server]), namespace));
     }
+    all.extend(setup.machine_config.iter().flat_map(|it| machine_config::objects(it, namespace)));
     all
 }
 

@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 use super::{COMPONENT, OURS, Object, kinds, tls_secret};
 
 pub(super) const TLS_DIR: &str = "/etc/millwright/tls";
+/// The labels of the control plane's Nodes, and the keys of their taints.
+pub(super) const CONTROL_PLANE: [&str; 2] =
+    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 
 /// One component's pod, which has one container.
 pub(super) struct Pod {
@@ -56,6 +59,14 @@ impl Pod {
         self.mount(name, path, json!({"secret": {"secretName": tls_secret(holder)}}));
     }
 
+    /// The node's whole file system, to write to, with whatever is mounted there later.
+    pub fn mount_node(&mut self, path: &str) {
+        self.volumes.push(json!({"name": "node", "hostPath": {"path": "/"}}));
+        self.mounts.push(
+            json!({"name": "node", "mountPath": path, "mountPropagation": "HostToContainer"}),
+        );
+    }
+
     /// Sets a variable, in place of any earlier one of that name.
     pub fn set_env(&mut self, name: &str, value: &str) {
         self.env.retain(|variable| variable["name"] != name);
@@ -67,7 +78,7 @@ impl Pod {
     }
 
     /// The `selector` and `template` of a workload.
-    pub fn workload(self) -> Value {
+    fn workload(self) -> Value {
         let Self { component, mut spec, mut container, volumes, mounts, env } = self;
         (container["volumeMounts"], container["env"]) = (mounts.into(), env.into());
         (spec["volumes"], spec["containers"]) = (volumes.into(), json!([container]));
@@ -80,20 +91,32 @@ impl Pod {
         })
     }
 
+    /// On the network of every Linux node that it selects, however tainted.
+    pub fn daemon_set(mut self, name: &str) -> Object {
+        self.spec["hostNetwork"] = true.into();
+        self.spec["priorityClassName"] = "system-node-critical".into();
+        self.spec["nodeSelector"]["kubernetes.io/os"] = "linux".into();
+        self.spec["tolerations"] = json!([{"operator": "Exists"}]);
+        let component = self.component.clone();
+        let mut spec = self.workload();
+        spec["updateStrategy"] =
+            json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}});
+        Object::new(kinds::DAEMON_SET, name, json!({"spec": spec})).of(&component)
+    }
+
     /// One replica, which is stopped only once its successor has been ready for a moment.
     pub fn deployment(mut self, name: &str) -> Object {
-        let roles = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
         let on = |key| json!({"weight": 100, "preference": {"matchExpressions": [{"key": key, "operator": "Exists"}]}});
         self.spec["affinity"] = json!({"nodeAffinity": {
-            "preferredDuringSchedulingIgnoredDuringExecution": roles.map(on),
+            "preferredDuringSchedulingIgnoredDuringExecution": CONTROL_PLANE.map(on),
             // A hollow node would report the pod as ready, and run nothing.
             "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": [
                 {"key": "topology.kubernetes.io/region", "operator": "NotIn", "values": ["kubemark"]},
             ]}]},
         }});
         self.spec["nodeSelector"] = json!({"kubernetes.io/os": "linux"});
-        let allowed =
-            roles.map(|key| json!({"key": key, "operator": "Exists", "effect": "NoSchedule"}));
+        let allowed = CONTROL_PLANE
+            .map(|key| json!({"key": key, "operator": "Exists", "effect": "NoSchedule"}));
         // These pods replace failed nodes, so they leave one sooner than others do.
         let brief = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].map(
             |key| json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 120}),

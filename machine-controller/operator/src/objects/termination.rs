@@ -13,14 +13,7 @@ pub(super) fn objects(image: &str) -> [Object; 2] {
     pod.give_api_token();
     pod.set_env_from("NODE_NAME", "spec.nodeName");
     pod.container["args"] = json!([COMPONENT]);
-    // Pod networks are kept from the metadata service.
-    pod.spec["hostNetwork"] = true.into();
-    pod.spec["priorityClassName"] = "system-node-critical".into();
-    pod.spec["nodeSelector"] = json!({INTERRUPTIBLE: "", "kubernetes.io/os": "linux"});
-    pod.spec["tolerations"] = json!([{"operator": "Exists"}]);
-    let mut handlers = pod.workload();
-    handlers["updateStrategy"] =
-        json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}});
+    pod.spec["nodeSelector"] = json!({INTERRUPTIBLE: ""});
 
     let check = json!({
         "selector": {"matchLabels": {INTERRUPTIBLE: ""}},
@@ -30,7 +23,8 @@ pub(super) fn objects(image: &str) -> [Object; 2] {
         "nodeStartupTimeout": "0",
     });
     [
-        Object::new(kinds::DAEMON_SET, NAME, json!({"spec": handlers})).of(COMPONENT),
+        // Pod networks are kept from the metadata service.
+        pod.daemon_set(NAME),
         Object::new(kinds::HEALTH_CHECK, NAME, json!({"spec": check})).of(COMPONENT),
     ]
 }

@@ -180,7 +180,7 @@ impl Generation {
 
     fn issue(&self, role: Role, name: &str) -> Result<Pair, Error> {
         let mut params = self.params(name);
-        params.subject_alt_names = vec![rcgen::SanType::DnsName(name.try_into()?)];
+        params.subject_alt_names = CertificateParams::new([name.into()])?.subject_alt_names;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![match role {
             Role::Server => ExtendedKeyUsagePurpose::ServerAuth,

@@ -6,6 +6,8 @@ use super::{Text, member};
 
 /// The key of the image that holds the controller.
 pub(super) const CONTROLLER: &str = "machineAPIOperator";
+/// The key of the image that holds the programs which configure nodes.
+pub(super) const MACHINE_CONFIG: &str = "machineConfigOperator";
 
 pub(super) struct Images<'a> {
     text: &'a Text,
@@ -32,6 +34,10 @@ impl<'a> Images<'a> {
             }
             None => Ok(Self { text, entries }),
         }
+    }
+
+    pub fn get_if_there(&self, key: &str) -> Result<Option<String>, String> {
+        (!member(&self.entries, key).is_null()).then(|| self.get(key)).transpose()
     }
 
     pub fn get(&self, key: &str) -> Result<String, String> {

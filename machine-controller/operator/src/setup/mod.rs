@@ -46,6 +46,8 @@ pub(crate) struct Setup {
     pub providers: Vec<Provider>,
     /// The platform's provider, if its cloud takes instances back.
     pub termination_handler: Option<String>,
+    #[serde(default)]
+    pub machine_config: Option<MachineConfig>,
     pub proxy: Proxy,
     pub conformance: bool,
     pub certificate_lifetime: GoDuration,
@@ -71,6 +73,13 @@ pub(crate) struct Proxy {
     pub http_proxy: String,
     pub https_proxy: String,
     pub no_proxy: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MachineConfig {
+    pub image: String,
+    /// The name or address at which booting nodes reach the control plane, if that is known.
+    pub host: Option<String>,
 }
 
 impl Sources {
@@ -108,11 +117,24 @@ impl Sources {
             controller_image,
             providers,
             termination_handler: public.map(|it| it.name.into()),
+            machine_config: self.machine_config(settings.machine_config_host)?,
             proxy: settings.proxy.map_or_else(|| platform::proxy(self), Ok)?,
             conformance: settings.conformance,
             certificate_lifetime: settings.certificate_lifetime,
             take_over: settings.take_over,
         })
+    }
+
+    /// Where no provider is needed, neither is images.json.
+    fn machine_config(&self, host: Option<String>) -> Result<Option<MachineConfig>, String> {
+        if self.images.bytes()?.is_none() {
+            return Ok(None);
+        }
+        let image = Images::read(&self.images)?.get_if_there(images::MACHINE_CONFIG)?;
+        Ok(image.map(|image| MachineConfig {
+            image,
+            host: host.or_else(|| platform::internal_host(self)),
+        }))
     }
 }
 

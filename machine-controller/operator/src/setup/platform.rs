@@ -73,6 +73,16 @@ pub(super) fn find(sources: &Sources) -> Result<String, String> {
     }
 }
 
+/// Where nodes reach the API servers.
+pub(super) fn internal_host(sources: &Sources) -> Option<String> {
+    let uri: http::Uri = sources.infrastructure.as_ref()?["status"]["apiServerInternalURI"]
+        .as_str()?
+        .parse()
+        .ok()?;
+    Some(uri.host()?.trim_matches(['[', ']']).to_ascii_lowercase())
+        .filter(|host| super::settings::is_host(host))
+}
+
 /// The Proxy's status has what OpenShift has checked and completed.
 pub(super) fn proxy(sources: &Sources) -> Result<Proxy, String> {
     let stated = match (&sources.proxy, &sources.infrastructure) {

@@ -20,6 +20,7 @@ pub(super) struct Settings {
     pub proxy: Option<Proxy>,
     pub conformance: bool,
     pub certificate_lifetime: GoDuration,
+    pub machine_config_host: Option<String>,
     pub take_over: bool,
 }
 
@@ -30,6 +31,7 @@ impl Default for Settings {
             proxy: None,
             conformance: false,
             certificate_lifetime: GoDuration(Duration::from_hours(90 * 24)),
+            machine_config_host: None,
             take_over: false,
         }
     }
@@ -40,6 +42,7 @@ pub(super) fn read(text: &Text) -> Result<Settings, String> {
     let mut problems = Problems::default();
     let mut settings: Settings = spec::decode(document, &mut problems);
     settings.providers.iter_mut().for_each(|provider| provider.name.make_ascii_lowercase());
+    settings.machine_config_host.iter_mut().for_each(|host| host.make_ascii_lowercase());
     settings.check(&mut problems);
     // An unknown field counts: a misspelt `providers` would otherwise remove them all.
     match problems.iter().find(|problem| problem.severity > Severity::Note) {
@@ -53,6 +56,10 @@ impl Settings {
         let [shortest, longest] = LIFETIMES;
         if !(shortest..=longest).contains(&self.certificate_lifetime.0) {
             problems.error("certificateLifetime", "must be from 1m to 87600h");
+        }
+        if self.machine_config_host.as_ref().is_some_and(|host| !is_host(host)) {
+            problems
+                .error("machineConfigHost", "must be a DNS name or an IP address, with no port");
         }
         if self.providers.len() > MOST_PROVIDERS {
             return problems.error("providers", format!("has more than {MOST_PROVIDERS} entries"));
@@ -80,6 +87,11 @@ impl Settings {
             }
         }
     }
+}
+
+pub(super) fn is_host(text: &str) -> bool {
+    text.parse::<std::net::IpAddr>().is_ok()
+        || text.split('.').all(|label| check_label(label, 63).is_ok())
 }
 
 pub(crate) fn check_label(text: &str, longest: usize) -> Result<(), String> {

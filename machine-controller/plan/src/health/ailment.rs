@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use actuator_api::GoDuration;
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use machine_api::{Machine, Phase, fence, names};
 
 use super::{
@@ -15,6 +16,16 @@ use crate::{
     node::{self, Node},
     time::after,
 };
+
+/// How long a Node may be away for a planned reboot. Servers with much memory take many minutes.
+pub const LONGEST_REBOOT: Duration = Duration::from_mins(15);
+
+/// Whether a Machine is being deleted or repaired, by whomever.
+pub fn is_in_repair(machine: &ObjectMeta) -> bool {
+    let marks = [fence::ANNOTATION, names::REMEDIATION_REQUEST, names::EXTERNAL_REMEDIATION];
+    let has = |key: &&str| machine.annotations.as_ref().is_some_and(|all| all.contains_key(*key));
+    machine.deletion_timestamp.is_some() || marks.iter().any(has)
+}
 
 /// A Machine that a check selects.
 pub(super) struct Target<'a> {
@@ -84,10 +95,8 @@ impl<'a> Target<'a> {
         Self { machine, node: node.ok().flatten(), ailment }
     }
 
-    /// Whether it is being deleted or repaired, by whomever.
     pub fn is_in_flight(&self) -> bool {
-        let marks = [fence::ANNOTATION, names::REMEDIATION_REQUEST, names::EXTERNAL_REMEDIATION];
-        self.machine.is_deleting() || marks.iter().any(|key| self.machine.annotation(key).is_some())
+        is_in_repair(&self.machine.metadata)
     }
 
     pub fn is_healthy(&self) -> bool {
@@ -114,8 +123,13 @@ fn first_broken(rules: &[Rule], node: &Node) -> Option<Ailment> {
     let broken = rules.iter().filter_map(|rule| {
         let mut conditions = node.conditions.iter();
         let found = conditions.find(|c| *c.type_ == rule.type_ && *c.status == rule.status)?;
-        Some((rule, found.since.or(node.created).map(|since| after(since, rule.timeout))))
+        // A cloud that takes the instance away does not wait for a reboot.
+        let is_excused =
+            node.annotations.contains_key(names::REBOOTING) && rule.type_ != "Terminating";
+        let timeout = if is_excused { rule.timeout.max(LONGEST_REBOOT) } else { rule.timeout };
+        let due = found.since.or(node.created).map(|since| after(since, timeout));
+        Some((Rule { timeout, ..rule.clone() }, due))
     });
     let (rule, due) = broken.min_by_key(|(_, due)| due.unwrap_or(Timestamp::MAX))?;
-    Some(Ailment { cause: Cause::Condition { node: node.name.clone(), rule: rule.clone() }, due })
+    Some(Ailment { cause: Cause::Condition { node: node.name.clone(), rule }, due })
 }

@@ -29,12 +29,13 @@ use kube::ResourceExt;
 use machine_api::{Machine, MachineSet, health_check::MachineHealthCheck, names};
 use serde_json::Value;
 
-use self::{census::Census, policy::Policy, repair::Repairs};
 pub use self::{
+    ailment::{LONGEST_REBOOT, is_in_repair},
     external::{External, ObjectKind, Presence, Questions, questions},
     status::is_short_circuited,
     step::{Action, Step},
 };
+use self::{census::Census, policy::Policy, repair::Repairs};
 use crate::{Event, node::Nodes};
 
 /// The API group that a check was written in.

@@ -1,10 +1,12 @@
 //! Which Machines are unhealthy, and which of those may be deleted.
 
+use std::sync::Arc;
+
 use machine_api::{
     health_check::{EFFECTIVE, REMEDIATION_ALLOWED},
     names,
 };
-use machine_plan::{conditions::WAITING, health::Form};
+use machine_plan::{conditions::WAITING, health::Form, node::Node};
 use serde_json::json;
 
 use super::ward::Ward;
@@ -137,4 +139,21 @@ fn a_check_for_an_empty_set_or_for_spot_instances_draws_none() {
         ward.run();
         assert_eq!(ward.condition(EFFECTIVE), None);
     }
+}
+
+#[test]
+fn a_planned_reboot_has_fifteen_minutes_unless_the_cloud_takes_the_instance() {
+    let rules = [("Ready", "Unknown"), ("Terminating", "True")]
+        .map(|(type_, status)| json!({"type": type_, "status": status, "timeout": "10s"}));
+    let mut ward = Ward::of(2, json!({"spec": {"unhealthyConditions": rules}}));
+    ward.ready(0, "Unknown");
+    ward.report(1, &[("Terminating", "True")]);
+    let planned = |mut node: Node| {
+        node.annotations.insert(names::REBOOTING.into(), at(0).to_string());
+        node
+    };
+    let nodes = ward.fleet.nodes.all().into_iter().map(Arc::unwrap_or_clone);
+    ward.fleet.nodes = nodes.map(planned).collect();
+    assert_eq!((ward.run_at(899), ward.deleted()), (1, vec![1]));
+    assert_eq!((ward.run_at(900), ward.deleted()), (1, vec![0, 1]));
 }

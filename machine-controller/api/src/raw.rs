@@ -35,7 +35,8 @@ impl Raw {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
-    pub(super) fn key(&self) -> String {
+    /// `namespace/name`.
+    pub fn key(&self) -> String {
         format!("{}/{}", self.metadata.namespace.as_deref().unwrap_or_default(), self.name())
     }
 

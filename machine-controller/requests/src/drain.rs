@@ -8,7 +8,7 @@ use kube::{
 };
 use machine_plan::drain::Pod;
 
-use crate::api::{Api, Failure};
+use crate::{Failure, Requests};
 
 const EVICTIONS_AT_ONCE: usize = 8;
 
@@ -16,17 +16,17 @@ fn on_node(node: &str) -> String {
     format!("spec.nodeName={node}")
 }
 
-fn all_pods(api: &Api) -> kube::Api<PartialObjectMeta<core::Pod>> {
+fn all_pods(api: &Requests) -> kube::Api<PartialObjectMeta<core::Pod>> {
     kube::Api::all(api.client().clone())
 }
 
-pub(crate) async fn list(api: &Api, node: &str) -> Result<Vec<Pod>, Failure> {
+pub async fn list(api: &Requests, node: &str) -> Result<Vec<Pod>, Failure> {
     let pods = api.send(all_pods(api).list(&ListParams::default().fields(&on_node(node)))).await?;
     Ok(pods.into_iter().map(|pod| pod.metadata.into()).collect())
 }
 
 /// Gives an item whenever the Node's pods may have changed, and never ends.
-pub(crate) fn watch(api: &Api, node: &str) -> BoxStream<'static, ()> {
+pub fn watch(api: &Requests, node: &str) -> BoxStream<'static, ()> {
     let events =
         watcher(all_pods(api), watcher::Config::default().fields(&on_node(node))).default_backoff();
     let changes = events.filter(|event| {
@@ -39,8 +39,8 @@ pub(crate) fn watch(api: &Api, node: &str) -> BoxStream<'static, ()> {
 }
 
 /// Asks for each pod's eviction, and gives why it was refused, if it was.
-pub(crate) async fn evict(
-    api: &Api,
+pub async fn evict(
+    api: &Requests,
     pods: Vec<Pod>,
     grace_seconds: Option<u32>,
 ) -> Vec<(Pod, Result<(), String>)> {
@@ -51,7 +51,11 @@ pub(crate) async fn evict(
     futures::stream::iter(evictions).buffer_unordered(EVICTIONS_AT_ONCE).collect().await
 }
 
-async fn evict_one(api: &Api, pod: &Pod, grace_period_seconds: Option<u32>) -> Result<(), String> {
+async fn evict_one(
+    api: &Requests,
+    pod: &Pod,
+    grace_period_seconds: Option<u32>,
+) -> Result<(), String> {
     // A StatefulSet's next pod has the same name, and may be on another Node.
     let preconditions = Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
     let delete = DeleteParams { grace_period_seconds, preconditions, ..DeleteParams::default() };

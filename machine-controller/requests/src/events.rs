@@ -1,4 +1,4 @@
-//! Sends Events in the background, so that no Machine waits for one.
+//! Sends Events in the background, so that nothing waits for one.
 
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -10,16 +10,19 @@ use kube::{Resource, api::PostParams};
 use machine_plan::Event;
 use tokio::sync::mpsc;
 
-use crate::api::{Api, MANAGER};
+use crate::Requests;
 
 /// Beyond this backlog Events are only logged.
 const MOST_WAITING: usize = 2000;
 const AT_ONCE: usize = 8;
 
-pub(crate) struct Events(mpsc::Sender<Box<core::Event>>);
+pub struct Events {
+    queue: mpsc::Sender<Box<core::Event>>,
+    component: &'static str,
+}
 
 impl Events {
-    pub fn start(api: Api) -> Self {
+    pub fn start(api: Requests, component: &'static str) -> Self {
         let (sender, mut waiting) = mpsc::channel::<Box<core::Event>>(MOST_WAITING);
         tokio::spawn(async move {
             let waiting = futures::stream::poll_fn(|context| waiting.poll_recv(context));
@@ -33,12 +36,15 @@ impl Events {
             };
             waiting.for_each_concurrent(AT_ONCE, send).await;
         });
-        Self(sender)
+        Self { queue: sender, component }
     }
 
     /// Logs the event, and queues it for the API server.
     pub fn tell<K: Resource<DynamicType = ()>>(&self, about: &K, event: Event) {
-        let to = about.object_ref(&());
+        self.tell_of(about.object_ref(&()), event);
+    }
+
+    pub fn tell_of(&self, to: core::ObjectReference, event: Event) {
         let (kind, namespace, name) =
             (to.kind.as_deref(), to.namespace.as_deref(), to.name.as_deref());
         let reason = event.reason;
@@ -49,21 +55,22 @@ impl Events {
         }
         let now = Some(Time(Timestamp::now()));
         let prefix: String = name.unwrap_or_default().chars().take(200).collect();
-        let _ = self.0.try_send(Box::new(core::Event {
+        let _ = self.queue.try_send(Box::new(core::Event {
             metadata: ObjectMeta {
                 name: Some(format!(
                     "{}.{:x}",
                     prefix.trim_end_matches(['-', '.']),
                     fastrand::u64(..)
                 )),
-                namespace: to.namespace.clone(),
+                // Where the API server wants those about an object of the whole cluster.
+                namespace: Some(namespace.unwrap_or("default").into()),
                 ..ObjectMeta::default()
             },
             type_: Some(if event.is_warning { "Warning" } else { "Normal" }.into()),
             reason: Some(reason.into()),
             message: Some(event.message),
             involved_object: to,
-            source: Some(EventSource { component: Some(MANAGER.into()), host: None }),
+            source: Some(EventSource { component: Some(self.component.into()), host: None }),
             count: Some(1),
             first_timestamp: now.clone(),
             last_timestamp: now,

@@ -1,0 +1,70 @@
+//! The ControllerConfig resource, as far as the templates read it.
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::CustomResource;
+use machine_api::RawJson;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What the base configs are made from. OpenShift's further fields are kept, and not read.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "machineconfiguration.openshift.io",
+    version = "v1",
+    kind = "ControllerConfig",
+    derive = "Default",
+    derive = "PartialEq",
+    doc = "What every node needs to join the cluster. The one named machine-config-controller counts."
+)]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+#[serde(rename_all = "camelCase")]
+pub struct ControllerConfigSpec {
+    /// The address of the cluster's DNS Service.
+    #[serde(rename = "clusterDNSIP", skip_serializing_if = "Option::is_none")]
+    pub cluster_dns_ip: Option<String>,
+    /// The CAs of those who may call a kubelet: PEM, in base64.
+    #[serde(rename = "kubeAPIServerServingCAData", skip_serializing_if = "Option::is_none")]
+    pub kubelet_ca_data: Option<String>,
+    /// The cluster's root CA: PEM, in base64.
+    #[serde(rename = "rootCAData", skip_serializing_if = "Option::is_none")]
+    pub root_ca_data: Option<String>,
+    /// The CAs of the cloud's API: PEM, in base64.
+    #[serde(rename = "cloudProviderCAData", skip_serializing_if = "Option::is_none")]
+    pub cloud_ca_data: Option<String>,
+    /// More CAs for the node to trust: PEM, in base64.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub additional_trust_bundle: Option<String>,
+    /// The text of /etc/kubernetes/cloud.conf.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloud_provider_config: Option<String>,
+    /// The Secret whose .dockerconfigjson nodes pull images with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_secret: Option<ObjectReference>,
+    /// For the kubelet and the container runtime.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<Proxy>,
+    /// The container image to boot.
+    #[serde(rename = "baseOSContainerImage", skip_serializing_if = "Option::is_none")]
+    pub base_os_container_image: Option<String>,
+    /// The same, where baseOSContainerImage is not set.
+    #[serde(rename = "osImageURL", skip_serializing_if = "Option::is_none")]
+    pub os_image_url: Option<String>,
+    /// OpenShift's Infrastructure. Its status.platformStatus.type says whether the cluster has a
+    /// cloud controller manager.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub infra: Option<RawJson>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Proxy {
+    /// The proxy's URL, for HTTP.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http_proxy: Option<String>,
+    /// The proxy's URL, for HTTPS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub https_proxy: Option<String>,
+    /// Hosts and ranges to reach directly, with commas between.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_proxy: Option<String>,
+}

@@ -1,0 +1,52 @@
+//! The KubeletConfig resource.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::CustomResource;
+use machine_api::{Conditions, RawJson, is_default};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The kubelet's settings, and the pools that get them.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "machineconfiguration.openshift.io",
+    version = "v1",
+    kind = "KubeletConfig",
+    status = "KubeletConfigStatus",
+    derive = "Default",
+    derive = "PartialEq",
+    doc = "Settings for the kubelets of some pools, which become a generated MachineConfig."
+)]
+#[serde(rename_all = "camelCase")]
+pub struct KubeletConfigSpec {
+    /// The pools, by their labels. Empty, it selects all; missing, none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine_config_pool_selector: Option<LabelSelector>,
+    /// Fields of Kubernetes' KubeletConfiguration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubelet_config: Option<RawJson>,
+    /// The kubelet's verbosity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 10))]
+    pub log_level: Option<i32>,
+    /// The TLS that the kubelet serves: a type of Old, Intermediate, Modern or Custom, and for the
+    /// last, custom.ciphers and custom.minTLSVersion.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls_security_profile: Option<RawJson>,
+    /// Not supported, and refused if true. Set kubeletConfig.systemReserved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auto_sizing_reserved: Option<bool>,
+}
+
+/// What the controller last saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KubeletConfigStatus {
+    /// The generation of the spec that this describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Success, or Failure with the cause.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "crate::conditions")]
+    pub conditions: Conditions,
+}

@@ -1,0 +1,35 @@
+//! Labels, annotations and finalizers. Those under `machineconfiguration.openshift.io/` are OpenShift's.
+
+/// Label on a MachineConfig: the pool that it is meant for.
+pub const ROLE: &str = "machineconfiguration.openshift.io/role";
+
+/// Annotation on a MachineConfig that a controller made: [`MILLWRIGHT`], or another's version.
+pub const GENERATED_BY: &str = "machineconfiguration.openshift.io/generated-by-controller-version";
+pub const MILLWRIGHT: &str = "millwright";
+/// Annotation on a MachineConfig of ours: the digest of its content when it was written.
+pub const DIGEST: &str = "millwright.dev/digest";
+/// Annotation on a MachineConfig of ours: what it is made from.
+pub const EDIT_INSTEAD: &str = "millwright.dev/edit-instead";
+/// Finalizer on a rendered config that a pool or a Node names.
+pub const IN_USE: &str = "millwright.dev/in-use";
+
+/// Annotation on a pool: the config that failed, where and why. Removing it tries again.
+pub const HALTED: &str = "millwright.dev/halted";
+/// Annotation on a pool that OpenShift configured: `true` lets Millwright roll out to it. On a
+/// Node, it says that the desired config is Millwright's choice.
+pub const MANAGE: &str = "millwright.dev/manage";
+
+/// Annotation on a Node, by its daemon: the rendered config that it has.
+pub const CURRENT: &str = "machineconfiguration.openshift.io/currentConfig";
+/// Annotation on a Node, by the controller: the rendered config that it should have.
+pub const DESIRED: &str = "machineconfiguration.openshift.io/desiredConfig";
+/// Annotation on a Node, by its daemon: Done, Working, Degraded or Unreconcilable.
+pub const STATE: &str = "machineconfiguration.openshift.io/state";
+/// Annotation on a Node, by its daemon: why it is in that state.
+pub const REASON: &str = "machineconfiguration.openshift.io/reason";
+/// Annotation on a Node, by its daemon: `drain-CONFIG` or `uncordon-CONFIG`.
+pub const DESIRED_DRAIN: &str = "machineconfiguration.openshift.io/desiredDrain";
+/// Annotation on a Node, by the controller: the last such request that it has carried out.
+pub const APPLIED_DRAIN: &str = "machineconfiguration.openshift.io/lastAppliedDrain";
+/// Annotation on a Node that the controller cordoned, and so may uncordon.
+pub const CORDON: &str = "millwright.dev/config-cordon";

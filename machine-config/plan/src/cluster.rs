@@ -1,0 +1,159 @@
+//! What the controller observes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Deref,
+    sync::Arc,
+};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use machine_api::Raw;
+use machine_config_api::{
+    ControllerConfig, KubeletConfig, MachineConfig, MachineConfigPool, names,
+};
+use serde::de::DeserializeOwned;
+
+use crate::{Config, config::Contents, node::Node, render};
+
+#[derive(Clone, Default)]
+pub struct Cluster {
+    /// Like the other lists, in the order of their names.
+    pub pools: Vec<Arc<Parsed<MachineConfigPool>>>,
+    pub configs: BTreeMap<String, Arc<Source>>,
+    /// `None` if the cluster has no such kind, which is not the same as having none.
+    pub kubelets: Option<Vec<Arc<Parsed<KubeletConfig>>>>,
+    pub controller_config: Option<Arc<Parsed<ControllerConfig>>>,
+    /// If the ControllerConfig names one: its `.dockerconfigjson`, or why that cannot be had.
+    pub pull_secret: Option<Result<Contents, String>>,
+    pub nodes: Vec<Arc<Node>>,
+    /// The Machines that are being repaired or deleted, as `namespace/name`.
+    pub in_repair: BTreeSet<String>,
+}
+
+/// An object, with a blank spec or status if that has a `flaw`.
+#[derive(Clone, Debug)]
+pub struct Parsed<K> {
+    pub object: K,
+    pub flaw: Option<String>,
+}
+
+impl<K: Resource + Default + DeserializeOwned> From<&Raw> for Parsed<K> {
+    fn from(raw: &Raw) -> Self {
+        let (object, flaw) = raw.read();
+        // A status is the controller's to write anew.
+        Self { object, flaw: flaw.filter(|flaw| !flaw.starts_with("status")) }
+    }
+}
+
+impl<K> Deref for Parsed<K> {
+    type Target = K;
+
+    fn deref(&self) -> &K {
+        &self.object
+    }
+}
+
+/// A MachineConfig, decoded once.
+pub struct Source {
+    pub object: MachineConfig,
+    pub config: Result<Config, String>,
+    pub warnings: Vec<String>,
+    pub digest: Option<String>,
+}
+
+impl From<&Raw> for Source {
+    fn from(raw: &Raw) -> Self {
+        match raw.read() {
+            (object, None) => Self::new(object),
+            (object, Some(flaw)) => Self { config: Err(flaw), digest: None, ..Self::new(object) },
+        }
+    }
+}
+
+impl Source {
+    pub fn new(object: MachineConfig) -> Self {
+        let (config, warnings) = match Config::read(&object.spec) {
+            Ok((config, warnings)) => (Ok(config), warnings),
+            Err(flaw) => (Err(flaw), Vec::new()),
+        };
+        Self { digest: config.as_ref().ok().map(Config::digest), object, config, warnings }
+    }
+
+    pub fn name(&self) -> &str {
+        name(&self.object)
+    }
+
+    fn generator(&self) -> Option<&str> {
+        annotation(&self.object.metadata, names::GENERATED_BY)
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.generator() == Some(names::MILLWRIGHT)
+    }
+
+    /// Whether OpenShift's controller made it.
+    pub fn is_inherited(&self) -> bool {
+        self.generator().is_some() && !self.is_ours()
+    }
+
+    pub fn is_rendered(&self) -> bool {
+        self.generator().is_some() && self.name().starts_with(render::PREFIX)
+    }
+
+    /// Whether it is ours, and someone has changed what it says.
+    pub fn is_edited(&self) -> bool {
+        let written = match self.is_rendered() {
+            true => self.name().rsplit('-').next(),
+            false => annotation(&self.object.metadata, names::DIGEST),
+        };
+        self.is_ours() && self.digest.as_deref() != written
+    }
+
+    /// What it says, if a node may be given that.
+    pub fn intact(&self) -> Option<&Config> {
+        self.config.as_ref().ok().filter(|_| !self.is_edited())
+    }
+}
+
+impl Cluster {
+    /// The rendered config of this name. That of a node which has had none is empty.
+    pub fn config(&self, name: &str) -> Option<&Config> {
+        static NONE: std::sync::LazyLock<Config> = std::sync::LazyLock::new(Config::default);
+        if name.is_empty() { Some(&NONE) } else { self.configs.get(name)?.intact() }
+    }
+
+    pub fn is_in_repair(&self, node: &Node) -> bool {
+        let machine = node.annotation(machine_api::names::NODE_MACHINE);
+        self.in_repair.contains(machine)
+            || node.metadata.deletion_timestamp.is_some()
+            || (node.is_cordoned && !node.annotation(machine_api::names::DRAINING).is_empty())
+    }
+
+    /// Why the node is out of service, whoever took it out.
+    pub fn outage(&self, node: &Node) -> Option<&'static str> {
+        match () {
+            () if self.is_in_repair(node) => Some("is being repaired or removed"),
+            () if !node.is_ready => Some("is not Ready"),
+            () if node.is_cordoned => Some("is cordoned"),
+            () => None,
+        }
+    }
+
+    pub fn is_unavailable(&self, node: &Node) -> bool {
+        node.is_updating() || self.outage(node).is_some()
+    }
+}
+
+pub(crate) fn name(object: &impl Resource) -> &str {
+    object.meta().name.as_deref().unwrap_or_default()
+}
+
+pub(crate) fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+/// The role that a MachineConfig is labelled with.
+pub(crate) fn role(source: &Source) -> Option<&str> {
+    source.object.labels().get(names::ROLE).map(String::as_str)
+}

@@ -1,0 +1,83 @@
+//! Rendered configs are held while a pool or a Node names them, and pruned after.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::ResourceExt;
+use machine_config_api::{MachineConfig, names};
+use machine_plan::Event;
+use serde_json::json;
+
+use crate::{
+    Cluster, Kind, Source, Step, Write, generated,
+    pool::{Pool, last_good},
+};
+
+/// The configs in use as they were last seen whole, in case one is forced away or edited.
+#[derive(Default)]
+pub struct Custody(BTreeMap<String, Arc<Source>>);
+
+impl Custody {
+    pub fn steps(&mut self, cluster: &Cluster, pools: &[Pool<'_>]) -> Vec<Step> {
+        let of_pools = pools.iter().flat_map(|pool| {
+            [
+                pool.target(),
+                last_good(pool.object),
+                pool.rendered.as_ref().map_or("", |it| &it.name),
+            ]
+        });
+        let of_nodes = cluster.nodes.iter().flat_map(|node| [node.current(), node.desired()]);
+        let in_use: BTreeSet<&str> = of_pools.chain(of_nodes).collect();
+
+        let rendered = || cluster.configs.values().filter(|it| it.is_rendered());
+        self.0.extend(
+            rendered().filter(|it| it.intact().is_some()).map(|it| (it.name().into(), it.clone())),
+        );
+        self.0.retain(|name, _| in_use.contains(name.as_str()));
+
+        let restorations =
+            self.0.values().filter_map(|kept| match cluster.configs.get(kept.name()) {
+                None => Some(restore(kept)),
+                Some(stored) => stored
+                    .is_edited()
+                    .then(|| generated::replace(Some(stored), kept.object.clone())),
+            });
+        let mut steps: Vec<Step> = restorations.collect();
+        if steps.is_empty() {
+            // OpenShift's own are never touched, so that its operator finds them as it left them.
+            let ours = rendered().filter(|it| it.is_ours());
+            steps.extend(
+                ours.filter_map(|it| hold_or_prune(&it.object, in_use.contains(it.name()))),
+            );
+        }
+        steps
+    }
+}
+
+fn restore(kept: &Source) -> Step {
+    let ObjectMeta { name, labels, annotations, owner_references, .. } =
+        kept.object.metadata.clone();
+    let metadata =
+        ObjectMeta { name, labels, annotations, owner_references, ..ObjectMeta::default() };
+    let event =
+        Event::warning("RenderedConfigRestored", "It was deleted while in use, and is put back");
+    Step::put(MachineConfig { metadata, spec: kept.object.spec.clone() }).telling(event)
+}
+
+fn hold_or_prune(config: &MachineConfig, is_in_use: bool) -> Option<Step> {
+    let (ours, mut finalizers): (Vec<_>, Vec<_>) =
+        config.finalizers().iter().map(String::as_str).partition(|it| *it == names::IN_USE);
+    let (is_held, is_deleted) = (!ours.is_empty(), config.metadata.deletion_timestamp.is_some());
+    finalizers.extend(is_in_use.then_some(names::IN_USE));
+    let patch = json!({"metadata": {"finalizers": finalizers}});
+    match (is_in_use, is_held, is_deleted) {
+        (true, false, false) | (false, true, _) => {
+            Some(Step::patch(Kind::Config, &config.metadata, patch))
+        }
+        (false, false, false) => Some(Step::new(Kind::Config, &config.metadata, Write::Delete)),
+        _ => None,
+    }
+}

@@ -1,0 +1,182 @@
+//! Daemons' requests to be drained and uncordoned. The evictions are the Machine controller's own.
+
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Pod, Taint, Toleration},
+    policy::v1::PodDisruptionBudget,
+};
+use machine_api::names::REBOOTING;
+use machine_config_api::names;
+use machine_plan::{
+    Blocked, Event,
+    budget::{self, Verdict},
+    conditions::some_of,
+};
+use serde_json::json;
+
+use crate::{Cluster, Kind, Step, node::Node, pool::Wait};
+
+/// What a Node needs of the controller.
+#[derive(Debug, PartialEq)]
+pub enum Need {
+    Wait(Wait),
+    /// Read its pods and their budgets, for [`cordon`].
+    Forecast,
+    /// Evict its pods, and then take the step of [`drained`].
+    Evictions,
+    Step(Box<Step>),
+}
+
+pub fn need(cluster: &Cluster, node: &Node) -> Option<Need> {
+    let request = node.annotation(names::DESIRED_DRAIN);
+    let is_met = request == node.annotation(names::APPLIED_DRAIN);
+    let (is_ours, is_away) =
+        (!node.annotation(names::CORDON).is_empty(), node.drained_at().is_some());
+    let is_due = if node.wants_drain() {
+        !(is_met && node.is_cordoned)
+    } else {
+        is_ours || is_away || !is_met
+    };
+    if !is_due {
+        return None;
+    }
+    if cluster.is_in_repair(node) {
+        return Some(Need::Wait(Wait::new(
+            "NodeInRepair",
+            "it is being repaired or removed, which comes first",
+        )));
+    }
+    if !node.wants_drain() {
+        let unready = "it is not Ready after its update, and stays cordoned. Look at its kubelet";
+        return Some(match is_away && !node.is_ready {
+            true => Need::Wait(Wait::new("NodeNotReady", unready)),
+            false => Need::Step(uncordon(node, is_ours).into()),
+        });
+    }
+    // Another may have gone since this one was chosen.
+    let others =
+        cluster.nodes.iter().filter(|it| it.is_control_plane() && it.name() != node.name());
+    let other = { others }.find_map(|it| Some((it.name(), cluster.outage(it)?)));
+    Some(match other.filter(|_| node.is_control_plane()) {
+        Some((other, outage)) => Need::Wait(Wait::new(
+            "ControlPlaneBusy",
+            format!("it is not drained while {other} {outage}"),
+        )),
+        None if node.is_cordoned => Need::Evictions,
+        None => Need::Forecast,
+    })
+}
+
+/// A cordon that was there before the drain is the administrator's, and stays.
+fn uncordon(node: &Node, is_ours: bool) -> Step {
+    let request = Some(node.annotation(names::DESIRED_DRAIN)).filter(|it| !it.is_empty());
+    let annotations = json!({names::APPLIED_DRAIN: request, names::CORDON: null, REBOOTING: null});
+    let mut patch = json!({"metadata": {"annotations": annotations}});
+    if is_ours {
+        patch["spec"] = json!({"unschedulable": null});
+    }
+    let event = is_ours.then(|| Event::normal("Uncordon", "It is back in service"));
+    Step { event, ..Step::patch(Kind::Node, &node.metadata, patch) }
+}
+
+/// The cordon, unless the drain could not end. `pods` are those that it would evict.
+pub fn cordon(
+    cluster: &Cluster,
+    node: &Node,
+    pods: &[Pod],
+    budgets: &[PodDisruptionBudget],
+) -> Result<Step, Wait> {
+    let elsewhere = || {
+        cluster.nodes.iter().filter(|it| it.name() != node.name() && cluster.outage(it).is_none())
+    };
+    for it in budget::judge(budgets, pods).into_iter().filter(|it| it.verdict != Verdict::Allows) {
+        let name = &it.name;
+        let mut own = pods.iter().filter(|pod| it.pods.contains(&budget::key(*pod)));
+        let why = if it.verdict == Verdict::Overlaps {
+            let pods = some_of(it.pods.iter().cloned(), ", ");
+            format!(
+                "no pod with two disruption budgets can be evicted, and {name} shares {pods} with another. Remove one"
+            )
+        } else if let Some(pod) = own.find(|pod| !elsewhere().any(|other| fits(pod, other))) {
+            format!(
+                "the disruption budget {name} lets pod {} go only for a replacement, and no other Node in service \
+                 suits its node selector, affinity and tolerations. Add such a Node, or relax the budget",
+                budget::key(pod)
+            )
+        } else {
+            continue;
+        };
+        return Err(Wait::new(
+            "DrainImpossible",
+            format!("it is not cordoned, since its drain could not end: {why}"),
+        ));
+    }
+    let annotations = json!({names::CORDON: "true", names::APPLIED_DRAIN: null});
+    let patch = json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": true}});
+    let event = Event::normal("Cordon", format!("It is drained for {}", node.desired()));
+    Ok(Step::patch(Kind::Node, &node.metadata, patch).telling(event))
+}
+
+/// Tells the daemon to go ahead, and health checks that the Node will be away.
+pub fn drained(node: &Node, now: Timestamp) -> Step {
+    let request = node.annotation(names::DESIRED_DRAIN);
+    Step::annotate(
+        Kind::Node,
+        &node.metadata,
+        json!({names::APPLIED_DRAIN: request, REBOOTING: format!("{now:.0}")}),
+    )
+}
+
+/// What holds evictions up, in a pool's words.
+pub fn explain(blocked: &Blocked) -> Wait {
+    let Blocked::Evictions(refused) = blocked else {
+        return Wait::new(blocked.reason(), blocked.to_string());
+    };
+    let refused = some_of(
+        refused.iter().map(|(pod, why)| format!("pod {pod} cannot be evicted: {why}")),
+        "; ",
+    );
+    Wait::new(blocked.reason(), format!("{refused}. Let the pods move, or relax the budget"))
+}
+
+/// By the rules that no change of load can alter. Resources, ports and other pods are not counted.
+fn fits(pod: &Pod, node: &Node) -> bool {
+    let Some(spec) = &pod.spec else { return true };
+    let mut selector = spec.node_selector.iter().flatten();
+    let affinity = spec.affinity.as_ref().and_then(|it| it.node_affinity.as_ref());
+    let required =
+        affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
+    let is_tolerated =
+        |taint: &Taint| spec.tolerations.iter().flatten().any(|it| tolerates(it, taint));
+    selector.all(|(key, value)| node.labels().get(key) == Some(value))
+        && required.is_none_or(|it| it.node_selector_terms.iter().any(|term| satisfies(node, term)))
+        && node.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule").all(is_tolerated)
+}
+
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    let text = |field: &Option<String>| field.clone().unwrap_or_default();
+    let any_or = |field: &Option<String>, value: &str| ["", value].contains(&text(field).as_str());
+    any_or(&toleration.key, &taint.key)
+        && any_or(&toleration.effect, &taint.effect)
+        && (text(&toleration.operator) == "Exists" || text(&toleration.value) == text(&taint.value))
+}
+
+fn satisfies(node: &Node, term: &NodeSelectorTerm) -> bool {
+    let holds = |rule: &NodeSelectorRequirement, value: Option<&str>| {
+        let values = rule.values.as_deref().unwrap_or_default();
+        let is_in = values.iter().any(|it| Some(it.as_str()) == value);
+        let numbers = || value?.parse::<i64>().ok().zip(values.first()?.parse::<i64>().ok());
+        match rule.operator.as_str() {
+            "In" => is_in,
+            "NotIn" => !is_in,
+            "Exists" => value.is_some(),
+            "DoesNotExist" => value.is_none(),
+            "Gt" => numbers().is_some_and(|(own, bound)| own > bound),
+            "Lt" => numbers().is_some_and(|(own, bound)| own < bound),
+            _ => true,
+        }
+    };
+    let label = |rule: &NodeSelectorRequirement| node.labels().get(&rule.key).map(String::as_str);
+    term.match_expressions.iter().flatten().all(|rule| holds(rule, label(rule)))
+        && term.match_fields.iter().flatten().all(|rule| holds(rule, Some(node.name())))
+}

@@ -1,0 +1,87 @@
+//! The MachineConfigs that the controller makes from other objects.
+
+mod kubelet;
+mod templates;
+mod tls;
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use machine_config_api::{MachineConfig, names};
+use machine_plan::Event;
+
+pub use self::templates::{CONTROLLER_CONFIG, KUBELET_CONFIG, KUBELET_UNIT, PULL_SECRET};
+pub(crate) use self::{
+    kubelet::statuses as kubelet_statuses,
+    templates::{BOOTSTRAP_KUBECONFIG, KUBELET_CA, flaw as template_flaw},
+};
+use crate::{Cluster, Config, Source, Step, Write};
+
+/// The writes that are due. The kubelet's configs build on the base ones, and so come after them.
+pub fn steps(cluster: &Cluster) -> Vec<Step> {
+    let base = templates::steps(cluster);
+    if base.is_empty() { kubelet::steps(cluster) } else { base }
+}
+
+/// The cluster as it will be once the generated configs follow its KubeletConfigs, and what is wrong
+/// with any of those.
+pub fn foresee(mut cluster: Cluster) -> (Cluster, Vec<String>) {
+    for step in kubelet::steps(&cluster) {
+        match &step.write {
+            Write::Put(it) => {
+                cluster.configs.insert(it.name_any(), Arc::new(Source::new((**it).clone())))
+            }
+            _ => cluster.configs.remove(step.name()),
+        };
+    }
+    let flaws = kubelet::flaws(&cluster).into_iter();
+    (cluster, flaws.map(|(name, flaw)| format!("KubeletConfig {name}: {flaw}")).collect())
+}
+
+pub(crate) fn object(
+    name: &str,
+    role: Option<&str>,
+    config: &Config,
+    instead: &str,
+) -> MachineConfig {
+    let mut object = MachineConfig::new(name, config.to_spec());
+    object.metadata.labels = role.map(|role| [(names::ROLE.into(), role.into())].into());
+    let digest = config.digest();
+    let annotations = [
+        (names::GENERATED_BY, names::MILLWRIGHT),
+        (names::DIGEST, &digest),
+        (names::EDIT_INSTEAD, instead),
+    ];
+    object.metadata.annotations = Some(annotations.map(|(k, v)| (k.into(), v.into())).into());
+    object
+}
+
+/// The write that makes a config of ours say `config`, if it does not. Another's is left alone.
+fn keep(cluster: &Cluster, name: &str, role: &str, config: &Config, instead: &str) -> Option<Step> {
+    let stored = cluster.configs.get(name).map(AsRef::as_ref);
+    let is_right = |it: &Source| {
+        let said = crate::cluster::annotation(&it.object.metadata, names::EDIT_INSTEAD);
+        !it.is_edited()
+            && it.digest == Some(config.digest())
+            && crate::cluster::role(it) == Some(role)
+            && said == Some(instead)
+    };
+    stored
+        .is_none_or(|it| it.is_ours() && !is_right(it))
+        .then(|| replace(stored, object(name, Some(role), config, instead)))
+}
+
+/// Others' labels and annotations stay.
+pub(crate) fn replace(stored: Option<&Source>, mut wanted: MachineConfig) -> Step {
+    let Some(stored) = stored else { return Step::put(wanted) };
+    let (labels, annotations) = (wanted.labels().clone(), wanted.annotations().clone());
+    let instead = annotations.get(names::EDIT_INSTEAD).cloned().unwrap_or_default();
+    wanted.metadata = stored.object.metadata.clone();
+    if !labels.is_empty() {
+        wanted.labels_mut().extend(labels);
+    }
+    wanted.annotations_mut().extend(annotations);
+    let warning = format!("It is generated, so the edit has been undone. Edit {instead} instead");
+    let event = stored.is_edited().then(|| Event::warning("GeneratedConfigEdited", warning));
+    Step { event, ..Step::put(wanted) }
+}

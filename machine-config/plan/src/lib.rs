@@ -1,0 +1,33 @@
+//! Every decision about node configuration, as pure functions.
+//!
+//! ```text
+//! ControllerConfig, KubeletConfigs ─ generated ─> MachineConfigs ─ render ─> Config ─ rollout ─> Nodes
+//! Config ─┬─ serve ──────────────> Ignition, for a first boot
+//!         └─ change, tree, os ───> what a daemon does to a running node
+//! ```
+//!
+//! Nothing here does I/O, reads a clock or draws a random number.
+
+pub mod change;
+pub mod cluster;
+pub mod config;
+pub mod custody;
+pub mod daemon;
+pub mod drain;
+pub mod generated;
+mod ignition;
+pub mod node;
+pub mod os;
+pub mod pool;
+mod read;
+pub mod render;
+pub mod serve;
+mod step;
+pub mod tree;
+mod unit;
+
+pub use crate::{
+    cluster::{Cluster, Source},
+    config::Config,
+    step::{Kind, Step, Write},
+};

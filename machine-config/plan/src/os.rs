@@ -1,0 +1,258 @@
+//! The operating system: its image, packages and kernel, and the commands that change them.
+
+use std::collections::BTreeSet;
+
+use machine_config_api::MachineConfigSpec;
+use serde::Serialize;
+use serde_json::Value;
+
+const EXTENSIONS: [(&str, &[&str]); 7] = [
+    ("ipsec", &["NetworkManager-libreswan", "libreswan"]),
+    ("kerberos", &["krb5-workstation", "libkadm5"]),
+    ("kernel-devel", &["kernel-devel", "kernel-headers"]),
+    ("sandboxed-containers", &["kata-containers"]),
+    ("sysstat", &["sysstat"]),
+    ("two-node-ha", &["fence-agents-all", "pacemaker", "pcs"]),
+    ("usbguard", &["usbguard"]),
+];
+/// The packages of the default kernel, which the image has, and of those that can replace it.
+const BASE_KERNEL: [&str; 5] =
+    ["kernel", "kernel-core", "kernel-modules", "kernel-modules-core", "kernel-modules-extra"];
+const KERNELS: [(&str, &[&str]); 2] = [
+    (
+        "64k-pages",
+        &[
+            "kernel-64k-core",
+            "kernel-64k-modules",
+            "kernel-64k-modules-core",
+            "kernel-64k-modules-extra",
+        ],
+    ),
+    ("realtime", &["kernel-rt-core", "kernel-rt-modules", "kernel-rt-modules-extra"]),
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Os {
+    /// `None` leaves the node's as it is.
+    pub image: Option<String>,
+    pub kernel_arguments: Vec<String>,
+    pub extensions: BTreeSet<String>,
+    /// `None` for the default one.
+    pub kernel: Option<String>,
+}
+
+/// What a node has booted, as its tool reports it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Booted {
+    pub image: Option<String>,
+    pub kernel_arguments: Vec<String>,
+    pub packages: BTreeSet<String>,
+}
+
+impl Os {
+    pub(crate) fn read(spec: &MachineConfigSpec) -> Result<Self, String> {
+        let given = |text: &Option<String>| {
+            Some(text.as_ref()?.trim().to_owned()).filter(|it| !it.is_empty())
+        };
+        let mut os = Self { image: given(&spec.os_image_url), ..Self::default() };
+        if let Some(image) = &os.image {
+            let is_legal = |c: char| c.is_ascii_alphanumeric() || "./:@_-[]".contains(c);
+            if image.starts_with('-') || !image.chars().all(is_legal) {
+                return Err("spec.osImageURL: is not the name of a container image".into());
+            }
+        }
+        for (index, text) in spec.kernel_arguments.iter().flatten().enumerate() {
+            let split = split_arguments(text);
+            os.kernel_arguments
+                .extend(split.map_err(|why| format!("spec.kernelArguments[{index}]: {why}"))?);
+        }
+        for (index, name) in spec.extensions.iter().flatten().enumerate() {
+            let name = known(name, &EXTENSIONS);
+            os.extensions.insert(
+                name.map_err(|all| format!("spec.extensions[{index}]: must be one of {all}"))?,
+            );
+        }
+        if let Some(name) =
+            given(&spec.kernel_type).filter(|it| !it.eq_ignore_ascii_case("default"))
+        {
+            let name = known(&name, &KERNELS);
+            os.kernel = Some(
+                name.map_err(|all| format!("spec.kernelType: must be one of default, {all}"))?,
+            );
+        }
+        Ok(os)
+    }
+
+    pub(crate) fn merge(&mut self, later: &Self) {
+        self.image = later.image.clone().or(self.image.take());
+        self.kernel = later.kernel.clone().or(self.kernel.take());
+        self.extensions.extend(later.extensions.iter().cloned());
+        for argument in &later.kernel_arguments {
+            // Each `hugepages` counts for the `hugepagesz` before it. Elsewhere the last one does.
+            if family(argument) != HUGE_PAGES {
+                self.kernel_arguments.retain(|earlier| earlier != argument);
+            }
+            self.kernel_arguments.push(argument.clone());
+        }
+    }
+
+    /// Arguments keep their order only among those that bear on each other.
+    pub(crate) fn in_canonical_order(&self) -> Self {
+        let mut os = self.clone();
+        os.kernel_arguments.sort_by(|a, b| family(a).cmp(family(b)));
+        os
+    }
+
+    pub(crate) fn has_packages(&self) -> bool {
+        self.kernel.is_some() || !self.extensions.is_empty()
+    }
+
+    /// Whether a node that has `old` must change to have this.
+    pub fn differs_from(&self, old: &Self) -> bool {
+        let image = self.image.clone().or(old.image.clone());
+        Self { image, ..self.in_canonical_order() } != old.in_canonical_order()
+    }
+
+    /// Whether bootc, which only switches images, can do for this.
+    pub fn is_only_an_image(&self) -> bool {
+        !self.has_packages() && self.kernel_arguments.is_empty()
+    }
+
+    fn extension_packages(&self) -> BTreeSet<&'static str> {
+        let chosen = EXTENSIONS.iter().filter(|(name, _)| self.extensions.contains(*name));
+        chosen.flat_map(|(_, packages)| packages.iter().copied()).collect()
+    }
+
+    fn kernel_packages(&self) -> &'static [&'static str] {
+        let chosen = KERNELS.iter().find(|(name, _)| self.kernel.as_deref() == Some(name));
+        chosen.map_or(&[], |(_, packages)| packages)
+    }
+
+    /// The first thing of this that the node has not booted.
+    pub fn missing_from(&self, booted: &Booted) -> Option<String> {
+        let image = self.image.iter().filter(|image| booted.image.as_ref() != Some(image));
+        let arguments =
+            self.kernel_arguments.iter().filter(|it| !booted.kernel_arguments.contains(it));
+        let packages =
+            self.extension_packages().into_iter().chain(self.kernel_packages().iter().copied());
+        image
+            .map(|image| format!("the image {image}"))
+            .chain(arguments.map(|argument| format!("the kernel argument {argument}")))
+            .chain(
+                packages
+                    .filter(|it| !booted.packages.contains(*it))
+                    .map(|it| format!("the package {it}")),
+            )
+            .next()
+    }
+
+    /// The arguments of each run of rpm-ostree that it takes to stage this, with nothing staged yet.
+    /// Only what `old` asked for is taken away, so that the administrator's own additions stay.
+    pub fn rpm_ostree_commands(&self, old: &Self, booted: &Booted) -> Vec<Vec<String>> {
+        let has = |package: &&str| booted.packages.contains(*package);
+        let command = |lead: &[&str], prefix: &str, items: &[&str]| -> Option<Vec<String>> {
+            let rest = items.iter().map(|item| format!("{prefix}{item}"));
+            (!items.is_empty())
+                .then(|| lead.iter().map(|word| (*word).into()).chain(rest).collect())
+        };
+        let with_base_kernel = |verb| [&["override", verb][..], &BASE_KERNEL].concat();
+        let (wanted, kernel) = (self.extension_packages(), self.kernel_packages());
+        let old_kernel = old.kernel_packages().iter().copied().filter(|it| !kernel.contains(it));
+        let unwanted = old.extension_packages().into_iter().filter(|it| !wanted.contains(it));
+        let lacking = |all: &mut dyn Iterator<Item = &'static str>| {
+            all.filter(|it| !has(it)).collect::<Vec<_>>()
+        };
+        let image = self.image.as_deref().filter(|image| booted.image.as_deref() != Some(image));
+        // Old packages go before the new image comes, which may have no version of them.
+        let commands = [
+            command(&["uninstall"], "", &unwanted.filter(has).collect::<Vec<_>>()),
+            command(
+                &with_base_kernel("reset"),
+                "--uninstall=",
+                &old_kernel.filter(has).collect::<Vec<_>>(),
+            ),
+            command(&["rebase"], "ostree-unverified-registry:", image.as_slice()),
+            command(
+                &with_base_kernel("remove"),
+                "--install=",
+                &lacking(&mut kernel.iter().copied()),
+            ),
+            command(&["install"], "", &lacking(&mut wanted.iter().copied())),
+            self.arguments_command(old, booted),
+        ];
+        commands.into_iter().flatten().collect()
+    }
+
+    /// All of the old go and all of the new come, since their order may matter.
+    fn arguments_command(&self, old: &Self, booted: &Booted) -> Option<Vec<String>> {
+        let (new, mut there) = (&self.kernel_arguments, booted.kernel_arguments.clone());
+        let is_same =
+            self.in_canonical_order().kernel_arguments == old.in_canonical_order().kernel_arguments;
+        if is_same && new.iter().all(|argument| there.contains(argument)) {
+            return None;
+        }
+        let mut take = |argument: &&String| {
+            there.iter().position(|it| it == *argument).map(|place| there.remove(place)).is_some()
+        };
+        let gone = old.kernel_arguments.iter().filter(&mut take).map(|it| format!("--delete={it}"));
+        let changes: Vec<_> = gone.chain(new.iter().map(|it| format!("--append={it}"))).collect();
+        (!changes.is_empty()).then(|| ["kargs".into()].into_iter().chain(changes).collect())
+    }
+}
+
+impl Booted {
+    /// From `rpm-ostree status --json` and `rpm-ostree kargs`.
+    pub fn from_rpm_ostree(status: &Value, arguments: &str) -> Result<Self, String> {
+        let mut deployments = status["deployments"].as_array().into_iter().flatten();
+        let booted = deployments
+            .find(|it| it["booted"] == true)
+            .ok_or("rpm-ostree lists no booted deployment")?;
+        let packages = booted["requested-packages"].as_array().into_iter().flatten();
+        // Such as `ostree-unverified-registry:NAME` or `ostree-image-signed:docker://NAME`.
+        let image = booted["container-image-reference"].as_str().and_then(|reference| {
+            Some(reference.split_once("docker://").or(reference.split_once("registry:"))?.1.into())
+        });
+        Ok(Self {
+            image,
+            kernel_arguments: split_arguments(arguments.trim())?,
+            packages: packages.filter_map(|it| Some(it.as_str()?.into())).collect(),
+        })
+    }
+
+    /// From `bootc status --format=json`.
+    pub fn from_bootc(status: &Value) -> Self {
+        let image = status["status"]["booted"]["image"]["image"]["image"].as_str();
+        Self { image: image.map(Into::into), ..Self::default() }
+    }
+}
+
+const HUGE_PAGES: &str = "hugepages";
+
+fn family(argument: &str) -> &str {
+    let key = argument.split('=').next().unwrap_or(argument);
+    if key.contains(HUGE_PAGES) { HUGE_PAGES } else { key }
+}
+
+/// The name as the table spells it, or else all the table's names.
+fn known(name: &str, table: &[(&str, &[&str])]) -> Result<String, String> {
+    let names = || table.iter().map(|(name, _)| *name);
+    let found = names().find(|known| known.eq_ignore_ascii_case(name.trim()));
+    found.map(Into::into).ok_or_else(|| names().collect::<Vec<_>>().join(", "))
+}
+
+/// At spaces outside double quotes, as the kernel does.
+pub(crate) fn split_arguments(text: &str) -> Result<Vec<String>, String> {
+    let mut is_quoted = false;
+    let words = text.split(|c: char| {
+        is_quoted ^= c == '"';
+        c.is_ascii_whitespace() && !is_quoted
+    });
+    let words: Vec<String> = words.filter(|word| !word.is_empty()).map(Into::into).collect();
+    match () {
+        () if is_quoted => Err("has a quote that is not closed".into()),
+        () if words.iter().any(|word| word.contains(char::is_control)) => {
+            Err("has a control character".into())
+        }
+        () => Ok(words),
+    }
+}

@@ -1,0 +1,176 @@
+//! Which Nodes are told to take which config next.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use machine_config_api::names;
+use machine_plan::{Event, conditions::some_of};
+use serde_json::json;
+
+use super::{Halt, Pool, Wait, halt, last_good};
+use crate::{
+    Cluster, Kind, Step,
+    cluster::annotation,
+    node::{DONE, Node, WORKING},
+};
+
+#[derive(Debug, Default)]
+pub struct Rollout {
+    pub steps: Vec<Step>,
+    /// By pool, why no further Node starts.
+    pub waits: BTreeMap<String, Wait>,
+}
+
+/// `cluster` must show every step of the last call that was taken.
+pub fn roll(cluster: &Cluster, pools: &[Pool<'_>], now: Timestamp) -> Rollout {
+    let mut rollout = Rollout::default();
+    let control_plane = cluster.nodes.iter().filter(|node| node.is_control_plane());
+    let mut control_plane_out: Vec<&Node> =
+        control_plane.map(AsRef::as_ref).filter(|node| cluster.is_unavailable(node)).collect();
+    for pool in pools {
+        let wait = match halt(pool.object) {
+            _ if pool.is_inherited => Some(inherited(pool)),
+            _ if cluster.config(pool.target()).is_none() || pool.target().is_empty() => None,
+            Some(_) => {
+                rollout.steps.extend(turn_back(pool, now));
+                None
+            }
+            None => match halting(pool, now) {
+                Some(step) => {
+                    rollout.steps.push(step);
+                    None
+                }
+                None => advance(cluster, pool, &mut control_plane_out, &mut rollout.steps),
+            },
+        };
+        rollout.waits.extend(wait.map(|wait| (pool.name().into(), wait)));
+    }
+    rollout
+}
+
+fn inherited(pool: &Pool<'_>) -> Wait {
+    let (name, key) = (pool.name(), names::MANAGE);
+    Wait::new(
+        "Inherited",
+        format!(
+            "OpenShift configured this pool, so nothing is rolled out. See what would change with \
+             `kubectl machine config diff {name}`, then `kubectl annotate mcp {name} {key}=true`"
+        ),
+    )
+}
+
+/// Records a failure before the Node is turned back, which wipes its traces. Or drops an old record.
+fn halting(pool: &Pool<'_>, now: Timestamp) -> Option<Step> {
+    let annotate =
+        |value| Step::annotate(Kind::Pool, &pool.object.metadata, json!({names::HALTED: value}));
+    let Some((node, reason)) =
+        pool.members.iter().find_map(|it| Some((it.name(), pool.failure(it, now)?)))
+    else {
+        return annotation(&pool.object.metadata, names::HALTED).map(|_| annotate(None));
+    };
+    let event =
+        Event::warning("Halted", format!("Node {node} failed to take {}: {reason}", pool.target()));
+    let halt = Halt { config: pool.target().into(), node: node.into(), reason };
+    Some(annotate(Some(json!(halt).to_string())).telling(event))
+}
+
+/// Nodes on which the config works keep it.
+fn turn_back(pool: &Pool<'_>, now: Timestamp) -> Vec<Step> {
+    let back = |node: &&Node| {
+        let (target, good) = (pool.target(), last_good(pool.object));
+        match node.current() {
+            _ if node.desired() != target => None,
+            current if current != target => Some(send(node, current)),
+            _ => (pool.failure(node, now).is_some() && !["", target].contains(&good))
+                .then(|| send(node, good)),
+        }
+    };
+    pool.members.iter().filter_map(back).collect()
+}
+
+fn advance<'a>(
+    cluster: &Cluster,
+    pool: &Pool<'a>,
+    control_plane_out: &mut Vec<&'a Node>,
+    steps: &mut Vec<Step>,
+) -> Option<Wait> {
+    let (target, most) = (pool.target(), pool.most_unavailable().ok()?);
+    let is_paused = pool.object.spec.paused;
+    let mut out: Vec<&Node> =
+        pool.members.iter().copied().filter(|it| cluster.is_unavailable(it)).collect();
+    let mut behind: Vec<&Node> =
+        pool.members.iter().copied().filter(|it| it.desired() != target).collect();
+    if behind.is_empty() {
+        return None;
+    }
+    // Updating one that is out of service already costs nothing.
+    behind.sort_by_key(|node| !cluster.is_unavailable(node));
+
+    let (mut wait, mut silent) = (None, Vec::new());
+    for node in behind {
+        let may_go = !is_paused && pool.refusal_of(cluster, node).is_none();
+        let others = |all: &[&'a Node]| {
+            all.iter().copied().filter(|it| it.name() != node.name()).collect::<Vec<_>>()
+        };
+        if node.desired() != node.current() {
+            // It is out of service already, on its way to a config that is no longer wanted.
+            if may_go || node.complaint().is_some() {
+                steps.push(send(node, if may_go { target } else { node.current() }));
+            }
+        } else if node.state().is_empty() {
+            silent.push(node.name().to_owned());
+        } else if !may_go || node.state() == WORKING {
+        } else if cluster.is_in_repair(node) {
+            wait = wait.or(held("NodeInRepair", cluster, &[node], "It is updated once it is back"));
+        } else if out.len() - usize::from(cluster.is_unavailable(node)) >= most {
+            let way_out = format!(
+                "spec.maxUnavailable allows {most}. Bring Nodes back, delete them, or raise it"
+            );
+            wait = wait.or_else(|| held("MaxUnavailable", cluster, &others(&out), &way_out));
+        } else if node.is_control_plane() && !others(control_plane_out).is_empty() {
+            let way_out =
+                "The control plane is updated one Node at a time, with all others in service";
+            wait = wait.or(held("ControlPlaneBusy", cluster, &others(control_plane_out), way_out));
+        } else {
+            steps.push(send(node, target));
+            if !cluster.is_unavailable(node) {
+                out.push(node);
+                control_plane_out.extend(node.is_control_plane().then_some(node));
+            }
+        }
+    }
+    let unheard = (!silent.is_empty()).then(|| {
+        let nodes = some_of(silent.into_iter(), ", ");
+        Wait::new(
+            "NoDaemon",
+            format!("No machine-config-daemon has reported from {nodes}. Look at its pod there"),
+        )
+    });
+    let paused =
+        is_paused.then(|| Wait::new("Paused", "The pool is paused. Set spec.paused to false"));
+    paused.or(wait).or(unheard)
+}
+
+/// Waiting for Nodes that are updating is the rollout's normal course.
+fn held(reason: &'static str, cluster: &Cluster, by: &[&Node], way_out: &str) -> Option<Wait> {
+    let stuck = by.iter().filter(|node| !node.is_updating() || cluster.is_in_repair(node));
+    let stuck: Vec<_> = stuck
+        .filter_map(|it| Some(format!("Node {} {}", it.name(), cluster.outage(it)?)))
+        .collect();
+    (stuck.len() == by.len())
+        .then(|| Wait::new(reason, format!("{}. {way_out}", some_of(stuck.into_iter(), ", "))))
+}
+
+fn send(node: &Node, config: &str) -> Step {
+    let desired = Some(config).filter(|config| !config.is_empty());
+    let mut annotations = json!({names::DESIRED: desired, names::MANAGE: "true"});
+    // An old complaint would pass for a failure of this config.
+    if node.complaint().is_some() {
+        (annotations[names::STATE], annotations[names::REASON]) = (DONE.into(), "".into());
+    }
+    let event = Event::normal(
+        "SetDesiredConfig",
+        format!("It is to have {}", desired.unwrap_or("no config")),
+    );
+    Step::annotate(Kind::Node, &node.metadata, annotations).telling(event)
+}

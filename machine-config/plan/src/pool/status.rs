@@ -1,0 +1,211 @@
+//! A pool's counts and conditions.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use machine_config_api::{
+    names,
+    pool::{self as api, MachineConfigPoolStatus},
+};
+use machine_plan::{Event, conditions::some_of};
+
+use super::{Halt, Pool, Wait, halt};
+use crate::{
+    Cluster, Kind, Step, generated,
+    node::{Node, WORKING},
+    step::condition,
+};
+
+/// What the rest of a pass ran into.
+#[derive(Debug, Default)]
+pub struct Hitches {
+    /// By pool.
+    pub rollouts: BTreeMap<String, Wait>,
+    /// By Node.
+    pub drains: BTreeMap<String, Wait>,
+    /// What the API server said to a write, by its object.
+    pub refusals: BTreeMap<(Kind, String), String>,
+}
+
+/// Those of pools and of KubeletConfigs.
+pub fn statuses(
+    cluster: &Cluster,
+    pools: &[Pool<'_>],
+    hitches: &Hitches,
+    now: Timestamp,
+) -> Vec<Step> {
+    let template_flaw = generated::template_flaw(cluster);
+    let of_pools =
+        pools.iter().filter_map(|it| status(cluster, it, hitches, template_flaw.as_ref(), now));
+    of_pools.chain(generated::kubelet_statuses(cluster, now)).collect()
+}
+
+fn status(
+    cluster: &Cluster,
+    pool: &Pool<'_>,
+    hitches: &Hitches,
+    template_flaw: Option<&String>,
+    now: Timestamp,
+) -> Option<Step> {
+    let (target, halt) = (pool.target(), halt(pool.object));
+    let count =
+        |test: &dyn Fn(&Node) -> bool| pool.members.iter().filter(|node| test(node)).count();
+    let has_it = |node: &Node| !target.is_empty() && node.has(target);
+    let (all, updated) = (pool.members.len(), count(&has_it));
+    let is_updated =
+        !target.is_empty() && halt.is_none() && count(&|it| has_it(it) && !it.is_updating()) == all;
+
+    let render_flaw = match &pool.rendered {
+        Ok(rendered) => {
+            hitches.refusals.get(&(Kind::Config, rendered.name.clone())).or(template_flaw)
+        }
+        Err(flaw) => Some(flaw),
+    };
+    let render_flaw = render_flaw.map(|flaw| {
+        let stays =
+            if target.is_empty() { String::new() } else { format!(". The pool keeps {target}") };
+        Wait::new("RenderFailed", format!("{flaw}{stays}"))
+    });
+    let troubles = troubles(cluster, pool, halt.as_ref());
+    let node_flaw = troubles.first().map(|(_, first)| {
+        Wait::new(first.reason, some_of(troubles.iter().map(|(_, it)| it.message.clone()), ". "))
+    });
+    let wait = wait(pool, hitches);
+
+    let old = pool.object.status.clone().unwrap_or_default();
+    let number = |count: usize| i32::try_from(count).ok();
+    let mut new = MachineConfigPoolStatus {
+        observed_generation: pool.object.metadata.generation,
+        configuration: if is_updated {
+            &pool.object.spec.configuration
+        } else {
+            &old.configuration
+        }
+        .clone(),
+        machine_count: number(all),
+        updated_machine_count: number(updated),
+        ready_machine_count: number(count(&|it| has_it(it) && !cluster.is_unavailable(it))),
+        unavailable_machine_count: number(count(&|it| cluster.is_unavailable(it))),
+        degraded_machine_count: number(count(&|it| {
+            troubles.iter().any(|(node, _)| *node == it.name())
+        })),
+        conditions: old.conditions.clone(),
+    };
+
+    let may_start =
+        !(target.is_empty() || halt.is_some() || pool.object.spec.paused || pool.is_inherited);
+    let is_updating = !is_updated && (may_start || count(&Node::is_updating) > 0);
+    let progress = format!("{updated} of {all} Nodes have {target}");
+    let doings = pool.members.iter().filter_map(|node| doing(node)).collect::<Vec<_>>();
+    let detail =
+        wait.as_ref().map_or_else(|| some_of(doings.into_iter(), ". "), |it| it.message.clone());
+    let warnings =
+        pool.rendered.iter().flat_map(|it| it.warnings.iter().cloned()).collect::<Vec<_>>();
+    let flaw = render_flaw.as_ref().or(node_flaw.as_ref());
+
+    let mut set = |type_, holds, reason, message: &str| {
+        new.conditions.set(condition(type_, holds, reason, message, now))
+    };
+    set(api::UPDATED, is_updated, "", if target.is_empty() { "" } else { &progress });
+    set(api::UPDATING, is_updating, "", if is_updating { &detail } else { "" });
+    for (type_, flaw) in [(api::DEGRADED, flaw), (api::NODE_DEGRADED, node_flaw.as_ref())] {
+        set(
+            type_,
+            flaw.is_some(),
+            flaw.map_or("", |it| it.reason),
+            flaw.map_or("", |it| &it.message),
+        );
+    }
+    match &render_flaw {
+        Some(flaw) => set(api::RENDER_DEGRADED, true, flaw.reason, &flaw.message),
+        None if warnings.is_empty() => set(api::RENDER_DEGRADED, false, "", ""),
+        None => set(api::RENDER_DEGRADED, false, "Warnings", &some_of(warnings.into_iter(), ". ")),
+    }
+    // Its time is when the present reason began.
+    if old.conditions.get(api::WAITING).map(|it| it.reason.as_str())
+        != wait.as_ref().map(|it| it.reason)
+    {
+        new.conditions.put(api::WAITING, None);
+    }
+    if let Some(wait) = &wait {
+        new.conditions.set(condition(api::WAITING, true, wait.reason, &wait.message, now));
+    }
+
+    let was_fine = !old.conditions.get(api::RENDER_DEGRADED).is_some_and(|it| it.is_true());
+    let event = render_flaw.filter(|_| was_fine).map(|it| Event::warning(it.reason, it.message));
+    Some(Step { event, ..Step::status(Kind::Pool, &pool.object.metadata, &old, &new)? })
+}
+
+/// Each with the Node that it is about.
+fn troubles<'a>(
+    cluster: &Cluster,
+    pool: &Pool<'a>,
+    halt: Option<&'a Halt>,
+) -> Vec<(&'a str, Wait)> {
+    let halted = halt.map(|Halt { config, node, reason }| {
+        let (pool, key) = (pool.name(), names::HALTED);
+        let message = format!(
+            "Node {node} failed to take {config}: {reason}. No other Node is given it. Mend or remove the \
+             MachineConfig, or try again with `kubectl annotate mcp {pool} {key}-`"
+        );
+        (node.as_str(), Wait::new("Halted", message))
+    });
+    let of_node = |node: &&'a Node| {
+        let name = node.name();
+        let complaint = node.complaint().filter(|it| halt.is_none_or(|halt| halt.reason != *it));
+        let refused = || {
+            let why = pool.refusal_of(cluster, node)?;
+            Some(Wait::new(
+                "Unreconcilable",
+                format!("Node {name} cannot take {}: {why}. Replace it", pool.target()),
+            ))
+        };
+        Some((
+            name,
+            complaint
+                .map(|why| Wait::new("NodeDegraded", format!("Node {name}: {why}")))
+                .or_else(refused)?,
+        ))
+    };
+    let contested = pool.contested.iter().map(|(node, rival)| {
+        let message = format!(
+            "Node {node} is selected by pool {rival} too, and so left alone. Remove a label"
+        );
+        (*node, Wait::new("NodeInTwoPools", message))
+    });
+    halted.into_iter().chain(pool.members.iter().filter_map(of_node)).chain(contested).collect()
+}
+
+fn wait(pool: &Pool<'_>, hitches: &Hitches) -> Option<Wait> {
+    let of_node = |node: &&Node| {
+        let (name, reason) = (node.name(), node.annotation(names::REASON));
+        let refusal = hitches.refusals.get(&(Kind::Node, name.into()));
+        let wait = refusal
+            .map(|why| Wait::new("APIRequestFailed", why))
+            .or(hitches.drains.get(name).cloned())
+            .or((node.state() == WORKING && !reason.is_empty())
+                .then(|| Wait::new("DaemonWaits", reason)))
+            .or((node.is_updating() && !node.is_ready && node.drained_at().is_none()).then(
+                || {
+                    Wait::new(
+                        "NodeNotReady",
+                        "it is not Ready, and its update has not begun. Repair or delete it",
+                    )
+                },
+            ))?;
+        Some(Wait { message: format!("Node {name}: {}", wait.message), ..wait })
+    };
+    pool.members.iter().find_map(of_node).or(hitches.rollouts.get(pool.name()).cloned())
+}
+
+fn doing(node: &Node) -> Option<String> {
+    let what = match () {
+        () if !node.is_updating() => return None,
+        () if node.drained_at().is_some() && !node.is_ready => "is rebooting",
+        () if node.wants_drain() && !node.is_drained_for(node.desired()) => "is being drained",
+        () if node.state() == WORKING => "is applying it",
+        () if node.desired() == node.current() => "is going back into service",
+        () => "waits for its machine-config-daemon",
+    };
+    Some(format!("Node {} {what}", node.name()))
+}

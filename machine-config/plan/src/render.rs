@@ -1,0 +1,132 @@
+//! A pool's MachineConfigs, merged into one that is named for its content.
+
+use k8s_openapi::{
+    api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::LabelSelector,
+};
+use kube::{
+    Resource, ResourceExt,
+    core::{Selector, SelectorExt},
+};
+use machine_config_api::{MachineConfig, MachineConfigPool, names, pool::Configuration};
+use machine_plan::{Event, selector};
+use serde_json::json;
+
+use crate::{
+    Cluster, Config, Kind, Source, Step,
+    cluster::{Parsed, name, role},
+    generated,
+    ignition::MOST_BYTES,
+    pool::{Pool, WORKER},
+};
+
+pub(crate) const PREFIX: &str = "rendered-";
+/// etcd takes 1.5 MiB, metadata included.
+const MOST_STORED: usize = 1_400_000;
+
+#[derive(Clone, Debug)]
+pub struct Rendered {
+    pub name: String,
+    pub config: Config,
+    /// The MachineConfigs' names, in the order of merging.
+    pub sources: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// A pool's selector. As in OpenShift, one that is missing or empty selects nothing.
+pub(crate) fn selector(
+    field: &str,
+    given: Option<&LabelSelector>,
+) -> Result<Option<Selector>, String> {
+    let selector = given.map(|it| selector::read_at(field, it)).transpose()?;
+    Ok(selector.filter(|it| !it.selects_all()))
+}
+
+pub(crate) fn config_selector(pool: &MachineConfigPool) -> Result<Option<Selector>, String> {
+    selector("spec.machineConfigSelector", pool.spec.machine_config_selector.as_ref())
+}
+
+/// In the order of their names, but worker's first, so that a custom pool's own prevail.
+pub(crate) fn sources<'a>(
+    cluster: &'a Cluster,
+    pool: &MachineConfigPool,
+) -> Result<Vec<&'a Source>, String> {
+    let selector = config_selector(pool)?;
+    let is_selected =
+        |it: &&Source| selector.as_ref().is_some_and(|s| s.matches(it.object.labels()));
+    let all = cluster.configs.values().map(AsRef::as_ref);
+    let mut sources: Vec<_> = all.filter(is_selected).filter(|it| !it.is_rendered()).collect();
+    sources.sort_by_key(|it| name(pool) != WORKER && role(it) != Some(WORKER));
+    Ok(sources)
+}
+
+pub fn render(cluster: &Cluster, pool: &Parsed<MachineConfigPool>) -> Result<Rendered, String> {
+    pool.flaw.clone().map_or(Ok(()), Err)?;
+    let sources = sources(cluster, pool)?;
+    let (mut config, mut warnings) = (Config::default(), Vec::new());
+    for source in &sources {
+        let of = |what: &String| format!("MachineConfig {}: {what}", source.name());
+        if source.is_edited() {
+            return Err(of(&"is generated, and has been edited; undo that, or delete it".into()));
+        }
+        config.merge(source.config.as_ref().map_err(of)?);
+        config.check_paths().map_err(|why| of(&why))?;
+        warnings.extend(source.warnings.iter().map(of));
+    }
+    if config.files.values().map(|file| file.contents.bytes().len()).sum::<usize>() > MOST_BYTES {
+        return Err(format!(
+            "the MachineConfigs' files together are larger than {} MiB",
+            MOST_BYTES >> 20
+        ));
+    }
+    let unsupported = [
+        ("osImageStream", pool.spec.os_image_stream.is_some()),
+        ("pinnedImageSets", !pool.spec.pinned_image_sets.is_empty()),
+    ];
+    warnings.extend(
+        unsupported.iter().filter(|it| it.1).map(|(it, _)| format!("spec.{it}: is not supported")),
+    );
+    warnings
+        .extend(sources.is_empty().then(|| "spec.machineConfigSelector: selects nothing".into()));
+
+    let config = config.settled();
+    let name = format!("{PREFIX}{}-{}", name(&**pool), config.digest());
+    if !cluster.configs.contains_key(&name) {
+        let size = json!(config.to_spec()).to_string().len();
+        if size > MOST_STORED {
+            return Err(format!(
+                "merged, the MachineConfigs take {size} bytes; an object holds {MOST_STORED}"
+            ));
+        }
+    }
+    Ok(Rendered {
+        name,
+        config,
+        sources: sources.iter().map(|it| it.name().into()).collect(),
+        warnings,
+    })
+}
+
+/// Stores the pool's rendered config, and only then points the pool at it.
+pub fn step(cluster: &Cluster, pool: &Pool<'_>) -> Option<Step> {
+    let rendered = pool.rendered.as_ref().ok().filter(|_| !pool.is_inherited)?;
+    let stored = cluster.configs.get(&rendered.name).map(AsRef::as_ref);
+    if stored.is_none_or(|it| !it.is_ours() || it.is_edited()) {
+        let instead = format!("the MachineConfigs of pool {}", pool.name());
+        let mut object = generated::object(&rendered.name, None, &rendered.config, &instead);
+        object.metadata.finalizers = Some(vec![names::IN_USE.into()]);
+        return Some(generated::replace(stored, object));
+    }
+    let reference = |name: &String| ObjectReference {
+        api_version: Some(MachineConfig::api_version(&()).into()),
+        kind: Some(MachineConfig::kind(&()).into()),
+        name: Some(name.clone()),
+        ..ObjectReference::default()
+    };
+    let source = rendered.sources.iter().map(reference).collect();
+    let (old, new) =
+        (&pool.object.spec.configuration, Configuration { name: rendered.name.clone(), source });
+    let patch = json!({"spec": {"configuration": machine_plan::patch::difference(old, &new)?}});
+    let step = Step::patch(Kind::Pool, &pool.object.metadata, patch);
+    let event = (old.name != new.name).then(|| Event::normal("RenderedConfigGenerated", new.name));
+    Some(Step { event, ..step })
+}

@@ -1,0 +1,86 @@
+//! What a change asks of a node.
+
+use machine_config_plan::{Cluster, change::Disruption, drain, node::Node};
+use serde_json::{Value, from_value, json};
+
+use crate::world::{file, ignition, raw, read};
+
+#[test]
+fn a_change_disturbs_no_more_than_its_policy_says() {
+    let restart = json!([{"type": "Restart", "restart": {"serviceName": "a.service"}}]);
+    let policy = from_value(json!({
+        "files": [
+            {"path": "/etc/a/", "actions": restart},
+            {"path": "/etc/a/quiet", "actions": [{"type": "None"}]},
+            {"path": "/var", "actions": [{"type": "Drain"}, {"type": "Reload", "reload": {"serviceName": "b.service"}}]},
+            {"path": "/etc/odd", "actions": [{"type": "Restart", "restart": {"serviceName": "--force"}}]},
+        ],
+        "units": [{"name": "a.service", "actions": restart}],
+    }));
+    let (policy, unit) = (policy.unwrap(), |name| {
+        ignition(json!({"systemd": {"units": [{"name": name, "mask": true}]}}))
+    });
+    for (given, expected) in [
+        (
+            ignition(json!({"passwd": {"users": [{"name": "core", "sshAuthorizedKeys": ["a"]}]}})),
+            "no drain or reboot",
+        ),
+        (file("/var/lib/kubelet/config.json", ""), "no drain or reboot"),
+        (file("/etc/a/quiet", ""), "no drain or reboot"),
+        (file("/etc/a/b/c", ""), "restart a.service"),
+        (file("/var/b", ""), "drain, reload b.service"),
+        (file("/etc/ab", ""), "drain, reboot (for /etc/ab)"),
+        (file("/etc/odd", ""), "drain, reboot (for /etc/odd)"),
+        (unit("a.service"), "restart a.service"),
+        (unit("b.service"), "drain, reboot (for b.service)"),
+        (json!({"kernelArguments": ["nosmt"]}), "drain, reboot (for the operating system)"),
+    ] {
+        let (none, some) = (Default::default(), read(&given).unwrap());
+        for (old, new) in [(&none, &some), (&some, &none)] {
+            assert_eq!(Disruption::between(old, new, &policy).to_string(), expected, "{given}");
+        }
+    }
+}
+
+#[test]
+fn a_drain_is_hopeless_only_if_a_guarded_pod_suits_no_other_node() {
+    let node = |name: &str, spec: Value| {
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        Node::from(&raw(
+            &json!({"metadata": {"name": name, "labels": {"zone": name}}, "spec": spec, "status": status}),
+        ))
+    };
+    let tainted = json!({"taints": [{"key": "k", "value": "v", "effect": "NoSchedule"}]});
+    let affinity = |operator| {
+        let terms =
+            json!([{"matchExpressions": [{"key": "zone", "operator": operator, "values": ["b"]}]}]);
+        json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}})
+    };
+    for (mut spec, other, allowed, is_hopeless) in [
+        (json!({}), json!({}), 0, false),
+        (json!({}), json!({"unschedulable": true}), 0, true),
+        (json!({}), json!({"unschedulable": true}), 1, false),
+        (json!({"nodeSelector": {"zone": "a"}}), json!({}), 0, true),
+        (affinity("In"), json!({}), 0, false),
+        (affinity("NotIn"), json!({}), 0, true),
+        (json!({"tolerations": [{"key": "k", "value": "w"}]}), tainted.clone(), 0, true),
+        (json!({"tolerations": [{"operator": "Exists"}]}), tainted, 0, false),
+    ] {
+        spec["containers"] = json!([]);
+        let (metadata, ready) =
+            (json!({"name": "p", "namespace": "n"}), json!([{"type": "Ready", "status": "True"}]));
+        let pod = from_value(
+            json!({"metadata": metadata, "spec": spec, "status": {"conditions": ready}}),
+        )
+        .unwrap();
+        let budget = from_value(
+            json!({"metadata": metadata, "spec": {"selector": {}}, "status": {"disruptionsAllowed": allowed}}),
+        );
+        let cluster = Cluster {
+            nodes: vec![node("a", json!({})).into(), node("b", other).into()],
+            ..Cluster::default()
+        };
+        let outcome = drain::cordon(&cluster, &cluster.nodes[0], &[pod], &[budget.unwrap()]);
+        assert_eq!(outcome.is_err(), is_hopeless, "{spec}");
+    }
+}

@@ -1,0 +1,9 @@
+//! The planners, on a cluster in memory.
+
+mod changes;
+mod corpus;
+mod generated;
+mod reading;
+mod rendering;
+mod rollouts;
+mod world;

@@ -1,0 +1,187 @@
+//! Objects as JSON, and the controller's passes over them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use machine_api::Raw;
+use machine_config_api::{MachineConfigSpec, names};
+use machine_config_plan::{
+    Cluster, Config, Kind, Source, Step, Write,
+    custody::Custody,
+    drain::{self, Need},
+    generated,
+    pool::{self, Hitches},
+    render,
+};
+use serde_json::{Value, json};
+
+pub fn spec(spec: &Value) -> MachineConfigSpec {
+    serde_json::from_str(&spec.to_string()).expect("a spec")
+}
+
+pub fn read(given: &Value) -> Result<Config, String> {
+    Config::read(&spec(given)).map(|(config, _)| config)
+}
+
+/// A spec with these parts of an Ignition config.
+pub fn ignition(mut parts: Value) -> Value {
+    if parts["ignition"].is_null() {
+        parts["ignition"] = json!({"version": "3.2.0"});
+    }
+    json!({"config": parts})
+}
+
+pub fn file(path: &str, text: &str) -> Value {
+    ignition(
+        json!({"storage": {"files": [{"path": path, "contents": {"source": format!("data:,{text}")}}]}}),
+    )
+}
+
+pub fn raw(object: &Value) -> Raw {
+    serde_json::from_str(&object.to_string()).expect("an object")
+}
+
+#[derive(Default)]
+pub struct World {
+    pub objects: BTreeMap<(Kind, String), Value>,
+    /// All that the controller does not write.
+    pub rest: Cluster,
+    pub custody: Custody,
+    pub now: Timestamp,
+    pub events: Vec<String>,
+}
+
+impl World {
+    pub fn put(&mut self, kind: Kind, name: &str, mut object: Value) {
+        object["metadata"]["name"] = name.into();
+        json_patch::merge(self.objects.entry((kind, name.into())).or_insert(json!({})), &object);
+    }
+
+    pub fn get(&self, kind: Kind, name: &str) -> &Value {
+        self.objects.get(&(kind, name.into())).unwrap_or(&Value::Null)
+    }
+
+    pub fn remove(&mut self, kind: Kind, name: &str) {
+        self.objects.remove(&(kind, name.into())).expect("an object to remove");
+    }
+
+    pub fn pool(&mut self, name: &str) {
+        let roles = json!({"key": names::ROLE, "operator": "In", "values": [name, if name == "master" { name } else { "worker" }]});
+        let nodes = json!({"matchLabels": {format!("node-role.kubernetes.io/{name}"): ""}});
+        let spec =
+            json!({"machineConfigSelector": {"matchExpressions": [roles]}, "nodeSelector": nodes});
+        self.put(Kind::Pool, name, json!({"metadata": {"labels": {"pool": name}}, "spec": spec}));
+    }
+
+    pub fn config(&mut self, name: &str, role: &str, spec: Value) {
+        self.objects.remove(&(Kind::Config, name.into()));
+        self.put(
+            Kind::Config,
+            name,
+            json!({"metadata": {"labels": {names::ROLE: role}}, "spec": spec}),
+        );
+    }
+
+    pub fn node(&mut self, name: &str, roles: &[&str]) {
+        let labels: BTreeMap<_, _> =
+            roles.iter().map(|it| (format!("node-role.kubernetes.io/{it}"), "")).collect();
+        let annotations = json!({names::STATE: "Done", machine_api::names::NODE_MACHINE: name});
+        self.put(
+            Kind::Node,
+            name,
+            json!({"metadata": {"labels": labels, "annotations": annotations}}),
+        );
+        self.set_ready(name, true);
+    }
+
+    pub fn set_ready(&mut self, name: &str, is_ready: bool) {
+        let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "Unknown" }, "lastTransitionTime": self.now});
+        self.put(Kind::Node, name, json!({"status": {"conditions": [ready]}}));
+    }
+
+    pub fn cluster(&self) -> Cluster {
+        fn all<T: for<'a> From<&'a Raw>>(world: &World, kind: Kind) -> Vec<Arc<T>> {
+            let own = world.objects.iter().filter(|((own, _), _)| *own == kind);
+            own.map(|(_, object)| Arc::new(T::from(&raw(object)))).collect()
+        }
+        Cluster {
+            pools: all(self, Kind::Pool),
+            configs: all::<Source>(self, Kind::Config)
+                .into_iter()
+                .map(|it| (it.name().into(), it))
+                .collect(),
+            kubelets: Some(all(self, Kind::Kubelet)),
+            nodes: all(self, Kind::Node),
+            ..self.rest.clone()
+        }
+    }
+
+    /// One pass, on Nodes with no pods. Whether it wrote.
+    pub fn pass(&mut self) -> bool {
+        let cluster = self.cluster();
+        let pools = pool::survey(&cluster);
+        let rollout = pool::roll(&cluster, &pools, self.now);
+        let mut hitches = Hitches { rollouts: rollout.waits, ..Hitches::default() };
+        let drains = cluster.nodes.iter().filter_map(|node| match drain::need(&cluster, node)? {
+            Need::Wait(wait) => hitches.drains.insert(node.name().into(), wait).and(None),
+            Need::Forecast => drain::cordon(&cluster, node, &[], &[]).ok(),
+            Need::Evictions => Some(drain::drained(node, self.now)),
+            Need::Step(step) => Some(*step),
+        });
+        let phases = [
+            generated::steps(&cluster),
+            pools.iter().filter_map(|it| render::step(&cluster, it)).collect(),
+            self.custody.steps(&cluster, &pools),
+            rollout.steps,
+            drains.collect(),
+            pool::statuses(&cluster, &pools, &hitches, self.now),
+        ];
+        let Some(steps) = phases.into_iter().find(|steps| !steps.is_empty()) else { return false };
+        steps.into_iter().for_each(|step| self.take(step));
+        true
+    }
+
+    fn take(&mut self, step: Step) {
+        let (kind, name) = (step.kind, step.name().to_owned());
+        self.events.extend(step.event.map(|it| format!("{name} {}: {}", it.reason, it.message)));
+        match step.write {
+            Write::Put(object) => _ = self.objects.insert((kind, name), json!(object)),
+            Write::Patch(patch) | Write::Status(patch) => self.put(kind, &name, patch),
+            Write::Delete => self.remove(kind, &name),
+        }
+    }
+
+    pub fn settle(&mut self) {
+        assert!((0..50).any(|_| !self.pass()), "the controller never rests: {:#?}", self.objects);
+    }
+
+    pub fn target(&self, pool: &str) -> String {
+        self.get(Kind::Pool, pool)["spec"]["configuration"]["name"]
+            .as_str()
+            .unwrap_or_default()
+            .into()
+    }
+
+    pub fn rendered(&self, pool: &str) -> Config {
+        read(&self.get(Kind::Config, &self.target(pool))["spec"]).expect("a rendered config")
+    }
+
+    /// `STATUS REASON: MESSAGE`, or empty.
+    pub fn condition(&self, kind: Kind, name: &str, type_: &str) -> String {
+        let mut all = self.get(kind, name)["status"]["conditions"].as_array().into_iter().flatten();
+        let words = |it: &Value| {
+            ["status", "reason", "message"]
+                .map(|key| it[key].as_str().unwrap_or_default().to_owned())
+        };
+        all.find(|it| it["type"] == type_)
+            .map(words)
+            .map(|[a, b, c]| format!("{a} {b}: {c}"))
+            .unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn says(&self, pool: &str, type_: &str, words: &str) {
+        let said = self.condition(Kind::Pool, pool, type_);
+        assert!(said.contains(words), "{type_} is {said:?}");
+    }
+}

@@ -1,0 +1,189 @@
+//! The node's own programs: systemctl, rpm-ostree and bootc.
+
+use std::{
+    os::unix::process::CommandExt,
+    path::PathBuf,
+    process::{ExitCode, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, Error, Result, bail, ensure};
+use machine_config_plan::{
+    change::{Disruption, Verb},
+    os::{Booted, Os},
+};
+use serde_json::Value;
+use tokio::process::Command;
+
+use super::root::Root;
+
+const PATH: [&str; 4] = ["/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+/// As the daemon's first argument: `ROOT PROGRAM ARGUMENT…` follow.
+const IN_ROOT: &str = "--run-in-root";
+/// A shell's exit code for a program that is not there.
+const NOT_FOUND: u8 = 127;
+/// An image may take long to pull.
+const PATIENCE: Duration = Duration::from_hours(1);
+/// A unit that starts and dies at once has failed by then.
+const SETTLING: Duration = Duration::from_secs(1);
+
+pub(super) struct Host {
+    pub root: PathBuf,
+    pub wrapper: Option<PathBuf>,
+    pub boot_id: PathBuf,
+}
+
+/// The daemon runs itself again to enter the root, which only a process of its own can do safely.
+pub fn run_in_root_if_asked() -> Option<ExitCode> {
+    let mut words = std::env::args_os().skip(1);
+    words.next().filter(|first| first == IN_ROOT)?;
+    let (root, program) = words.next().zip(words.next())?;
+    let entered = std::os::unix::fs::chroot(root).and_then(|()| std::env::set_current_dir("/"));
+    let error =
+        entered.err().unwrap_or_else(|| std::process::Command::new(program).args(words).exec());
+    eprintln!("cannot run it in the root: {error}");
+    Some(ExitCode::FAILURE)
+}
+
+impl Host {
+    pub fn boot_id(&self) -> Result<String> {
+        let text = std::fs::read_to_string(&self.boot_id);
+        let text = text.with_context(|| format!("--boot-id-file {}", self.boot_id.display()))?;
+        ensure!(!text.trim().is_empty(), "--boot-id-file {} is empty", self.boot_id.display());
+        Ok(text.trim().into())
+    }
+
+    /// Its output, or `None` if the node has no such program.
+    async fn run(&self, program: &str, arguments: &[&str]) -> Result<Option<String>> {
+        let mut command =
+            Command::new(self.wrapper.as_deref().unwrap_or("/proc/self/exe".as_ref()));
+        if self.wrapper.is_none() {
+            let root = Root::open(&self.root)?;
+            if !PATH.iter().any(|folder| root.has(&format!("{folder}/{program}"))) {
+                return Ok(None);
+            }
+            command.env_clear().env("PATH", PATH.join(":")).env("SYSTEMD_IGNORE_CHROOT", "1");
+            command.arg(IN_ROOT).arg(&self.root);
+        }
+        let line = format!("{program} {}", arguments.join(" "));
+        tracing::debug!("running {line}");
+        let output =
+            command.arg(program).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
+        let output = tokio::time::timeout(PATIENCE, output).await;
+        let output = output.with_context(|| format!("`{line}` took too long"))?;
+        let output = output.with_context(|| format!("cannot run `{line}`"))?;
+        match output.status.code() {
+            Some(0) => Ok(Some(String::from_utf8_lossy(&output.stdout).into())),
+            Some(code) if code == i32::from(NOT_FOUND) => Ok(None),
+            _ => {
+                let said = String::from_utf8_lossy(&output.stderr);
+                let said: Vec<&str> = said.trim().lines().collect();
+                bail!(
+                    "`{line}` failed: {}",
+                    said[said.len().saturating_sub(3)..].join(" ").trim_end_matches('.')
+                )
+            }
+        }
+    }
+
+    /// False if the root has no systemd, and so is only a tree of files.
+    pub async fn reboot(&self) -> Result<bool> {
+        Ok(self.run("systemctl", &["reboot"]).await?.is_some())
+    }
+
+    /// `retired` are the units that the change removes or masks, which can only be stopped.
+    pub async fn act(&self, disruption: &Disruption, retired: &[&str]) -> Result<()> {
+        let show = async |property: &str, unit: &str| {
+            let shown = self
+                .run("systemctl", &["show", "--value", "--property", property, "--", unit])
+                .await?;
+            anyhow::Ok(shown.unwrap_or_default().trim().to_owned())
+        };
+        if disruption.daemon_reload {
+            self.run("systemctl", &["daemon-reload"]).await?;
+        }
+        for (verb, unit) in &disruption.services {
+            if retired.contains(&unit.as_str()) && show("LoadState", unit).await? != "loaded" {
+                if !["inactive", "failed"].contains(&show("ActiveState", unit).await?.as_str()) {
+                    self.run("systemctl", &["stop", "--", unit]).await?;
+                }
+                continue;
+            }
+            // A unit that has failed often is not started at all. One that is not loaded has no record.
+            let _ = self.run("systemctl", &["reset-failed", "--", unit]).await;
+            if self.run("systemctl", &[verb.word(), "--", unit]).await?.is_some()
+                && *verb == Verb::Restart
+            {
+                tokio::time::sleep(SETTLING).await;
+                let state = show("SubState", unit).await?;
+                let has_failed = ["failed", "auto-restart"].contains(&state.as_str());
+                ensure!(
+                    !has_failed,
+                    "{unit} failed after its restart; see its journal on the node"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn status(&self, program: &str, flag: &str) -> Result<Option<Value>> {
+        let Some(text) = self.run(program, &["status", flag]).await? else { return Ok(None) };
+        serde_json::from_str(&text)
+            .map(Some)
+            .with_context(|| format!("`{program} status {flag}` gave no JSON"))
+    }
+
+    /// With nothing staged, `rpm-ostree kargs` gives the booted deployment's.
+    async fn by_rpm_ostree(&self) -> Result<Option<Booted>> {
+        let Some(status) = self.status("rpm-ostree", "--json").await? else { return Ok(None) };
+        let arguments = self.run("rpm-ostree", &["kargs"]).await?.unwrap_or_default();
+        Booted::from_rpm_ostree(&status, &arguments).map(Some).map_err(Error::msg)
+    }
+
+    /// `None` if the node has neither tool.
+    pub async fn booted(&self) -> Result<Option<Booted>> {
+        match self.by_rpm_ostree().await? {
+            None => {
+                Ok(self.status("bootc", "--format=json").await?.as_ref().map(Booted::from_bootc))
+            }
+            booted => Ok(booted),
+        }
+    }
+
+    /// Takes back whatever is staged for the next boot.
+    pub async fn unstage(&self) -> Result<()> {
+        if self.run("rpm-ostree", &["cleanup", "--pending"]).await?.is_none()
+            && let Some(status) = self.status("bootc", "--format=json").await?
+            && let Some(image) = Booted::from_bootc(&status).image
+            && status["spec"]["image"]["image"] != image
+        {
+            self.run("bootc", &["switch", &image]).await?;
+        }
+        Ok(())
+    }
+
+    /// Has the next boot be of `new`. Nothing may be staged yet.
+    pub async fn stage(&self, old: &Os, new: &Os) -> Result<()> {
+        if let Some(booted) = self.by_rpm_ostree().await? {
+            for command in new.rpm_ostree_commands(old, &booted) {
+                self.run("rpm-ostree", &command.iter().map(String::as_str).collect::<Vec<_>>())
+                    .await?;
+            }
+            return Ok(());
+        }
+        ensure!(
+            new.is_only_an_image(),
+            "kernel arguments, extensions and kernel types need rpm-ostree, which the node lacks"
+        );
+        if let Some(image) = &new.image {
+            let booted = self
+                .booted()
+                .await?
+                .context("osImageURL needs rpm-ostree or bootc, and the node has neither")?;
+            if booted.image.as_ref() != Some(image) {
+                self.run("bootc", &["switch", image]).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,203 @@
+//! Configs applied to a folder.
+
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::Path,
+};
+
+use anyhow::{Error, Result};
+use machine_config::daemon::Files;
+use machine_config_plan::Config;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::rig::{file, files, snapshot};
+
+fn config(spec: &Value) -> Result<Config> {
+    Ok(Config::read(&serde_json::from_str(&spec.to_string())?).map_err(Error::msg)?.0)
+}
+
+/// As a daemon that has just started.
+fn apply(root: &Path, config: &Config) -> Result<()> {
+    Files::open(root)?.apply(config)
+}
+
+/// In memory where there is room, since each write is flushed.
+fn scratch() -> Result<TempDir> {
+    Ok(tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir())?)
+}
+
+fn system() -> Result<TempDir> {
+    let root = scratch()?;
+    let at = |path: &str| root.path().join(path);
+    for folder in [
+        "etc/systemd/system/multi-user.target.wants",
+        "usr/lib/systemd/system",
+        "var/local",
+        "home/core",
+    ] {
+        fs::create_dir_all(at(folder))?;
+    }
+    fs::write(at("etc/shipped"), "shipped")?;
+    fs::set_permissions(at("etc/shipped"), fs::Permissions::from_mode(0o4750))?;
+    for name in ["on", "off", "masked"] {
+        let text = format!("[Install]\nWantedBy=multi-user.target\nAlias={name}-alias.service\n");
+        fs::write(at(&format!("usr/lib/systemd/system/{name}.service")), text)?;
+    }
+    symlink(
+        "/usr/lib/systemd/system/on.service",
+        at("etc/systemd/system/multi-user.target.wants/on.service"),
+    )?;
+    symlink("/dev/null", at("etc/systemd/system/masked.service"))?;
+    symlink("../var/local", at("usr/local"))?;
+    symlink("shipped", at("etc/link"))?;
+    Ok(root)
+}
+
+fn any_config(rng: &mut fastrand::Rng) -> Config {
+    const PATHS: [&str; 10] = [
+        "/etc/shipped",
+        "/etc/link",
+        "/etc/a",
+        "/etc/a/b",
+        "/etc/a/c/d",
+        "/usr/local/a",
+        "/var/local/b",
+        "/usr/local",
+        "/etc/systemd/system/own.service",
+        "/etc/systemd/system/on.service.d/a.conf",
+    ];
+    let mut attempt = || {
+        let mut chosen = Vec::new();
+        for path in PATHS {
+            let mut file = file(path, &rng.u8(..2).to_string());
+            file["mode"] = json!(rng.choice([0o600, 0o644]));
+            chosen.extend((rng.u8(..4) == 0).then_some(file));
+        }
+        let mut units = Vec::new();
+        for name in ["on", "off", "masked", "own"] {
+            let install = [
+                "[Install]\nWantedBy=a.target",
+                "[Install]\nRequiredBy=b.target\nAlso=off.service",
+            ];
+            let [contents, dropin] = [(); 2].map(|()| rng.choice(install).filter(|_| rng.bool()));
+            let [enabled, mask] = [2, 4].map(|odds| (rng.u8(..odds) == 0).then(|| rng.bool()));
+            let dropins = json!([{"name": "a.conf", "contents": dropin}]);
+            let unit = json!({"name": format!("{name}.service"), "contents": contents, "enabled": enabled, "mask": mask, "dropins": dropins});
+            units.extend(rng.bool().then_some(unit));
+        }
+        let mut spec = files(&chosen);
+        spec["config"]["systemd"] = json!({"units": units});
+        spec["config"]["passwd"] =
+            json!({"users": [{"name": "core", "sshAuthorizedKeys": vec!["key"; rng.usize(..2)]}]});
+        config(&spec).ok()
+    };
+    std::iter::repeat_with(&mut attempt).flatten().next().unwrap_or_default()
+}
+
+#[test]
+fn applying_one_config_and_then_another_leaves_what_the_second_would_alone() -> Result<()> {
+    for seed in 0..200 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (first, second) = (any_config(&mut rng), any_config(&mut rng));
+        let (both, alone) = (system()?, system()?);
+        let untouched = snapshot(both.path())?;
+        apply(both.path(), &first)?;
+        apply(both.path(), &second)?;
+        apply(alone.path(), &second)?;
+        assert_eq!(
+            snapshot(both.path())?,
+            snapshot(alone.path())?,
+            "seed {seed}: {first:?}, then {second:?}"
+        );
+        assert_eq!(Files::open(both.path())?.drift(&second), None, "seed {seed}");
+        apply(both.path(), &Config::default())?;
+        assert_eq!(snapshot(both.path())?, untouched, "seed {seed}: {first:?}, then {second:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn units_are_enabled_disabled_and_masked_by_links() -> Result<()> {
+    let root = system()?;
+    let template = "[Install]\nWantedBy=a-%i.target \\\n b.target\nDefaultInstance=one";
+    let units = json!([
+        {"name": "on.service", "enabled": false},
+        {"name": "off.service", "enabled": true},
+        {"name": "masked.service", "mask": false},
+        {"name": "other.service", "mask": true, "enabled": true},
+        {"name": "t@.service", "contents": template, "enabled": true},
+        {"name": "t@two.service", "enabled": true},
+    ]);
+    apply(
+        root.path(),
+        &config(
+            &json!({"config": {"ignition": {"version": "3.2.0"}, "systemd": {"units": units}}}),
+        )?,
+    )?;
+    let all = snapshot(&root.path().join("etc/systemd/system"))?;
+    let links =
+        all.iter().filter_map(|(path, what)| Some(format!("{path} {}", what.split_once("-> ")?.1)));
+    let expected = [
+        "/a-one.target.wants/t@one.service /etc/systemd/system/t@.service",
+        "/a-two.target.wants/t@two.service /etc/systemd/system/t@.service",
+        "/b.target.wants/t@one.service /etc/systemd/system/t@.service",
+        "/b.target.wants/t@two.service /etc/systemd/system/t@.service",
+        "/multi-user.target.wants/off.service /usr/lib/systemd/system/off.service",
+        "/off-alias.service /usr/lib/systemd/system/off.service",
+        "/other.service /dev/null",
+    ];
+    assert_eq!(links.collect::<Vec<_>>(), expected);
+    Ok(())
+}
+
+#[test]
+fn no_link_leads_out_of_the_root() -> Result<()> {
+    let (root, outside) = (system()?, scratch()?);
+    let (at, target) = (|path: &str| root.path().join(path), outside.path().join("file"));
+    fs::write(&target, "outside")?;
+    symlink(outside.path(), at("absolute"))?;
+    symlink(Path::new("../../../..").join(outside.path().strip_prefix("/")?), at("relative"))?;
+    symlink(&target, at("last"))?;
+    symlink(&target, at("etc/.millwright-new"))?;
+    symlink("loop", at("loop"))?;
+    symlink("/etc/millwright/machine-config", at("store"))?;
+    let before = snapshot(outside.path())?;
+
+    for path in ["/absolute/file", "/relative/file", "/last", "/etc/a"] {
+        apply(root.path(), &config(&files(&[file(path, "inside")]))?)?;
+        let place =
+            if path.ends_with("file") { target.strip_prefix("/")? } else { Path::new(&path[1..]) };
+        assert_eq!(fs::read_to_string(root.path().join(place))?, "inside");
+    }
+    for (path, why) in [
+        ("/loop/a", "loop of links"),
+        ("/store/ledger.json", "own folder"),
+        ("/home", "is a folder"),
+    ] {
+        let error = apply(root.path(), &config(&files(&[file(path, "")]))?).unwrap_err();
+        assert!(format!("{error:#}").contains(why), "{error:#}");
+    }
+    apply(root.path(), &Config::default())?;
+    assert_eq!((snapshot(outside.path())?, fs::read_link(at("last"))?), (before, target));
+    Ok(())
+}
+
+#[test]
+fn files_that_another_wrote_go_back_to_the_originals_that_it_or_ostree_kept() -> Result<()> {
+    let root = scratch()?;
+    let at = |path: &str| root.path().join(path);
+    ["usr/etc", "etc/machine-config-daemon/orig/etc"]
+        .iter()
+        .try_for_each(|it| fs::create_dir_all(at(it)))?;
+    ["etc/a", "etc/b", "etc/c"].iter().try_for_each(|it| fs::write(at(it), "theirs"))?;
+    fs::write(at("usr/etc/a"), "ostree's")?;
+    fs::write(at("etc/machine-config-daemon/orig/etc/b.mcdorig"), "backup")?;
+    Files::open(root.path())?
+        .adopt(&config(&files(&["/etc/a", "/etc/b", "/etc/c"].map(|it| file(it, "theirs"))))?)?;
+    apply(root.path(), &Config::default())?;
+    let left = ["etc/a", "etc/b", "etc/c"].map(|it| fs::read_to_string(at(it)).ok());
+    assert_eq!(json!(left), json!(["ostree's", "backup", null]));
+    Ok(())
+}

@@ -1,0 +1,7 @@
+//! The three programs, on a real API server and with the roles that `deploy/` gives them.
+
+mod disk;
+mod first_boot;
+mod pools;
+mod rig;
+mod server;

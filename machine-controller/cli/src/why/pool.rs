@@ -1,0 +1,70 @@
+//! What a MachineConfigPool waits for. Its conditions name the cause and the way out.
+
+use machine_config_api::{
+    MachineConfigPool,
+    pool::{NODE_DEGRADED, RENDER_DEGRADED, UPDATING, WAITING},
+};
+
+use super::{Answer, Cause, waits::Wait};
+use crate::{
+    cluster::Kind,
+    fleet::{name, number},
+    text::count,
+};
+
+fn waits_for(reason: &str) -> &str {
+    match reason {
+        "RenderFailed" => "its MachineConfigs to be mended",
+        "Halted" => "a config that works",
+        "NodeDegraded" => "a Node to be mended",
+        "Unreconcilable" => "a Node to be replaced",
+        "NodeInTwoPools" => "a Node to be in one pool",
+        "Inherited" => "your word to take it over",
+        "Paused" => "the end of its pause",
+        "MaxUnavailable" | "ControlPlaneBusy" | "NodeInRepair" | "NodeNotReady" => {
+            "a Node to be back in service"
+        }
+        "NoDaemon" | "DaemonWaits" => "a Node's daemon",
+        "DrainImpossible" => "somewhere for a pod to go",
+        "EvictionRefused" => "a disruption budget",
+        "Evicting" | "PodsTerminating" => "pods to leave a Node",
+        "APIRequestFailed" => "the API server",
+        UPDATING => "its Nodes to update",
+        other => other,
+    }
+}
+
+pub(super) fn explain(pool: &MachineConfigPool) -> Answer {
+    let status = pool.status.clone().unwrap_or_default();
+    let holding = |type_| status.conditions.get(type_).filter(|it| it.is_true());
+    let updating = holding(WAITING).or(holding(UPDATING));
+    let cause = |condition: &machine_api::Condition| {
+        let reason = if condition.reason.is_empty() { &condition.type_ } else { &condition.reason };
+        Cause {
+            kind: Kind::Pool,
+            names: vec![name(pool).into()],
+            waits_for: waits_for(reason).into(),
+            wait: Wait { reason: reason.clone(), ..condition.into() },
+            freed_by: None,
+            commands: Vec::new(),
+        }
+    };
+    let warnings =
+        status.conditions.get(RENDER_DEGRADED).filter(|it| !it.is_true() && !it.message.is_empty());
+    let mut notes: Vec<String> = warnings.map(|it| it.message.clone()).into_iter().collect();
+    if status.observed_generation != pool.metadata.generation {
+        notes.push("No machine-config-controller has seen its latest spec. Is one running?".into());
+    }
+    let nodes = count(number(status.machine_count), "Node");
+    Answer {
+        kind: Kind::Pool,
+        name: name(pool).into(),
+        state: format!("has {nodes}, {} up to date", number(status.updated_machine_count)),
+        waits: [holding(RENDER_DEGRADED), holding(NODE_DEGRADED), updating]
+            .into_iter()
+            .flatten()
+            .map(cause)
+            .collect(),
+        notes,
+    }
+}
