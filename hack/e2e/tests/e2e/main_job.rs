@@ -1,8 +1,9 @@
 //! A MachineSet becomes Ready Nodes, workloads use them, and crashes change nothing.
 
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
+use http::Method;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api,
@@ -179,11 +180,26 @@ async fn a_machine_costs_at_most_eight_writes_and_one_call_and_an_idle_one_none(
         let enough = rig.tap.calls("").len() + more;
         rig.until("more resyncs", async || holds!(rig.tap.calls("").len() >= enough)).await;
     };
+    let read = async |query: &str| {
+        rig.request(Method::GET, Machines, query, String::new()).await?.context("no Machines")
+    };
+    let before: Value = serde_json::from_str(&read("").await?)?;
     rig.create(Sets, &set("cheap", MACHINES)).await?;
     let machines = rig.settled("cheap", MACHINES).await;
     listings(1).await;
     let busy = writes()?;
-    assert!(busy <= 8 * MACHINES, "{busy} writes");
+
+    // On a busy host, a call or a boot lasts long enough to earn a status that explains the wait.
+    let from = text(&before["metadata"]["resourceVersion"]);
+    let history = read(&format!("?watch=true&timeoutSeconds=2&resourceVersion={from}")).await?;
+    let mut explained = BTreeSet::new();
+    for line in history.lines() {
+        let machine = &serde_json::from_str::<Value>(line)?["object"];
+        if let Some(reason) = condition(machine, "Waiting")["reason"].as_str() {
+            explained.insert(format!("{} {} {reason}", name(machine), machine["status"]["phase"]));
+        }
+    }
+    assert!(busy <= 8 * MACHINES + explained.len(), "{busy} writes, with the waits {explained:?}");
 
     listings(3).await;
     assert_eq!(writes()?, busy, "writes while nothing changed");
