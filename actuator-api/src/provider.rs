@@ -220,4 +220,11 @@ mod tests {
         let reply = call.reply::<()>(Err(ErrorKind::Quota.because("full")));
         assert_eq!(reply.checkpoint.as_deref(), Some(r#"["task-7"]"#));
     }
+
+    #[test]
+    fn a_create_begun_by_an_earlier_release_gets_the_same_token() {
+        for token in stored::samples::<String>("token of uid's first launch") {
+            assert_eq!(call(None, 1).token("launch"), token);
+        }
+    }
 }

@@ -148,6 +148,12 @@ pub fn kind_of(json: &str) -> Option<String> {
         .rfind(|kind: &String| !kind.is_empty())
 }
 
+/// Whether it is a UUID in the usual form, with hyphens, in either letter case.
+pub fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
+}
+
 /// Removes null members at every depth: to Go and to a merge patch, null means unset.
 pub fn drop_nulls(value: &mut Value) {
     match value {

@@ -129,3 +129,13 @@ fn put(annotations: &mut Annotations, key: &str, value: Option<String>) {
     annotations.remove(key);
     annotations.extend(value.map(|value| (key.into(), value)));
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_annotations_open_whole() {
+        stored::opens_whole::<Note>("capacity note");
+    }
+}

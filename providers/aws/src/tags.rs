@@ -58,3 +58,20 @@ pub fn marks<'a>(tags: &'a [Tag], cluster: &ClusterId, provider_id: &'a Provider
         provider_id,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_marks_are_read() {
+        for tags in stored::samples("aws tags") {
+            let (tags, id) = (for_ec2(tags), ProviderId::new("id"));
+            let marks = marks(&tags, &ClusterId::new("demo"), &id);
+            assert_eq!(
+                (marks.machine_uid, marks.machine_name, marks.in_cluster),
+                (Some("u"), "m", true)
+            );
+        }
+    }
+}

@@ -159,4 +159,9 @@ mod tests {
         assert!(serde_json::to_string(&known).unwrap().len() < actuator_api::MAX_CHECKPOINT_BYTES);
         assert_eq!(known.registrations.targets()[7], ("10.0.0.9".into(), arn(7)));
     }
+
+    #[test]
+    fn stored_checkpoints_open_whole() {
+        stored::opens_whole::<Whereabouts>("aws checkpoint");
+    }
 }

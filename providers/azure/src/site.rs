@@ -206,3 +206,13 @@ fn locate(arm: &Arm<'_>, call: &Call<AzureSpec>, stored: &Checkpoint) -> Result<
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_checkpoints_open_whole() {
+        stored::opens_whole::<Checkpoint>("azure checkpoint");
+    }
+}

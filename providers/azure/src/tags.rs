@@ -65,3 +65,16 @@ impl Tags {
         serde_json::json!(self)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_marks_are_read() {
+        for tags in stored::samples::<Tags>("azure tags") {
+            assert_eq!([tags.machine_uid(), tags.get(NEVER_USED)], [Some("u"); 2]);
+            assert!(tags.in_cluster(&ClusterId::new("demo")));
+        }
+    }
+}

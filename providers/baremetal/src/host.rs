@@ -216,3 +216,19 @@ impl Host {
         self.unfenced().with("online", true.into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_marks_are_read() {
+        for host in stored::samples("claimed host").into_iter().map(Host) {
+            let Consumer { name, uid, cluster } = host.consumer().unwrap();
+            assert_eq!((name, uid, cluster), ("m", Some("u"), Some("demo")));
+            assert_eq!(host.provider_id().as_str(), "baremetalhost:///ns/h/v");
+            let released = host.released();
+            assert!(released.labels().is_empty() && released.0.annotations().is_empty());
+        }
+    }
+}

@@ -88,4 +88,12 @@ mod tests {
         }
         assert!(read > 10, "{read}");
     }
+
+    #[test]
+    fn stored_marks_are_read() {
+        for labels in stored::samples::<serde_json::Value>("gcp labels") {
+            assert_eq!(labels[UID_LABEL], "u");
+            assert_eq!(labels[cluster_label(&ClusterId::new("demo"))], "owned");
+        }
+    }
 }

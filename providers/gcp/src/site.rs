@@ -260,3 +260,13 @@ impl<'a> Site<'a> {
         failure.map_or(Ok(None), Err)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_checkpoints_open_whole() {
+        stored::opens_whole::<Record>("gcp checkpoint");
+    }
+}

@@ -244,4 +244,14 @@ mod tests {
             assert_eq!(name_in(&ProviderId::new(id)), None, "{id}");
         }
     }
+
+    #[test]
+    fn stored_instances_open_whole() {
+        for sample in stored::samples("kubemark instance") {
+            stored::assert_kept(
+                &sample,
+                &Record::read(stored::read(&sample)).unwrap().config_map(),
+            );
+        }
+    }
 }

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 
 use actuator_api::{
     ErrorKind, ProviderId, Result,
+    spec::is_uuid,
     xml::{Element, Find, Node},
 };
 
@@ -94,10 +95,7 @@ pub fn provider_id(uuid: &str) -> ProviderId {
 }
 
 pub fn uuid(provider_id: &ProviderId) -> Result<String> {
-    let uuid = provider_id.as_str().strip_prefix(SCHEME).filter(|id| {
-        id.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-            && id.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
-    });
+    let uuid = provider_id.as_str().strip_prefix(SCHEME).filter(|id| is_uuid(id));
     uuid.map(str::to_ascii_lowercase).ok_or_else(|| {
         ErrorKind::Conflict.because(format!("the provider ID {provider_id} is not {SCHEME}UUID"))
     })
@@ -110,17 +108,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_stored_forms_never_change() {
-        let mark = Mark { cluster: "demo".into(), machine_uid: "u".into() };
-        assert_eq!(
-            mark.qualified("d").to_string(),
-            r#"<millwright:machine xmlns:millwright="https://millwright.dev/libvirt/v1" cluster="demo" uid="u" domain="d"/>"#
-        );
-        let Volumes { disk, ignition, cloud_init } = Volumes::of("m/1", "d");
-        assert_eq!([disk, ignition, cloud_init], ["m_1_d", "m_1_d.ignition", "m_1_d_cloud-init"]);
-        let address = Ipv4Addr::new(192, 168, 126, 51);
-        assert_eq!(fixed_mac(address), "52:4d:c0:a8:7e:33");
-        assert_eq!(fixed_address("52:4d:c0:a8:7e:33"), Some(address));
+    fn stored_marks_are_read() {
+        for sample in stored::samples::<serde_json::Value>("libvirt marks") {
+            let document = xml::parse(sample["domain"].as_str().unwrap()).unwrap();
+            let mark = Mark { cluster: "demo".into(), machine_uid: "u".into() };
+            assert_eq!(Mark::read(document.root_element(), "d"), Some(mark));
+            let Volumes { disk, ignition, cloud_init } = Volumes::of("m/1", "d");
+            stored::assert_kept(&sample["volumes"], &[disk, ignition, cloud_init]);
+            let (address, mac) =
+                (Ipv4Addr::new(192, 168, 126, 51), sample["mac"].as_str().unwrap());
+            assert_eq!((&*fixed_mac(address), fixed_address(mac)), (mac, Some(address)));
+        }
         assert_eq!(["m.1", "1m", "m,1"].map(|name| hostname(name, "d")), ["m.1", "m-d", "m-d"]);
     }
 

@@ -128,4 +128,17 @@ mod tests {
         let [a, b] = ["a", "b"].map(|end| of_cluster(&format!("{}{end}", "x".repeat(62))));
         assert!(is_nova_tag(&a) && a != b);
     }
+
+    #[test]
+    fn stored_marks_are_read() {
+        for sample in stored::samples::<serde_json::Value>("openstack marks") {
+            let server = Server { tags: stored::read(&sample["tags"]), ..Server::default() };
+            let cluster = Cluster { id: sample["cluster"].as_str().unwrap(), namespace: "ns" };
+            assert!(cluster.has_server(&server));
+            let port =
+                Port { description: stored::read(&sample["description"]), ..Port::default() };
+            assert_eq!([uid_in(&server.tags), uid_of_port(&port)], [Some("u"); 2]);
+            assert_eq!(sample["metadata"][UID_KEY], "u");
+        }
+    }
 }

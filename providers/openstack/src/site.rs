@@ -170,3 +170,13 @@ impl<'a> Site<'a> {
         Ok(servers.pop())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_checkpoints_open_whole() {
+        stored::opens_whole::<Checkpoint>("openstack checkpoint");
+    }
+}

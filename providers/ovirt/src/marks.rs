@@ -4,7 +4,7 @@
 //! `millwright.dev/cluster=CLUSTER&machine=UID&vm=ID`, form-encoded. oVirt copies a comment to clones
 //! and templates, so a mark counts only on the VM whose ID it names.
 
-use actuator_api::{ErrorKind, ProviderId, Result};
+use actuator_api::{ErrorKind, ProviderId, Result, spec::is_uuid};
 use url::form_urlencoded;
 
 const PREFIX: &str = "millwright.dev/";
@@ -74,11 +74,6 @@ pub fn is_disk_alias(alias: &str, machine_name: &str, vm_id: &str) -> bool {
     number.is_some_and(|number| number.parse::<usize>().is_ok())
 }
 
-pub fn is_uuid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-        && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
-}
-
 pub fn provider_id(vm_id: &str) -> ProviderId {
     ProviderId::new(format!("{SCHEME}{vm_id}"))
 }
@@ -101,9 +96,12 @@ mod tests {
     }
 
     #[test]
-    fn the_stored_form_of_a_mark_never_changes() {
-        let mark = Mark { cluster: "demo".into(), machine_uid: "u".into() };
-        assert_eq!(mark.write("", "v"), "millwright.dev/cluster=demo&machine=u&vm=v");
+    fn stored_marks_are_read() {
+        for sample in stored::samples::<serde_json::Value>("ovirt marks") {
+            let mark = Mark { cluster: "demo".into(), machine_uid: "u".into() };
+            assert_eq!(Mark::read(sample["comment"].as_str().unwrap(), "v"), Some(mark));
+            assert!(is_disk_alias(sample["diskAlias"].as_str().unwrap(), "m", "v"));
+        }
         assert_eq!(disk_alias("m", 1, "v"), "m_Disk1_v");
     }
 

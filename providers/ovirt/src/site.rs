@@ -158,3 +158,13 @@ impl Site<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_checkpoints_open_whole() {
+        stored::opens_whole::<Checkpoint>("ovirt checkpoint");
+    }
+}

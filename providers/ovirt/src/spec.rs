@@ -1,10 +1,12 @@
 //! The providerSpec, with its defaults and checks.
 
-use actuator_api::{Context, Problems, SecretPurpose, SecretRef, Spec, spec::SecretName, xml};
+use actuator_api::{
+    Context, Problems, SecretPurpose, SecretRef, Spec,
+    spec::{SecretName, is_uuid},
+    xml,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::marks::is_uuid;
 
 /// A VM on oVirt.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]

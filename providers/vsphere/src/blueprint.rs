@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use actuator_api::{
     ErrorKind, Result,
+    spec::is_uuid,
     xml::{Find, Node},
 };
 
@@ -14,7 +15,6 @@ use crate::{
     session::Session,
     spec::{VsphereSpec, Workspace},
     vim::{Object, Query, Ref},
-    vm::is_uuid,
 };
 
 /// vSphere's CSI driver needs it.

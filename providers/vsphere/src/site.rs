@@ -296,3 +296,13 @@ impl<'a> Site<'a> {
         self.waiting(Instance::default(), what)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_checkpoints_open_whole() {
+        stored::opens_whole::<Checkpoint>("vsphere checkpoint");
+    }
+}

@@ -2,6 +2,7 @@
 
 use actuator_api::{
     ProviderId,
+    spec::is_uuid,
     xml::{Element, Find},
 };
 
@@ -33,11 +34,6 @@ pub const PROPERTIES: &[&str] = &[
     UID,
     DISKS,
 ];
-
-pub fn is_uuid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-        && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
-}
 
 #[derive(Clone, Debug)]
 pub struct Vm {
@@ -114,4 +110,23 @@ pub fn uuid_in(provider_id: &ProviderId) -> Option<String> {
 /// The entries of `extraConfig` that say whose a VM is.
 pub fn marks(cluster: &str, uid: &str) -> [Element; 2] {
     [(CLUSTER_MARK, cluster), (UID_MARK, uid)].map(|(key, value)| option("extraConfig", key, value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_marks_are_read() {
+        for marks in stored::samples::<serde_json::Value>("vsphere extraConfig") {
+            for (key, path, value) in [
+                (CLUSTER_MARK, CLUSTER, "demo"),
+                (UID_MARK, UID, "u"),
+                (DISKS_MARK, DISKS, "boot,data"),
+            ] {
+                assert_eq!(marks[key], value);
+                assert_eq!(path, format!("config.extraConfig[{key:?}]"));
+            }
+        }
+    }
 }

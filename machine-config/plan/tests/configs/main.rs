@@ -4,6 +4,7 @@ mod changes;
 mod corpus;
 mod generated;
 mod reading;
+mod released;
 mod rendering;
 mod rollouts;
 mod world;

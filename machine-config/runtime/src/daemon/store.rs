@@ -88,3 +88,19 @@ impl Store {
         self.put_bytes(name, Some(serde_json::to_vec(&Versioned { version: VERSION, data })?))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_states_open_whole() {
+        for sample in stored::samples::<serde_json::Value>("daemon's state") {
+            let root = tempfile::tempdir().unwrap();
+            let store = Store::open(Root::open(root.path()).unwrap()).unwrap();
+            store.put_bytes("state.json", Some(sample.to_string().into())).unwrap();
+            let state = store.load::<machine_config_plan::daemon::State>("state.json").unwrap();
+            stored::assert_kept(&sample["data"], &state);
+        }
+    }
+}

@@ -1,8 +1,9 @@
 //! Configs applied to a folder.
 
 use std::{
+    collections::BTreeMap,
     fs,
-    os::unix::fs::{PermissionsExt, symlink},
+    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::Path,
 };
 
@@ -199,5 +200,24 @@ fn files_that_another_wrote_go_back_to_the_originals_that_it_or_ostree_kept() ->
     apply(root.path(), &Config::default())?;
     let left = ["etc/a", "etc/b", "etc/c"].map(|it| fs::read_to_string(at(it)).ok());
     assert_eq!(json!(left), json!(["ostree's", "backup", null]));
+    Ok(())
+}
+
+#[test]
+fn a_stored_ledger_still_restores_what_was_there() -> Result<()> {
+    for sample in stored::samples::<Value>("daemon's ledger") {
+        let root = scratch()?;
+        let (at, own) = (|path: &str| root.path().join(path), root.path().metadata()?);
+        for (path, text) in stored::read::<BTreeMap<String, String>>(&sample["files"]) {
+            fs::create_dir_all(at(&path).with_file_name(""))?;
+            let text = text.replace("$UID", &own.uid().to_string());
+            fs::write(at(&path), text.replace("$GID", &own.gid().to_string()))?;
+        }
+        apply(root.path(), &Config::default())?;
+        assert_eq!(fs::read_to_string(at("etc/replaced"))?, "shipped");
+        assert_eq!(at("etc/replaced").metadata()?.mode() & 0o7777, 0o640);
+        assert_eq!(fs::read_link(at("etc/relinked"))?, Path::new("shipped"));
+        assert!(!at("etc/made").exists());
+    }
     Ok(())
 }

@@ -107,3 +107,8 @@ fn a_changed_lifetime_rotates_by_the_shorter_of_the_two() {
     assert_eq!(pki.due_at(LIFETIME * 10), Some(later(start(), LIFETIME / 3)));
     assert_eq!(pki.due_at(LIFETIME / 10), Some(later(start(), LIFETIME / 30)));
 }
+
+#[test]
+fn stored_authorities_open_whole() {
+    stored::opens_whole::<Pki>("certificate authorities");
+}

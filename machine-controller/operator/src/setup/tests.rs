@@ -140,3 +140,8 @@ fn damaged_texts_give_a_problem_or_a_setup_that_can_be_stored() {
     }
     assert!((1..1000).contains(&usable));
 }
+
+#[test]
+fn stored_setups_open_whole() {
+    stored::opens_whole::<Setup>("last good setup");
+}

@@ -1,5 +1,6 @@
 //! When two templates are the same, and what a template's set is called.
 
+use actuator_api::spec::drop_nulls;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use machine_api::{
     MachineTemplate,
@@ -38,24 +39,13 @@ pub(super) fn digest(template: &MachineTemplate) -> Digest {
     let template = plain(template);
     match serde_json::to_value(&template) {
         Ok(mut value) => {
+            // A create stores them and a merge patch does not.
             drop_nulls(&mut value);
             value.sort_all_objects();
             Digest::of([value.to_string()])
         }
         // Nested too deeply to be a tree.
         Err(_) => Digest::of(serde_json::to_string(&template)),
-    }
-}
-
-/// A create stores them and a merge patch does not.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
 }
 

@@ -92,3 +92,13 @@ pub(super) fn progress(machine: &Machine) -> Hold {
         _ => Hold::Fencing,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_annotations_open_whole() {
+        stored::opens_whole::<Fencings>("fencings");
+    }
+}

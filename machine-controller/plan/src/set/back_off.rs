@@ -157,3 +157,13 @@ pub fn holding_back(seen: Observed<'_>, now: Timestamp) -> Option<Hold> {
     machines.sort();
     (!machines.is_empty()).then_some(Hold { machines, until: round.until })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_annotations_open_whole() {
+        stored::opens_whole::<Round>("back-off round");
+    }
+}

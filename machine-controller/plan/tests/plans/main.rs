@@ -15,6 +15,7 @@ mod model;
 mod node;
 mod propagation;
 mod record;
+mod released;
 mod replacement;
 mod routing;
 mod set_properties;

@@ -186,3 +186,13 @@ pub fn list(connection: &Connection, cluster: &str) -> Result<Vec<Listed>> {
     }
     Ok(rows)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_checkpoints_open_whole() {
+        stored::opens_whole::<Checkpoint>("libvirt checkpoint");
+    }
+}

@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use actuator_api::{Problems, Spec, xml};
+use actuator_api::{Problems, Spec, spec::is_uuid, xml};
 
 use super::{DataDisk, Nic, VsphereSpec, Workspace};
-use crate::{guest, session, vm::is_uuid};
+use crate::{guest, session};
 
 pub fn all(spec: &VsphereSpec, problems: &mut Problems) {
     required("template", &spec.template, problems);

@@ -112,3 +112,13 @@ fn outlives_node(annotation: &str) -> bool {
     is_a_persons
         || (annotation != names::NODE_MACHINE && !OF_ONE_REGISTRATION.iter().any(is_within))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_annotations_open_whole() {
+        stored::opens_whole::<Progress>("fence progress");
+    }
+}

@@ -93,3 +93,13 @@ impl Keys {
         self.leaving.retain(|key| node.entries.contains_key(key) && !spec.contains_key(key));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_annotations_open_whole() {
+        stored::opens_whole::<Ledger>("propagation ledger");
+    }
+}

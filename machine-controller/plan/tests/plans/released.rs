@@ -1,0 +1,43 @@
+//! What earlier releases stored in a cluster. Private records are read in their own modules.
+
+use machine_api::{MachineSet, fence::Fence, fleet::Report};
+use machine_plan::{
+    deployment::{self, Change},
+    record::Record,
+    set,
+};
+use serde_json::{Value, json};
+
+use crate::{model::Nodes, object};
+
+#[test]
+fn stored_records_open_whole() {
+    stored::opens_whole::<Record>("attempt record");
+    stored::opens_whole::<Report>("fleet report");
+    for text in stored::samples::<String>("fence") {
+        assert_eq!(text.parse::<Fence>().unwrap().to_string(), text);
+    }
+}
+
+/// Or two releases that overlap would each make it.
+#[test]
+fn a_sets_next_machine_keeps_its_name() {
+    for (set, name) in stored::samples::<(MachineSet, String)>("set's next machine") {
+        let seen = set::Observed { set: &set, machines: &[], nodes: &Nodes::default() };
+        assert_eq!(set::plan(seen), [set::Change::Create(name)]);
+    }
+}
+
+/// Or an upgrade would replace every Machine.
+#[test]
+fn a_template_keeps_its_set() {
+    for (template, stored) in stored::samples::<(Value, Value)>("deployment's set") {
+        let spec = json!({"selector": {"matchLabels": {"pool": "a"}}, "template": template});
+        let deployment = &object(json!({"metadata": {"name": "web", "uid": "u"}, "spec": spec}));
+        let nodes = &Nodes::default();
+        let seen = deployment::Observed { deployment, sets: &[], machines: &[], nodes };
+        let changes = deployment::plan(seen, crate::at(0));
+        let [Change::Create { set, .. }] = &changes[..] else { panic!("{changes:?}") };
+        stored::assert_kept(&stored, set);
+    }
+}
