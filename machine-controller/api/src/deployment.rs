@@ -22,6 +22,12 @@ pub const TEMPLATE_DIGEST: &str = "millwright.dev/template-digest";
 /// Annotation on a set: when it was last resized against creates or deletes that it had yet to make.
 pub const REVERSED_AT: &str = "millwright.dev/reversed-at";
 
+/// Annotation on a set, from such a resize or any shrinking, until nothing planned before is on its way.
+pub const CALLING_OFF: &str = "millwright.dev/calling-off";
+
+/// Annotation on a set: how many available Machines it must keep as it shrinks.
+pub const SPARED: &str = "millwright.dev/spared";
+
 /// Annotation on a set, from when a rollout shrinks it until it has all of the replicas again.
 pub const ROLLED_DOWN: &str = "millwright.dev/rolled-down";
 

@@ -1,5 +1,7 @@
 //! A set's back-off, and its replacement of Failed Machines.
 
+use std::time::Duration;
+
 use futures::future::try_join_all;
 use jiff::Timestamp;
 
@@ -62,26 +64,40 @@ async fn recovers(rig: &Rig, set: &str, end: Timestamp) -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn a_bad_template_makes_six_machines_for_three_and_a_mended_one_resumes_at_once() -> Result<()>
-{
+/// Three sets of three, each with a bad template and something that would replace all its Machines.
+async fn bad_sets() -> Result<Rig> {
     let cluster = lab::Cluster::builder().audit_log();
-    let mut rig = Setup { cluster, ..Setup::default() }.start().await?;
+    let rig = Setup { cluster, ..Setup::default() }.start().await?;
     let invalid = provider_spec(json!({"numCores": 0}));
     let opt_in = annotation("millwright.dev/replace-failed", "true");
-    let began = Timestamp::now();
+    let impatient = json!({"maxUnhealthy": "100%", "nodeStartupTimeout": "1s"});
     rig.create(Checks, &check("fails", json!({"maxUnhealthy": "100%"}))).await?;
-    rig.create(Checks, &check("never-joins", json!({"nodeStartupTimeout": "1s"}))).await?;
+    rig.create(Checks, &check("never-joins", impatient)).await?;
     rig.create(Sets, &set_with("fails", 3, invalid.clone())).await?;
     rig.create(Sets, &set_with("never-joins", 3, annotation(STATIC, "absent"))).await?;
     rig.create(Sets, &with(set_with("unchecked", 3, invalid), opt_in)).await?;
+    Ok(rig)
+}
 
+#[tokio::test]
+async fn a_bad_template_makes_six_machines_for_three_in_its_first_minute() -> Result<()> {
+    let rig = bad_sets().await?;
+    // The minute is what is measured, so there is no condition to wait on.
+    tokio::time::sleep(Duration::from_secs(60)).await;
+    for set in SETS {
+        assert_eq!(made(&rig, set)?, 6, "{set}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_back_off_outlasts_a_restart_and_a_mended_template_resumes_at_once() -> Result<()> {
+    let mut rig = bad_sets().await?;
     let mut ends = Vec::new();
     for set in SETS {
         ends.push(held(&rig, set, 3).await);
         rig.event(set, "ReplacementBackOff").await;
     }
-    assert!(ends.iter().all(|end| end.duration_since(began).as_secs() > 60), "{ends:?}");
     rig.explained(Checks, "never-joins", "Waiting", "ReplacementBackOff").await;
     rig.event("unchecked", "MachineDeleted").await;
 

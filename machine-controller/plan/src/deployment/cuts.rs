@@ -1,15 +1,15 @@
 //! By how much sets can shrink, given that each picks its own victims.
 //!
-//! A set removes marked Machines first, and among those, under the policy Random, the ones that are
-//! not Ready. So a removal is taken to cost an available Machine, unless the victim is not Ready and
-//! is marked beforehand. Then no later mark of anyone's can put another in its place.
+//! A removal is taken to cost an available Machine, unless the victim is not Ready. Such a one is
+//! marked beforehand, so that it goes first. Whatever changes before the set acts, it spares as many
+//! available Machines as these sums leave it.
 
 use std::sync::Arc;
 
 use kube::ResourceExt;
 use machine_api::{
-    DeletePolicy, Machine, MachineSet,
-    deployment::{REVERSED_AT, ROLLED_DOWN},
+    Machine, MachineSet,
+    deployment::{CALLING_OFF, REVERSED_AT, ROLLED_DOWN},
 };
 
 use super::{
@@ -17,7 +17,7 @@ use super::{
     family::{Family, Group, Member},
     template::MARK,
 };
-use crate::Event;
+use crate::{Event, set::Spared};
 
 /// The removals of one round.
 pub(super) struct Cuts<'a> {
@@ -39,8 +39,6 @@ struct Cut<'a> {
     available: usize,
     kept: usize,
     to_mark: Vec<&'a Arc<Machine>>,
-    /// Whether the sums hold only if those that are not Ready go first.
-    relies_on_order: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -92,11 +90,7 @@ impl<'a> Cuts<'a> {
             return marks;
         }
         let resize = |(group, cut): (&Group<'_>, &Cut<'_>)| {
-            let mut set = MachineSet::clone(group.set);
-            if cut.relies_on_order && cut.available > 0 && self.spare.is_some() {
-                set.spec.delete_policy.iter_mut().for_each(|policy| *policy = DeletePolicy::Random);
-            }
-            resized(self.family, group, set, cut.kept)
+            resized(self.family, group, cut.kept, self.spare.map_or(0, |_| cut.available))
         };
         self.family.groups.iter().zip(&self.cuts).filter_map(resize).collect()
     }
@@ -105,7 +99,7 @@ impl<'a> Cuts<'a> {
 impl<'a> Cut<'a> {
     fn of(group: &'a Group<'a>) -> Self {
         let ours = group.members.iter().filter(|member| member.is_ours());
-        let (ready, mut unready): (Vec<_>, Vec<_>) = ours.partition(|member| member.is_ready);
+        let (ready, mut unready): (Vec<_>, Vec<_>) = ours.partition(|member| member.is_ready());
         unready.sort_by_key(|member| (member.is_marked(), member.machine.node_ref().is_none()));
         Self {
             vacancies: group.vacancies(),
@@ -115,7 +109,6 @@ impl<'a> Cut<'a> {
             available: group.available(),
             kept: group.wanted,
             to_mark: Vec::new(),
-            relies_on_order: false,
         }
     }
 
@@ -135,10 +128,7 @@ impl<'a> Cut<'a> {
             _ => sort == Victims::Unready,
         });
         let (taken, ready) = match sort {
-            // Should they turn up after all, marked Machines would go in their place.
-            Victims::Unmade => {
-                (self.vacancies.min(quota), self.vacancies.min(quota).min(self.marked))
-            }
+            Victims::Unmade => (self.vacancies.min(quota), 0),
             _ if next_unready.is_some() => (1, 0),
             Victims::Marked if self.marked > 0 => (1, 1),
             Victims::Ready if self.ready > 0 => (1, 1),
@@ -157,7 +147,6 @@ impl<'a> Cut<'a> {
             self.ready -= 1;
             self.marked = self.marked.saturating_sub(1);
         }
-        self.relies_on_order |= ready < taken;
         self.available -= cost;
         self.kept -= taken;
         Some((taken, cost))
@@ -172,18 +161,23 @@ pub(super) fn mark(old: &Arc<Machine>, is_wanted: bool) -> Change {
     Change::Mark { old: old.clone(), new: Arc::new(new) }
 }
 
-/// The write that makes the group's set into `set` with this size, if the size is new.
+/// The write that gives the group's set this size, if it is new. `spared` of the Machines that are
+/// available now must stay.
 pub(super) fn resized(
     family: &Family<'_>,
     group: &Group<'_>,
-    mut set: MachineSet,
     size: usize,
+    spared: usize,
 ) -> Option<Change> {
     let was = group.wanted;
     if size == was {
         return None;
     }
+    let mut set = MachineSet::clone(group.set);
     set.spec.replicas = size.try_into().ok()?;
+    let available = group.members.iter().filter(|member| member.is_available());
+    let latest = available.filter_map(|member| member.ready_since).max().filter(|_| spared > 0);
+    Spared::store(latest.map(|ready_since| Spared { machines: spared, ready_since }), &mut set);
     if set.spec.replicas >= family.seen.deployment.spec.replicas {
         set.annotations_mut().remove(ROLLED_DOWN);
     } else if size < was {
@@ -192,6 +186,10 @@ pub(super) fn resized(
     let called_off = if size < was { group.vacancies() } else { group.surplus() };
     if called_off > 0 {
         set.annotations_mut().insert(REVERSED_AT.into(), format!("{:.3}", family.now));
+    }
+    // Even with no vacancy in sight: it may be replacing a Machine that was deleted since the read.
+    if called_off > 0 || size < was {
+        set.annotations_mut().insert(CALLING_OFF.into(), "true".into());
     }
     let message = format!("Scaled MachineSet {} from {was} to {size}", set.name_any());
     Change::edit(group.set, set, Some(Event::normal("ScalingMachineSet", message)))

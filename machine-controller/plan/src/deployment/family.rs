@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use machine_api::{
     Machine, MachineSet, Phase,
-    deployment::{REVERSED_AT, REVISION, ROLLED_DOWN, TEMPLATE_DIGEST},
+    deployment::{CALLING_OFF, REVERSED_AT, REVISION, ROLLED_DOWN, TEMPLATE_DIGEST},
     names,
 };
 
@@ -36,14 +36,14 @@ pub(super) struct Group<'a> {
     pub members: Vec<Member<'a>>,
     /// Those that still cost a server, and are on their way out.
     pub leaving: Vec<&'a Arc<Machine>>,
-    /// Until when writes that it was told not to make may still land.
-    pub unsettled_until: Option<Timestamp>,
+    /// Until when writes that it was told not to make, and has given up on, may still land.
+    unsettled_until: Option<Timestamp>,
 }
 
 /// A Machine that counts towards its set's size.
 pub(super) struct Member<'a> {
     pub machine: &'a Arc<Machine>,
-    pub is_ready: bool,
+    pub ready_since: Option<Timestamp>,
     /// When it will have been Ready for long enough, if that is yet to come.
     pub available_at: Option<Timestamp>,
 }
@@ -124,7 +124,7 @@ impl<'a> Family<'a> {
         let group = &self.groups[lead];
         !self.others(Some(lead)).all(Group::is_empty)
             || (group.set.annotations().contains_key(ROLLED_DOWN)
-                && (group.footprint() > group.wanted || group.unsettled_until.is_some()))
+                && (group.footprint() > group.wanted || !group.is_settled()))
     }
 
     pub fn sum(&self, count: impl Fn(&Group<'a>) -> usize) -> usize {
@@ -199,9 +199,17 @@ impl<'a> Group<'a> {
         self.size() + self.leaving.len()
     }
 
+    /// Whether all that it was told not to do after all has either landed, or never will.
+    pub fn is_settled(&self) -> bool {
+        // A set that is being deleted may never answer, and what it makes is collected with it.
+        let is_calling_off =
+            self.set.annotations().contains_key(CALLING_OFF) && !self.is_deleting();
+        !is_calling_off && self.unsettled_until.is_none()
+    }
+
     /// Whether it has no Machine, and none can turn up.
     pub fn is_empty(&self) -> bool {
-        self.footprint() == 0 && self.unsettled_until.is_none()
+        self.footprint() == 0 && self.is_settled()
     }
 
     /// The Machines that it has yet to make.
@@ -226,11 +234,15 @@ impl<'a> Member<'a> {
         let available_at = since.map(|since| after(since, Duration::from_secs(wait)));
         // With no minimum, a kubelet whose clock runs ahead must not matter.
         let available_at = available_at.filter(|at| wait > 0 && now < *at);
-        Self { machine, is_ready: since.is_some(), available_at }
+        Self { machine, ready_since: since, available_at }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready_since.is_some()
     }
 
     pub fn is_available(&self) -> bool {
-        self.is_ready && self.available_at.is_none()
+        self.is_ready() && self.available_at.is_none()
     }
 
     pub fn is_marked(&self) -> bool {

@@ -9,9 +9,9 @@
 //! ```
 //!
 //! To play a rollout through in memory, give the deployment a UID if it has none, and repeat:
-//! [`Change::apply`] each change of [`plan`], carry out [`set::plan`](crate::set::plan) for each
-//! set, let Nodes join and deleted Machines go, and move `now` on by [`SETTLING`] and
-//! `minReadySeconds`. It is over when a whole turn changes nothing.
+//! [`Change::apply`] each change of [`plan`], carry out [`set::advance`](crate::set::advance) and
+//! [`set::plan`](crate::set::plan) for each set, let Nodes join and deleted Machines go, and move
+//! `now` on by [`SETTLING`] and `minReadySeconds`. It is over when a whole turn changes nothing.
 //!
 //! Everything is counted from Machines and Nodes. Sets' statuses lag, and only lend their words.
 
@@ -41,8 +41,8 @@ pub use self::{
 pub(crate) use self::{rules::faults, template::without_hash};
 use crate::node::Nodes;
 
-/// How long a set's creates and deletes may take to land. A rollout waits this long after it has
-/// called any off, since some may have been on their way.
+/// How long a create or delete may take to land once its sender has died. A rollout that has called
+/// any off waits this long, and until the set says that it has none on its way.
 pub const SETTLING: Duration = Duration::from_secs(5);
 
 /// A deployment and its surroundings.

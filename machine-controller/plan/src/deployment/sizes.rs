@@ -1,6 +1,6 @@
 //! How large each of a deployment's sets should be next.
 
-use machine_api::{MachineSet, names};
+use machine_api::names;
 
 use super::{
     Change,
@@ -20,12 +20,10 @@ pub(super) fn resize(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
     let Some(lead) = lead(family, rules) else { return Vec::new() };
     let others = || family.others(Some(lead));
     let is_limited = rules.is_rolling && family.is_rolling_to(lead);
-    if is_limited && family.groups.iter().any(|group| group.unsettled_until.is_some()) {
+    if is_limited && !family.groups.iter().all(Group::is_settled) {
         return Vec::new();
     }
-    let resize = |group: &Group<'_>, size| {
-        resized(family, group, MachineSet::clone(group.set), size).into_iter().collect()
-    };
+    let resize = |group: &Group<'_>, size| resized(family, group, size, 0).into_iter().collect();
     let is_alone = others().all(|group| group.size() == 0);
     if is_alone && family.groups[lead].wanted > rules.replicas {
         return resize(&family.groups[lead], rules.replicas);

@@ -118,7 +118,7 @@ fn number(count: usize) -> i32 {
 fn counted(family: &Family<'_>, old: MachineDeploymentStatus) -> MachineDeploymentStatus {
     let deployment = family.seen.deployment;
     let available = number(family.sum(Group::available));
-    let ready = family.sum(|group| group.members.iter().filter(|m| m.is_ready).count());
+    let ready = family.sum(|group| group.members.iter().filter(|m| m.is_ready()).count());
     MachineDeploymentStatus {
         observed_generation: deployment.metadata.generation,
         replicas: Some(number(family.sum(|group| group.members.len()))),

@@ -57,7 +57,7 @@ fn failing_set(family: &Family<'_>) -> Why {
 fn unavailable(family: &Family<'_>, rules: &Rules) -> Why {
     let current = family.current()?;
     let lacking: Vec<_> = current.members.iter().filter(|m| !m.is_available()).collect();
-    let worst = lacking.iter().min_by_key(|m| (!m.machine.is_in(Phase::Failed), m.is_ready))?;
+    let worst = lacking.iter().min_by_key(|m| (!m.machine.is_in(Phase::Failed), m.is_ready()))?;
     let (count, size, name) = (lacking.len(), current.members.len(), current.set.name_any());
     let way_out = if rules.is_rolling && family.old().any(|group| group.size() > 0) {
         "Old Machines go as these become available; if they never will, mend the template or undo"
@@ -75,7 +75,7 @@ fn state(family: &Family<'_>, member: &Member<'_>) -> String {
     let what = if machine.is_in(Phase::Failed) {
         let error = machine.status.as_ref().and_then(|status| status.error_message.as_deref());
         format!("It has failed: {}", error.unwrap_or("no cause is given"))
-    } else if member.is_ready {
+    } else if member.is_ready() {
         let seconds = family.seen.deployment.spec.min_ready_seconds;
         format!("Its Node must stay Ready for {seconds} s (minReadySeconds)")
     } else if let Some(waiting) = machine.condition(WAITING) {

@@ -3,6 +3,7 @@
 mod back_off;
 mod naming;
 mod replacement;
+mod spared;
 mod status;
 
 use std::{cmp::Reverse, collections::HashSet, sync::Arc};
@@ -13,11 +14,16 @@ use kube::{
     Resource,
     core::{Selector, SelectorExt},
 };
-use machine_api::{DeletePolicy, Machine, MachineSet, MachineSpec, Phase, fence, names};
+use machine_api::{
+    DeletePolicy, Machine, MachineSet, MachineSpec, Phase, deployment::CALLING_OFF, fence, names,
+};
 use serde_json::{Value, json};
 
-pub(crate) use self::back_off::{Admission, admit};
 use self::naming::Naming;
+pub(crate) use self::{
+    back_off::{Admission, admit},
+    spared::Spared,
+};
 pub use self::{
     back_off::{Hold, holding_back},
     replacement::{Replacement, replace_failed},
@@ -88,14 +94,25 @@ pub fn plan(seen: Observed<'_>) -> Vec<Change> {
     let surplus = members.len() - wanted;
     if surplus > 0 {
         members.sort_by_cached_key(|machine| Reverse(eagerness_to_delete(seen, machine)));
+        spared::put_last(seen, &mut members);
     }
     members.into_iter().take(surplus).map(|machine| Change::Delete(machine.clone())).collect()
 }
 
-/// The patch that the set's own records need, if any.
+/// The patch that the set's own records need, if any. Ask only between rounds, when every write of
+/// the last has been answered or given up.
 pub fn advance(seen: Observed<'_>) -> Option<Value> {
     let selector = selector(seen.set).ok().filter(|_| seen.set.other_authority().is_none())?;
-    next_serial(seen, &selector).or_else(|| back_off::end(seen, &selector))
+    (called_off(seen.set))
+        .or_else(|| next_serial(seen, &selector))
+        .or_else(|| back_off::end(seen, &selector))
+}
+
+/// The patch that tells a deployment that nothing planned for an earlier size is on its way.
+fn called_off(set: &MachineSet) -> Option<Value> {
+    set.metadata.annotations.as_ref()?.get(CALLING_OFF)?;
+    let patch = json!({"metadata": {"annotations": {CALLING_OFF: null}}});
+    Some(patch::conditional(patch, &set.metadata))
 }
 
 /// The patch that stores the set's next serial, if Machines have been seen beyond the stored one.

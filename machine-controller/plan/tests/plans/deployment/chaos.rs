@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use machine_api::{
     Machine, MachineSet,
-    deployment::{MachineDeployment, StrategyType},
+    deployment::{CALLING_OFF, MachineDeployment, StrategyType},
 };
 use machine_plan::{
     deployment::{self, Change, Observed, SETTLING},
@@ -31,8 +31,6 @@ pub struct Chaos {
     floor: Option<(usize, Harm)>,
     /// How many creates and deletes were checked against a limit.
     pub checked: usize,
-    /// How far the races that the manual names have taken availability below its limit.
-    pub raced: usize,
     /// Shown if a check fails.
     trace: Vec<String>,
 }
@@ -43,10 +41,6 @@ pub struct Harm {
     pub lost: usize,
     /// Machines that someone else deleted, and that their set may replace at once.
     pub deleted: usize,
-    pub marked: usize,
-    /// Creates that landed after their set had been shrunk.
-    pub late: usize,
-    pub clock: i64,
 }
 
 /// What the deployment's worker has read so far, each part at another time, and has yet to write.
@@ -63,7 +57,7 @@ struct Round {
 struct SetWorker {
     set: Arc<MachineSet>,
     unsent: Vec<set::Change>,
-    /// With the time by which each lands.
+    /// With the time by which each lands. There is none while its sender lives to wait for it.
     sent: Vec<(set::Change, i64)>,
 }
 
@@ -106,7 +100,6 @@ impl Chaos {
             ceiling: None,
             floor: None,
             checked: 0,
-            raced: 0,
             trace: Vec::new(),
         }
     }
@@ -152,7 +145,11 @@ impl Chaos {
     /// What was sent still lands.
     fn crash(&mut self) {
         self.round = None;
-        self.workers.values_mut().for_each(|worker| worker.unsent.clear());
+        let last = self.site.clock + SETTLING.as_secs() as i64;
+        for worker in self.workers.values_mut() {
+            worker.unsent.clear();
+            worker.sent.iter_mut().for_each(|(_, by)| *by = last.min(*by));
+        }
     }
 
     /// Ends all that is under way.
@@ -163,7 +160,6 @@ impl Chaos {
 
     fn tick(&mut self) {
         self.site.clock += 1;
-        self.harm.clock = self.site.clock;
         let mut due = Vec::new();
         for worker in self.workers.values_mut() {
             let landing = worker.sent.extract_if(.., |(_, by)| *by <= self.site.clock);
@@ -230,6 +226,7 @@ impl Chaos {
     fn step_set(&mut self) {
         let is_busy = |set: &&Arc<MachineSet>| {
             set.spec.replicas > 0
+                || set.annotations().contains_key(CALLING_OFF)
                 || self.site.machines_of(set).next().is_some()
                 || self.workers.contains_key(&set.name_any())
         };
@@ -254,7 +251,7 @@ impl Chaos {
             let (change, _) = worker.sent.swap_remove(self.rng.usize(..worker.sent.len()));
             self.land(&worker.set, &change);
         } else if let Some(change) = worker.unsent.pop() {
-            worker.sent.push((change, self.site.clock + 2));
+            worker.sent.push((change, i64::MAX));
         }
         if !worker.sent.is_empty() || !worker.unsent.is_empty() {
             self.workers.insert(name, worker);
@@ -274,24 +271,14 @@ impl Chaos {
         self.record("set");
         let (site, now) = (&self.site, self.harm);
         if let set::Change::Create(_) = change {
-            let stored = site.set(&set.name_any()).expect("a set that was not pruned");
-            self.harm.late += usize::from(stored.spec.replicas < set.spec.replicas);
+            assert!(site.set(&set.name_any()).is_some(), "seed {seed}: its set was pruned");
             let Some((ceiling, then)) = self.ceiling else { return };
             let (has, most) = (site.machines.len(), ceiling + now.deleted - then.deleted);
             assert!(has <= most, "seed {seed}: {has} Machines, and at most {most} allowed");
             self.checked += 1;
         } else if let Some((floor, then)) = self.floor.filter(|_| site.available() < available) {
-            // The two races that the manual names: a Machine of the set has just turned Ready, or
-            // one was marked while a create that had been called off was landing.
-            let is_fresh = |m: &&Arc<Machine>| {
-                !site.is_available(m)
-                    && site.ready_for(m).is_some_and(|s| s <= now.clock - then.clock)
-            };
-            let raced = site.machines_of(set).filter(is_fresh).count()
-                + (now.marked - then.marked).min(now.late - then.late);
             let (has, lost) = (site.available(), now.lost - then.lost);
-            assert!(has + lost + raced >= floor, "seed {seed}: {has} available, not {floor}");
-            self.raced = self.raced.max(floor.saturating_sub(has + lost));
+            assert!(has + lost >= floor, "seed {seed}: {has} available, not {floor}");
             self.checked += 1;
         }
     }

@@ -49,7 +49,6 @@ fn meddle(chaos: &mut Chaos) {
         2 => chaos.site.edit(json!({"paused": chaos.rng.u8(..3) == 0})),
         3 => deployment::undo(chaos.site.seen(), None).iter().for_each(|p| chaos.site.patch(p)),
         _ => {
-            chaos.harm.marked += 1;
             chaos.any_machine().inspect(|machine| chaos.site.mark(&machine.name_any()));
         }
     }
@@ -114,10 +113,7 @@ fn with_a_steady_size_and_healthy_nodes_the_limits_hold_at_every_moment() {
             }
             let (has, available) = (chaos.site.machines.len(), chaos.site.available());
             assert!(has <= most, "seed {seed}, step {step}: {has} Machines, not {most}");
-            assert!(
-                available + chaos.raced >= least,
-                "seed {seed}, step {step}: {available} available"
-            );
+            assert!(available >= least, "seed {seed}, step {step}: {available} available");
         }
         finish(chaos);
     }

@@ -39,8 +39,10 @@ fn a_rollout_uses_all_the_room_that_its_limits_give() {
     site.edit(limits("25%", "25%"));
     site.edit(image("v2"));
     site.holds_deletions = true;
-    site.let_deployment_act();
-    site.let_sets_act();
+    for _ in 0..2 {
+        site.let_deployment_act();
+        site.let_sets_act();
+    }
     assert_eq!((site.counts(["v1", "v2"]), site.machines.len()), ([8, 3], 13));
 
     site.settle();
@@ -149,10 +151,68 @@ fn creates_that_were_called_off_keep_their_room_for_a_while() {
     site.let_deployment_act();
     let sizes = |site: &Site| site.sets.iter().map(|set| set.spec.replicas).collect::<Vec<_>>();
     assert_eq!(sizes(&site), [2, 0, 0]);
+    site.let_sets_act();
+    assert_eq!(site.plan(), []);
     assert_eq!(deployment::changes_at(site.seen(), site.now()), Some(site.now() + SETTLING));
     site.clock += 5;
     site.let_deployment_act();
     assert_eq!(sizes(&site), [2, 0, 1]);
+}
+
+#[test]
+fn a_slow_create_that_was_called_off_keeps_its_room_and_costs_no_marked_machine() {
+    let mut site = midway(4, 2);
+    site.let_machines_act();
+    site.let_deployment_act();
+    let (set, kept) = (site.sets[1].clone(), site.of("v2"));
+    let [create] = &site.plan_set(&set)[..] else { panic!("no create is on its way") };
+    site.edit(image("v3"));
+    site.let_deployment_act();
+    site.clock += 1000;
+    assert_eq!((site.plan(), site.sets[2].spec.replicas), (vec![], 0));
+
+    site.mark(&kept[0]);
+    site.write_for_set(&set, create);
+    site.let_sets_act();
+    assert_eq!((site.of("v2"), site.available()), (kept, 4));
+    site.settle();
+    assert_eq!(site.counts(["v1", "v2", "v3"]), [0, 0, 4]);
+}
+
+#[test]
+fn room_is_not_used_while_a_shrunk_set_may_be_replacing_a_deleted_machine() {
+    let mut site = Site::running(4);
+    site.edit(limits(1, 2));
+    site.edit(image("v2"));
+    assert!(site.write(&site.plan()[0]));
+    let shrink = site.plan();
+    site.delete(&site.names()[0]);
+    let old = site.sets[0].clone();
+    let replacement = site.plan_set(&old);
+    assert!(site.write(&shrink[0]));
+    site.let_deployment_act();
+    site.write_for_set(&old, &replacement[0]);
+    site.let_sets_act();
+    assert_eq!((site.sets[0].spec.replicas, site.machines.len()), (2, 5));
+}
+
+#[test]
+fn a_victim_that_turns_ready_does_not_put_an_available_machine_in_its_place() {
+    for victim in 0..3 {
+        let mut site = Site::running(3);
+        site.clock += 60;
+        let mut others = site.names();
+        let victim = others.remove(victim);
+        site.set_ready(&victim, false);
+        others.iter().for_each(|name| site.mark(name));
+        site.edit(json!({"minReadySeconds": 30}));
+        site.edit(limits(0, 1));
+        site.edit(image("v2"));
+        site.let_deployment_act();
+        site.set_ready(&victim, true);
+        site.let_sets_act();
+        assert_eq!(site.of("v1"), others);
+    }
 }
 
 #[test]

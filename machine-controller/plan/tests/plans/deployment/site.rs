@@ -203,10 +203,13 @@ impl Site {
         set::plan(set::Observed { set, machines: &self.machines, nodes: &self.nodes })
     }
 
-    /// Stores the set's next serial.
+    /// Stores the set's own records.
     pub fn advance_set(&mut self, name: &str) {
-        let (set, machines) = (self.set(name).expect("a set"), &self.machines);
-        if let Some(patch) = set::advance(set::Observed { set, machines, nodes: &self.nodes }) {
+        while let Some(patch) = set::advance(set::Observed {
+            set: self.set(name).expect("a set"),
+            machines: &self.machines,
+            nodes: &self.nodes,
+        }) {
             self.edit_set(name, &patch);
         }
     }
@@ -310,13 +313,11 @@ impl Site {
         for set in self.sets.clone() {
             let changes = self.plan_set(&set);
             changes.iter().for_each(|change| self.write_for_set(&set, change));
-            if !changes.is_empty() {
-                self.advance_set(&set.name_any());
-            }
+            self.advance_set(&set.name_any());
         }
     }
 
-    fn let_machines_act(&mut self) {
+    pub fn let_machines_act(&mut self) {
         for machine in self.machines.clone() {
             if !machine.is_deleting() {
                 self.join(&machine.name_any());
@@ -343,7 +344,9 @@ impl Site {
 
     /// Takes turns until nothing happens, and requires that nothing is then left to write.
     pub fn settle(&mut self) {
-        assert!((0..100).any(|_| !self.turn()), "it never settles: {:?}", self.plan());
-        assert_eq!((self.plan(), self.report().patch), (vec![], None));
+        // A turn may have done nothing but wait for what the next can do.
+        let is_over = (0..100).any(|_| !self.turn() && self.plan().is_empty());
+        assert!(is_over, "it never settles: {:?}", self.plan());
+        assert_eq!(self.report().patch, None);
     }
 }
