@@ -1,22 +1,18 @@
 //! A whole provider, whose cloud is a folder and whose instances are files in it.
 //!
 //! ```text
-//! cargo run -p actuator-api --example actuator-folder -- serve --listen unix:///tmp/f.sock --folder /tmp
+//! cargo run -p actuator-api --example actuator-folder -- serve --listen unix:///tmp/f.sock --folder DIR
 //! ```
 
-use std::{io, path::PathBuf, process::ExitCode, time::Duration};
+use std::{error, fs, path::PathBuf, process::ExitCode, time::Duration};
 
-use actuator_api::{
-    Behaviour, Call, Context, Deletion, Error, ErrorKind, Instance, InstanceState, Presence,
-    Problems, Provider, ProviderId, Result, Spec, async_trait, labels,
-};
+use actuator_api::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 struct FolderSpec {
-    /// Written into the file.
     instance_type: String,
 }
 
@@ -39,28 +35,61 @@ struct Folder {
     folder: PathBuf,
 }
 
+/// What the file ID.json holds.
+#[derive(Serialize, Deserialize)]
+struct Server {
+    id: String,
+    uid: String,
+    name: String,
+    cluster: String,
+    instance_type: String,
+}
+
 impl Folder {
-    /// The name derives from the Machine's UID, so a file that bears it is provably the Machine's.
-    fn file(&self, call: &Call<FolderSpec>) -> Result<PathBuf> {
-        // Without the folder, "no such file" would say nothing about the instance.
-        self.folder.read_dir().map_err(unavailable)?;
-        let uid: String = call.machine.uid.bytes().map(|byte| format!("{byte:02x}")).collect();
-        Ok(self.folder.join(uid))
+    /// Any failure is an error, since an unreadable file may be the Machine's.
+    fn find(&self, call: &Call<FolderSpec>) -> Result<Option<Server>> {
+        for file in fs::read_dir(&self.folder).map_err(unavailable)? {
+            let path = file.map_err(unavailable)?.path();
+            if path.extension().is_some_and(|extension| extension == "json") {
+                let text = fs::read(path).map_err(unavailable)?;
+                let server: Server = serde_json::from_slice(&text).map_err(unavailable)?;
+                if call.owns(Marks {
+                    machine_uid: Some(&server.uid),
+                    machine_name: &server.name,
+                    in_cluster: server.cluster == call.cluster_id().as_str(),
+                    provider_id: &provider_id(&server.id),
+                }) {
+                    return Ok(Some(server));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Writes the file with this Machine's marks, whole or not at all.
+    fn mark(&self, id: String, call: &Call<FolderSpec>) -> Result<Instance> {
+        let (uid, name) = (call.machine.uid.clone(), call.machine.name.clone());
+        let (cluster, instance_type) =
+            (call.cluster_id().to_string(), call.spec.instance_type.clone());
+        let server = Server { id, uid, name, cluster, instance_type };
+        let file = tempfile::NamedTempFile::new_in(&self.folder).map_err(unavailable)?;
+        serde_json::to_writer(&file, &server).map_err(unavailable)?;
+        file.persist(self.folder.join(format!("{}.json", server.id))).map_err(unavailable)?;
+        Ok(instance(server))
     }
 }
 
-fn unavailable(error: io::Error) -> Error {
+fn unavailable(error: impl error::Error) -> Error {
     ErrorKind::Unavailable.because(error.to_string())
 }
 
-fn instance(call: &Call<FolderSpec>, instance_type: String) -> Instance {
-    Instance {
-        state: InstanceState::Running,
-        provider_id: Some(ProviderId::new(format!("folder://{}", call.machine.uid))),
-        labels: [(labels::INSTANCE_TYPE.into(), instance_type)].into(),
-        setup_complete: true,
-        ..Instance::default()
-    }
+fn provider_id(id: &str) -> ProviderId {
+    ProviderId::new(format!("folder://{id}"))
+}
+
+fn instance(server: Server) -> Instance {
+    let (state, provider_id) = (InstanceState::Running, Some(provider_id(&server.id)));
+    Instance { state, provider_id, setup_complete: true, ..Instance::default() }
 }
 
 #[async_trait]
@@ -74,31 +103,29 @@ impl Provider for Folder {
     }
 
     async fn create(&self, call: &Call<FolderSpec>) -> Result<Instance> {
-        if let Presence::Present(instance) = self.exists(call).await? {
-            return Ok(instance);
-        }
+        // Named by the token, so that two creates at once write one file.
+        let id = self.find(call)?.map_or_else(|| call.token("file"), |server| server.id);
         call.check_time()?;
-        tokio::fs::write(self.file(call)?, &call.spec.instance_type).await.map_err(unavailable)?;
-        Ok(instance(call, call.spec.instance_type.clone()))
+        self.mark(id, call)
     }
 
     async fn exists(&self, call: &Call<FolderSpec>) -> Result<Presence> {
-        match tokio::fs::read_to_string(self.file(call)?).await {
-            Ok(instance_type) => Ok(Presence::Present(instance(call, instance_type))),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Presence::Absent),
-            Err(error) => Err(unavailable(error)),
-        }
+        Ok(self.find(call)?.map(instance).into())
     }
 
     async fn update(&self, call: &Call<FolderSpec>) -> Result<Presence> {
-        self.exists(call).await
+        match self.find(call)? {
+            Some(it) if it.uid != call.machine.uid => self.mark(it.id, call).map(Presence::Present),
+            found => Ok(found.map(instance).into()),
+        }
     }
 
     async fn delete(&self, call: &Call<FolderSpec>, _volumes_attached: bool) -> Result<Deletion> {
-        match tokio::fs::remove_file(self.file(call)?).await {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(unavailable(error)),
-            _ => Ok(Deletion::Gone),
+        if let Some(server) = self.find(call)? {
+            fs::remove_file(self.folder.join(format!("{}.json", server.id)))
+                .map_err(unavailable)?;
         }
+        Ok(Deletion::Gone)
     }
 }
 

@@ -55,7 +55,7 @@ fn no_machine(objects: &[Value]) -> String {
         Some(None) => "; its first object has no \"kind\"".into(),
         Some(Some(kind)) => format!("; its first object's kind is {kind:?}"),
     };
-    format!("holds no Machine or MachineSet{found}")
+    format!("holds no Machine, MachineSet or MachineDeployment{found}")
 }
 
 /// The findings on a Machine or a set; `None` for any other object.

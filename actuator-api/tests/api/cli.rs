@@ -127,7 +127,7 @@ async fn validate_goes_on_after_a_file_that_it_cannot_use() {
     for line in [
         "missing: error: No such file",
         "broken: error: line 2: ",
-        "other: error: holds no Machine or MachineSet; its first object's kind is \"Secret\"",
+        "other: error: holds no Machine, MachineSet or MachineDeployment; its first object's kind is \"Secret\"",
         "-: MachineSet workers: ok",
     ] {
         assert!(out.contains(line), "{out}");

@@ -22,6 +22,6 @@ mod watchdog;
 pub use cluster::{Cluster, ClusterBuilder};
 pub use locate::{binary, corpus, free_port, repo_root, tools};
 pub use nix::sys::signal::Signal;
-pub use process::Process;
+pub use process::{Process, output};
 pub use scratch::Scratch;
 pub use wait::eventually;

@@ -156,7 +156,7 @@ fn launch(command: &mut Command) -> Result<(Child, Watchdog)> {
 }
 
 /// Runs `command` to its end and gives its standard output. It is killed if the future is dropped.
-pub(crate) async fn output(mut command: Command) -> Result<String> {
+pub async fn output(mut command: Command) -> Result<String> {
     let watchdog = Watchdog::for_processes()?;
     watchdog.adopt(&mut command);
     let program = command.get_program().display().to_string();
