@@ -168,7 +168,9 @@ impl Blocked {
     /// How long it may last before it is worth a write.
     pub(crate) fn patience(&self) -> Duration {
         Duration::from_secs(match self {
-            Self::Queued | Self::Address { .. } => 3,
+            // In a large scale-up, these writes would themselves be what the queue waits for.
+            Self::Queued => 10,
+            Self::Address { .. } => 3,
             Self::AccountPaused(error) | Self::CallFailed(_, error)
                 if matches!(error.kind, ErrorKind::Throttled | ErrorKind::Unavailable) =>
             {

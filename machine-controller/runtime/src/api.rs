@@ -216,7 +216,9 @@ impl Api {
 pub(crate) const MANAGER: &str = "machine-controller";
 
 fn patch_params() -> PatchParams {
+    // Nobody reads the warnings, and looking for unknown fields costs the API server a second parse.
     PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
+        .validation_ignore()
 }
 
 fn post_params() -> PostParams {

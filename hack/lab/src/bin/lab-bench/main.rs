@@ -93,6 +93,8 @@ impl Options {
         let builder = crds.fold(Cluster::builder().audit_log(), |builder, path| builder.crds(path));
         let cluster = builder.start().await?;
         cluster.create_namespace(NAMESPACE).await?;
+        // For 5 s after a definition is established, the API server holds each create of its kind for 2 s.
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
         Ok(cluster)
     }
 }
