@@ -139,7 +139,7 @@ impl FakeBaremetal {
                 "bmc": {"address": format!("redfish-virtualmedia+http://{bmc}/{system}"), "credentialsName": "bmc"},
             },
         });
-        merge(&mut host, changes);
+        host = test_cloud::merged(host, changes);
         self.hosts.create(&PostParams::default(), &serde_json::from_value(host)?).await?;
         // Tracking who set which field is much of the API server's work, and ends with this.
         self.edit(&name, json!({"metadata": {"managedFields": [{}]}})).await?;
@@ -224,13 +224,6 @@ async fn prepare(client: &Client, namespace: &str, role: Vec<Value>) -> Result<(
             .await?;
     }
     Ok(())
-}
-
-fn merge(into: &mut Value, changes: Value) {
-    match changes {
-        Value::Object(fields) => fields.into_iter().for_each(|(key, it)| merge(&mut into[key], it)),
-        value => *into = value,
-    }
 }
 
 fn has_image(host: &Value) -> bool {

@@ -4,8 +4,9 @@
 //! asks for a token but does not check it, and takes the project from the URL.
 
 use serde_json::{Value, json};
+use test_cloud::replaced;
 
-use crate::wire::{Answer, Ask, items, merged, text};
+use crate::wire::{Answer, Ask, items, text};
 
 pub const VOLUME_TYPE: &str = "fast";
 const FIELDS: [&str; 7] =
@@ -49,7 +50,7 @@ impl Cinder {
                 let wanted: Value = serde_json::from_str(wanted).unwrap_or_default();
                 let matches = |volume: &&Value| {
                     volume["os-vol-tenant-attr:tenant_id"] == project
-                        && merged(volume["metadata"].clone(), &wanted) == volume["metadata"]
+                        && replaced(volume["metadata"].clone(), &wanted) == volume["metadata"]
                 };
                 let found: Vec<_> = self.volumes.iter().rev().filter(matches).collect();
                 Ok(Answer::new(200, json!({"volumes": found})))

@@ -7,11 +7,12 @@ use actuator_conformance::hooks::{Duplicate, Held, Inventory, Plant, Vanish};
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use serde_json::{Value, json};
+use test_cloud::replaced;
 
 use crate::{
     FakeOpenStack, IMAGE,
     services::PATIENCE,
-    wire::{items, merged, text},
+    wire::{items, text},
 };
 
 fn server_of(request: &Request) -> Result<&str> {
@@ -31,7 +32,7 @@ impl FakeOpenStack {
             "imageRef": image["images"][0]["id"],
             "networks": "none",
         });
-        let id = user.make("nova/v2.1/servers", merged(plain, &fields)).await?;
+        let id = user.make("nova/v2.1/servers", replaced(plain, &fields)).await?;
         self.until_listed("?status=ACTIVE", &id, true).await?;
         Ok(id)
     }
@@ -95,7 +96,7 @@ impl Plant for FakeOpenStack {
     async fn plant(&self, request: &mut Request) -> Result<ProviderId> {
         let (port, tags) = self.plant_port(request).await?;
         let fields = json!({"name": request.machine.name, "networks": [{"port": port}]});
-        let id = self.boot(merged(fields, &tags)).await?;
+        let id = self.boot(replaced(fields, &tags)).await?;
         request.machine.annotations.insert("openstack-resourceId".into(), id.clone());
         Ok(ProviderId::new(format!("openstack:///{id}")))
     }

@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use test_cloud::replaced;
 
 use crate::{
     cinder::Cinder,
     seed::{self, PASSWORD, REGION},
-    wire::{Answer, Ask, items, merged, text},
+    wire::{Answer, Ask, items, text},
 };
 
 pub(crate) const PROJECT: &str = "0123456789abcdef0123456789abcdef";
@@ -130,7 +131,7 @@ impl Model {
         {
             return Err(neutron(412, "RevisionNumberConstraintFailed"));
         }
-        *item = merged(item.take(), fields);
+        *item = replaced(item.take(), fields);
         item["revision_number"] = (revision + 1).into();
         Ok(item.clone())
     }
@@ -146,7 +147,7 @@ impl Model {
         let order = format!("{:012}", self.made);
         let blank =
             json!({"id": id, "project_id": PROJECT, "created_at": order, "revision_number": 1});
-        let mut item = merged(blank, fields);
+        let mut item = replaced(blank, fields);
         match collection {
             "os-server-groups" => item["user_id"] = "user".into(),
             "ports" => {
@@ -209,7 +210,7 @@ impl Model {
             "OS-SRV-USG:launched_at": server["created_at"],
             "os-extended-volumes:volumes_attached": attached,
         });
-        Ok(merged(server, &built))
+        Ok(replaced(server, &built))
     }
 
     fn delete(&mut self, collection: &str, id: &str, cinder: &mut Cinder) -> Outcome {

@@ -3,12 +3,10 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use test_cloud::CLUSTER_ID;
+use test_cloud::replaced;
 use tokio::sync::OnceCell;
 
-use crate::{
-    front::Backend,
-    wire::{merged, text},
-};
+use crate::{front::Backend, wire::text};
 
 pub const REGION: &str = "RegionOne";
 pub const PASSWORD: &str = "correct horse battery";
@@ -55,7 +53,7 @@ impl User<'_> {
 
     /// Makes an image that can be booted.
     pub async fn upload(self, fields: Value) -> Result<String> {
-        let fields = merged(json!({"disk_format": "raw", "container_format": "bare"}), &fields);
+        let fields = replaced(json!({"disk_format": "raw", "container_format": "bare"}), &fields);
         let id = text(&self.call("POST glance/v2/images", fields).await?["id"]).to_owned();
         if self.backend.is_real() {
             self.call(&format!("PUT glance/v2/images/{id}/file"), "\0".repeat(512).into()).await?;
@@ -107,7 +105,7 @@ pub(crate) async fn member(admin: User<'_>, name: &str) -> Result<()> {
     let named = json!({"name": name, "domain_id": "default"});
     let project = admin.make("keystone/v3/projects", named.clone()).await?;
     let user =
-        admin.make("keystone/v3/users", merged(named, &json!({"password": PASSWORD}))).await?;
+        admin.make("keystone/v3/users", replaced(named, &json!({"password": PASSWORD}))).await?;
     grant(admin, &project, &user, "member").await
 }
 

@@ -107,11 +107,3 @@ pub(crate) fn items(list: &Value) -> &[Value] {
 pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
-
-/// `base`, with the fields of `changes` laid over its own.
-pub(crate) fn merged(mut base: Value, changes: &Value) -> Value {
-    for (key, value) in changes.as_object().into_iter().flatten() {
-        base[key] = value.clone();
-    }
-    base
-}

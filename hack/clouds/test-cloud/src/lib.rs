@@ -4,6 +4,7 @@
 //! test ─> Served (the provider's binary) ─> a TestCloud on loopback
 //! ```
 
+mod changes;
 mod faults;
 pub mod fields;
 mod kills;
@@ -20,6 +21,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 pub use crate::{
+    changes::{merged, replaced},
     faults::Injector,
     kills::check_kills,
     python::python,

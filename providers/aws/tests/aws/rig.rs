@@ -17,11 +17,7 @@ pub struct Rig {
 
 /// `base`, with the top-level fields of `changes` in place of its own.
 pub fn with(base: &Value, changes: Value) -> Value {
-    let mut spec = base.clone();
-    for (field, value) in changes.as_object().into_iter().flatten() {
-        spec[field] = value.clone();
-    }
-    spec
+    test_cloud::replaced(base.clone(), &changes)
 }
 
 pub fn dynamic_host() -> Value {

@@ -20,15 +20,17 @@ use fake_azure::FakeAzure;
 use serde_json::json;
 use test_cloud::{Served, TestCloud};
 
-use crate::rig::{Rig, merged};
+use crate::rig::Rig;
 
 /// In the region without zones, a MachineSet's Machine also makes an availability set.
 async fn run(region: &str, choose: impl FnOnce(Suite) -> Suite) -> Result<Vec<&'static str>> {
     let cloud = FakeAzure::start().await?;
     let served = Served::start(&*cloud).await?;
     let mut subject = served.subject()?;
-    subject.spec =
-        serde_json::from_value(merged(cloud.provider_spec(), json!({"location": region})))?;
+    subject.spec = serde_json::from_value(test_cloud::merged(
+        cloud.provider_spec(),
+        json!({"location": region}),
+    ))?;
     subject.labels.insert("machine.openshift.io/cluster-api-machineset".into(), "workers".into());
     let (wait, not_after) = (Duration::from_secs(120), Duration::from_millis(500));
     let suite = served.suite(subject).timing(Timing { wait, not_after, ..Timing::default() });

@@ -112,7 +112,7 @@ fn samples(rig: &Rig) -> Vec<Sample> {
     ];
     for (changes, values) in all {
         let lean = rig.spec(json!({"publicIP": false, "publicLoadBalancer": ""}));
-        let base = crate::rig::merged(lean, changes);
+        let base = test_cloud::merged(lean, changes);
         let values = values.as_object().into_iter().flatten();
         samples.extend(values.map(|(path, value)| Sample::new(&base, path, value.clone())));
     }

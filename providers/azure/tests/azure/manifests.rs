@@ -3,11 +3,11 @@
 use actuator_api::{Actuator, Context, Severity};
 use anyhow::Result;
 use serde_json::json;
-use test_cloud::validate;
+use test_cloud::{merged, validate};
 
 use crate::{
     fields::{confidential, trusted},
-    rig::{Rig, merged},
+    rig::Rig,
 };
 
 #[test]

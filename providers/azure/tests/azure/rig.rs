@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use fake_azure::FakeAzure;
 use jiff::Timestamp;
 use serde_json::Value;
-use test_cloud::{Served, TestCloud};
+use test_cloud::{Served, TestCloud, merged};
 
 pub const UID_TAG: &str = "millwright.dev_machine-uid";
 pub const CLUSTER_TAG: &str = "kubernetes.io_cluster.test-x7k2p";
@@ -29,19 +29,6 @@ pub fn nic_id(name: &str) -> String {
 
 pub fn disk_id(name: &str) -> String {
     FakeAzure::id(&format!("Compute/disks/{name}"))
-}
-
-/// As a JSON merge patch does, but null is kept.
-pub fn merged(mut base: Value, changes: Value) -> Value {
-    match changes {
-        Value::Object(fields) if base.is_object() => {
-            fields
-                .into_iter()
-                .for_each(|(key, value)| base[&key] = merged(base[&key].take(), value));
-            base
-        }
-        other => other,
-    }
 }
 
 /// `None` removes the key.

@@ -33,9 +33,7 @@ impl Rig {
 
     /// The cloud's own spec, with these top-level fields replaced.
     pub fn spec(&self, changes: Value) -> Value {
-        let mut spec = self.cloud.provider_spec();
-        spec.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        spec
+        test_cloud::replaced(self.cloud.provider_spec(), &changes)
     }
 
     pub async fn machine(&self, name: &str, changes: Value) -> Request {

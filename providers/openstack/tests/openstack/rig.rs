@@ -43,9 +43,7 @@ impl Rig {
 
     /// The example's spec, with these top-level fields replaced.
     pub fn spec(&self, changes: Value) -> Value {
-        let Value::Object(mut spec) = self.cloud.provider_spec() else { panic!("no example") };
-        spec.append(&mut serde_json::from_value(changes).unwrap());
-        spec.into()
+        test_cloud::replaced(self.cloud.provider_spec(), &changes)
     }
 
     pub async fn machine(&self, name: &str, changes: Value) -> Request {

@@ -24,11 +24,7 @@ impl Rig {
 
     /// The example's spec, with these top-level fields replaced.
     pub fn spec(&self, changes: Value) -> Value {
-        let mut spec = self.cloud.provider_spec();
-        for (field, value) in changes.as_object().unwrap() {
-            spec[field] = value.clone();
-        }
-        spec
+        test_cloud::replaced(self.cloud.provider_spec(), &changes)
     }
 
     pub async fn machine(&self, name: &str, changes: Value) -> Request {

@@ -18,14 +18,6 @@ pub struct Rig {
     at_first: Vec<Held>,
 }
 
-/// As a JSON merge patch.
-fn merge(spec: &mut Value, changes: Value) {
-    match changes {
-        Value::Object(fields) => fields.into_iter().for_each(|(key, v)| merge(&mut spec[key], v)),
-        other => *spec = other,
-    }
-}
-
 pub fn on_networks(names: &[&str]) -> Value {
     json!({"devices": names.iter().map(|name| json!({"networkName": name})).collect::<Vec<_>>()})
 }
@@ -42,9 +34,7 @@ impl Rig {
     }
 
     pub fn spec(&self, changes: Value) -> Value {
-        let mut spec = self.cloud.provider_spec();
-        merge(&mut spec, changes);
-        spec
+        test_cloud::merged(self.cloud.provider_spec(), changes)
     }
 
     pub async fn machine(&self, name: &str, changes: Value) -> Request {
