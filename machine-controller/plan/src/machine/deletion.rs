@@ -126,11 +126,11 @@ impl Planner<'_> {
 
     /// An instance that was never recorded may have joined the cluster and taken workloads.
     fn require_instance_looked_for(&mut self) -> Flow<()> {
-        let has_turn = self.seen.turn.is_some();
-        if (!has_turn || self.memory.looks_redone < LOOKS_REDONE)
+        let is_in_line = self.seen.turn.is_some() || self.memory.is_queued;
+        if (!is_in_line || self.memory.looks_redone < LOOKS_REDONE)
             && self.memory.looked_until.take_if(|until| *until <= self.now).is_some()
         {
-            self.memory.looks_redone += u8::from(has_turn);
+            self.memory.looks_redone += u8::from(is_in_line);
         }
         // A Delete that cannot see the instance yet would leave it running, and its Node unmatched.
         let is_hidden = matches!(self.state(), Some(State::Settled { visible_by: Some(by), .. }) if self.now < *by);

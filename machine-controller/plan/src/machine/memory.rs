@@ -52,6 +52,8 @@ pub struct Memory {
     pub(super) looked_until: Option<Timestamp>,
     /// How many turns that were meant for `Delete` have gone to another look instead.
     pub(super) looks_redone: u8,
+    /// Whether its last rest was in the queue for a turn.
+    pub(super) is_queued: bool,
     /// What pools gave, by the claim's UID and the IPAddress's name.
     pub(super) pool_addresses: BTreeMap<(String, String), ClaimedAddress>,
     pub(super) refusals: Vec<Refusal>,

@@ -36,6 +36,7 @@ impl Planner<'_> {
             Some(Stop::Do(step)) => return step,
             Some(Stop::Wait(refused)) => until = sooner(until, refused.until),
         }
+        self.memory.is_queued = queue.is_some();
         Step::Rest { until, queue, watch_pods }
     }
 

@@ -175,7 +175,7 @@ fn a_long_queue_for_delete_is_explained() {
     let mut world = running(Traits::default());
     world.suffer(Fault::Queue(60));
     world.suffer(Fault::Delete);
-    world.run(10);
+    world.run(15);
     assert_eq!(world.waiting(), Some("Queued"));
 }
 
@@ -184,7 +184,7 @@ fn a_long_queue_for_set_up_is_explained() {
     let mut world = world(Traits { needs_update: true, boot_time: 600, ..Traits::default() });
     world.run_to(|world| !world.calls.is_empty());
     world.suffer(Fault::Queue(60));
-    world.run(10);
+    world.run(15);
     assert_eq!(world.waiting(), Some("Queued"));
 }
 

@@ -57,7 +57,7 @@ fn a_leader_that_outstays_its_lease_deletes_a_wanted_instance() {
         world.mishaps.push_back(Mishap::Stillborn);
         world.run_to(|world| !world.calls.is_empty());
         world.suffer(Fault::Queue(60));
-        world.run(5);
+        world.run_to(|world| world.waiting() == Some("Queued"));
         for fault in [Fault::Queue(0), Fault::Stall(Watch::Machines, 100), Fault::Overlap(100)] {
             world.suffer(fault);
         }
