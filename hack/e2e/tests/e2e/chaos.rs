@@ -163,10 +163,18 @@ impl Chaos {
             };
             fault.inspect(|_| met.send_modify(|count| *count += 1))
         });
-        self.churn().await?;
-        tokio::time::timeout(PATIENCE, count.wait_for(|count| *count == 2 * (junk.len() + 1)))
-            .await??;
-        Ok(())
+        // A Machine that is deleted before its create needs no call, so one churn may not be enough.
+        let (began, all) = (Instant::now(), 2 * (junk.len() + 1));
+        while began.elapsed() < PATIENCE {
+            self.revive()?;
+            self.churn().await?;
+            let met = count.wait_for(|count| *count == all);
+            if tokio::time::timeout(Duration::from_secs(30), met).await.is_ok() {
+                return Ok(());
+            }
+        }
+        let tails = self.controllers.each_ref().map(Process::tail).join("\n");
+        anyhow::bail!("calls met only {} of {all} faults\n{tails}", *count.borrow())
     }
 
     async fn await_full_set(&mut self) -> Result<()> {
