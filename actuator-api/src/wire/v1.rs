@@ -69,7 +69,7 @@ pub struct ValidateResponse {
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct AddressClaim {
     /// Unique in the spec, and fit to end an object's name: the claim is named
-    /// "\<Machine's name>-claim-<key>".
+    /// `<Machine name>-claim-<key>`.
     #[prost(string, tag = "1")]
     pub key: ::prost::alloc::string::String,
     /// The pool's API group.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{Digest, metadata::is_label_value, patch};
 
-/// Annotation on a set or deployment: a [`Note`].
+/// Annotation on a set or deployment: which capacity annotations the controller wrote.
 pub const NOTE: &str = "millwright.dev/capacity";
 
 const OLD_CPU: &str = "machine.openshift.io/vCPU";
