@@ -1,8 +1,8 @@
 //! A control plane's life: starting it, talking to it, and taking it down.
 
 use std::ffi::OsStr;
-use std::fs;
-use std::io::{Seek, Write};
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -15,23 +15,20 @@ use kube::{Api, Client};
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use crate::components::{
-    API_SERVICE_ADDRESS, AUDIT_LOG, Components, ETCD_SOCKET, SERVING_CERTIFICATES,
-};
-use crate::pki::Authority;
-use crate::scratch::Scratch;
+use crate::components::AUDIT_LOG;
+use crate::server::Server;
+use crate::spares::Loan;
 use crate::{Process, audit, free_port, kubeconfig, locate, process, ready};
 
-const PORT_ATTEMPTS: u32 = 5;
-
 /// Chooses what a [`Cluster`] has besides etcd and the API server.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct ClusterBuilder {
     pub(crate) controller_manager: bool,
     pub(crate) audit_log: bool,
     pub(crate) node_monitor_grace_period: Option<Duration>,
     pub(crate) pods_reach_it_at: Option<Ipv4Addr>,
+    pub(crate) reusable: bool,
     scheduler: bool,
     crds: Vec<PathBuf>,
 }
@@ -66,6 +63,12 @@ impl ClusterBuilder {
         Self { audit_log: true, ..self }
     }
 
+    /// Lets a later test of this program have the same etcd, API server and directory, emptied of all
+    /// that this one adds. That saves it several seconds of CPU.
+    pub fn reusable(self) -> Self {
+        Self { reusable: true, ..self }
+    }
+
     /// Like [`Cluster::install_crds`], but spares the controller manager its restart.
     pub fn crds(mut self, path: impl Into<PathBuf>) -> Self {
         self.crds.push(path.into());
@@ -74,57 +77,28 @@ impl ClusterBuilder {
 
     /// Starts the cluster, first installing its programs if they are not in the cache.
     pub async fn start(self) -> Result<Cluster> {
-        self.start_on(free_port).await
-    }
-
-    async fn start_on(self, mut next_port: impl FnMut() -> Result<u16>) -> Result<Cluster> {
-        let tools = locate::tools("cluster").await?;
-        let scratch = Scratch::new()?;
-        let components = Components { tools, dir: scratch.path().to_owned() };
-        let dir = &components.dir;
-        let authority = Authority::new()?;
-        authority.server(&[API_SERVICE_ADDRESS])?.write(&dir.join(SERVING_CERTIFICATES))?;
-
-        let mut etcd = components.etcd()?;
-        // An API server that finds no etcd waits a whole second before it looks again.
-        ready::etcd(&mut etcd, &dir.join(ETCD_SOCKET)).await?;
-
-        let mut attempt = 1;
-        let (api_server, server_url, kubeconfig, client) = loop {
-            let port = next_port()?;
-            let url = format!("https://127.0.0.1:{port}");
-            let kubeconfig = kubeconfig::write(dir, &url, &authority, "admin")?;
-            let client = kubeconfig::client(&kubeconfig).await?;
-            let mut server = components.api_server(port, &self)?;
-            match ready::api_server(&mut server, &client).await {
-                Ok(()) => break (server, url, kubeconfig, client),
-                Err(_) if attempt < PORT_ATTEMPTS && port_was_taken(&server, port) => attempt += 1,
-                Err(error) => return Err(error.context(etcd.tail())),
+        let for_server = Self { scheduler: false, node_monitor_grace_period: None, ..self.clone() };
+        let mut cluster = match Loan::of_spare(&for_server).await {
+            Some(server) => Cluster::on(server).await?,
+            None => {
+                let server = Server::start(&for_server, free_port).await?;
+                let mut cluster = Cluster::on(Loan::of(server)).await?;
+                for path in &self.crds {
+                    cluster.install_crds(path).await?;
+                }
+                if self.reusable {
+                    cluster.server.keep_for(&for_server).await?;
+                }
+                cluster
             }
         };
-
-        let mut cluster = Cluster {
-            scheduler: None,
-            controller_manager: None,
-            api_server,
-            etcd,
-            client,
-            server_url,
-            kubeconfig,
-            authority,
-            components,
-            _scratch: scratch,
-        };
-        for path in &self.crds {
-            cluster.install_crds(path).await?;
-        }
         if self.scheduler {
             let kubeconfig = cluster.kubeconfig_for("kube-scheduler")?;
-            cluster.scheduler = Some(cluster.components.scheduler(&kubeconfig)?);
+            cluster.scheduler = Some(cluster.server.components.scheduler(&kubeconfig)?);
         }
         if self.controller_manager {
             let kubeconfig = cluster.kubeconfig_for("kube-controller-manager")?;
-            let mut manager = cluster.components.controller_manager(&kubeconfig, &self)?;
+            let mut manager = cluster.server.components.controller_manager(&kubeconfig, &self)?;
             ready::controller_manager(&mut manager, &cluster.client).await?;
             cluster.controller_manager = Some(Mutex::new(manager));
         }
@@ -133,25 +107,28 @@ impl ClusterBuilder {
 }
 
 /// A running control plane. Dropping it ends its programs and removes its directory, so declare it
-/// before any [`Process`] that logs there.
+/// before any [`Process`] that logs there. Those of a reusable one last until the program ends.
 pub struct Cluster {
     // Dropped in this order: clients, servers, and the directory last.
     scheduler: Option<Process>,
     controller_manager: Option<Mutex<Process>>,
-    api_server: Process,
-    etcd: Process,
+    server: Loan,
     client: Client,
-    server_url: String,
-    kubeconfig: PathBuf,
-    authority: Authority,
-    components: Components,
-    _scratch: Scratch,
+    /// How much of the audit log is older than this cluster.
+    audit_start: u64,
 }
 
 impl Cluster {
     /// Begins with etcd and an API server alone.
     pub fn builder() -> ClusterBuilder {
         ClusterBuilder::default()
+    }
+
+    async fn on(server: Loan) -> Result<Self> {
+        let client = server.client().await?;
+        let audit_log = fs::metadata(server.components.dir.join(AUDIT_LOG));
+        let audit_start = audit_log.map_or(0, |log| log.len());
+        Ok(Self { scheduler: None, controller_manager: None, server, client, audit_start })
     }
 
     /// A client for the user `admin`. It never retries, so a test sees each refusal.
@@ -161,28 +138,28 @@ impl Cluster {
 
     /// The kubeconfig of the user `admin`.
     pub fn kubeconfig(&self) -> &Path {
-        &self.kubeconfig
+        &self.server.kubeconfig
     }
 
     /// Writes a kubeconfig for another administrator, whom the audit log shows as `user`.
     pub fn kubeconfig_for(&self, user: &str) -> Result<PathBuf> {
-        kubeconfig::write(self.dir(), &self.server_url, &self.authority, user)
+        kubeconfig::write(self.dir(), self.server_url(), &self.server.authority, user)
             .with_context(|| format!("cannot write a kubeconfig for {user}"))
     }
 
     /// `https://127.0.0.1:PORT`.
     pub fn server_url(&self) -> &str {
-        &self.server_url
+        &self.server.url
     }
 
     /// A private directory for logs and other files, with a path short enough for Unix sockets.
     pub fn dir(&self) -> &Path {
-        &self.components.dir
+        &self.server.components.dir
     }
 
     /// The directory that holds `kubectl`.
     pub fn tools(&self) -> &Path {
-        &self.components.tools
+        &self.server.components.tools
     }
 
     /// Starts the workspace binary `name`, with its log in `NAME.log` in the cluster's directory.
@@ -201,10 +178,7 @@ impl Cluster {
 
     /// Runs `kubectl apply` on one or more YAML or JSON documents.
     pub async fn apply(&self, yaml: &str) -> Result<()> {
-        let mut input = tempfile::tempfile_in(self.dir())?;
-        input.write_all(yaml.as_bytes())?;
-        input.rewind()?;
-        self.kubectl_reading(input.into(), &["apply", "--filename=-"]).await.map(drop)
+        self.kubectl_reading(process::input(yaml)?, &["apply", "--filename=-"]).await.map(drop)
     }
 
     /// Creates the namespace `name`.
@@ -229,20 +203,25 @@ impl Cluster {
 
     /// The requests answered so far, oldest first. Each is logged just after its reply is sent.
     pub fn audit(&self) -> Result<Vec<audit::Request>> {
-        let log = fs::read(self.dir().join(AUDIT_LOG));
-        audit::parse(&log.context("no audit log; start the cluster with `.audit_log()`")?)
+        let file = File::open(self.dir().join(AUDIT_LOG));
+        let mut file = file.context("no audit log; start the cluster with `.audit_log()`")?;
+        let mut log = Vec::new();
+        file.seek(SeekFrom::Start(self.audit_start))?;
+        file.read_to_end(&mut log)?;
+        audit::parse(&log)
     }
 
     /// Kills the API server, starts it again, and waits until it serves.
     pub async fn restart_api_server(&mut self) -> Result<()> {
-        self.api_server.restart()?;
-        ready::api_server(&mut self.api_server, &self.client).await?;
+        self.server.api_server.restart()?;
+        ready::api_server(&mut self.server.api_server, &self.client).await?;
         ready::custom_resources(&self.client).await
     }
 
     /// Fails, with the end of its log, if one of the control plane's programs has ended.
     pub fn ensure_running(&mut self) -> Result<()> {
-        [&mut self.etcd, &mut self.api_server]
+        let Server { etcd, api_server, .. } = &mut *self.server;
+        [etcd, api_server]
             .into_iter()
             .chain(self.controller_manager.as_mut().map(Mutex::get_mut))
             .chain(&mut self.scheduler)
@@ -255,27 +234,5 @@ impl Cluster {
         kubectl.env_clear().env("HOME", self.dir()).env("KUBECONFIG", self.kubeconfig());
         kubectl.args(args).stdin(input).stderr(Stdio::piped());
         process::output(kubectl).await.with_context(|| format!("kubectl {}", args.join(" ")))
-    }
-}
-
-fn port_was_taken(server: &Process, port: u16) -> bool {
-    server.log().contains(&format!(":{port}: bind: address already in use"))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::net::TcpListener;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_port_that_was_taken_in_between_is_given_up() {
-        let squatter = TcpListener::bind("127.0.0.1:0").unwrap();
-        let taken = squatter.local_addr().unwrap().port();
-        let mut first = Some(taken);
-        let start = Cluster::builder().start_on(|| first.take().map_or_else(free_port, Ok));
-        let cluster = start.await.unwrap();
-        assert!(port_was_taken(&cluster.api_server, taken));
-        assert_eq!(cluster.kubectl(&["get", "--raw=/readyz"]).await.unwrap(), "ok");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::Result;
 
@@ -41,6 +41,8 @@ const CLIENT_FLAGS: [&str; 4] =
 pub(crate) struct Components {
     pub(crate) tools: PathBuf,
     pub(crate) dir: PathBuf,
+    /// Whether other clusters compete for the cores.
+    pub(crate) one_of_many: bool,
 }
 
 impl Components {
@@ -62,6 +64,14 @@ impl Components {
                 "--log-level=error",
             ])
         })
+    }
+
+    pub(crate) fn etcdctl(&self) -> Command {
+        let mut etcdctl = Command::new(self.tools.join("etcdctl"));
+        etcdctl.current_dir(&self.dir).env_clear().stdin(Stdio::null()).stderr(Stdio::piped());
+        etcdctl.arg(format!("--endpoints=unix://{ETCD_SOCKET}"));
+        etcdctl.args(["--dial-timeout=60s", "--command-timeout=60s"]);
+        etcdctl
     }
 
     pub(crate) fn api_server(&self, port: u16, options: &ClusterBuilder) -> Result<Process> {
@@ -152,6 +162,8 @@ impl Components {
         let mut command = Command::new(self.tools.join(program));
         // Memory is traded for CPU: much of a start-up goes on collecting garbage.
         command.current_dir(&self.dir).env_clear().env("GOGC", "400");
+        // Idle threads spin while they look for work.
+        command.envs(self.one_of_many.then_some(("GOMAXPROCS", "1")));
         flags(&mut command);
         Process::from_command(command, self.dir.join(format!("{program}.log")))
     }

@@ -8,6 +8,7 @@
 //! that made it, however that ends.
 
 pub mod audit;
+mod blank;
 mod cluster;
 mod components;
 mod kubeconfig;
@@ -16,6 +17,8 @@ pub mod pki;
 mod process;
 mod ready;
 mod scratch;
+mod server;
+mod spares;
 mod wait;
 mod watchdog;
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
@@ -153,6 +154,14 @@ fn launch(command: &mut Command) -> Result<(Child, Watchdog)> {
     let child =
         child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
     Ok((child, watchdog))
+}
+
+/// A standard input that holds `text`.
+pub(crate) fn input(text: &str) -> Result<Stdio> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(text.as_bytes())?;
+    file.rewind()?;
+    Ok(file.into())
 }
 
 /// Runs `command` to its end and gives its standard output. It is killed if the future is dropped.

@@ -112,6 +112,45 @@ async fn a_bare_cluster_takes_pods_and_its_audit_log_tells_users_apart() -> Resu
     .await
 }
 
+/// Runs `test` as the harness does: on a thread and a runtime that end with it. Gives the server's URL.
+fn on_a_reusable_cluster(
+    test: impl AsyncFnOnce(&Cluster) -> Result<()> + Send + 'static,
+) -> String {
+    let run = || {
+        tokio::runtime::Runtime::new()?.block_on(async {
+            let cluster = Cluster::builder().audit_log().reusable().start().await?;
+            test(&cluster).await?;
+            anyhow::Ok(cluster.server_url().to_owned())
+        })
+    };
+    std::thread::spawn(run).join().unwrap().unwrap()
+}
+
+#[test]
+fn a_reused_cluster_shows_nothing_of_the_test_before() {
+    let first = on_a_reusable_cluster(async |cluster| {
+        cluster.create_namespace("old").await?;
+        fs::create_dir_all(cluster.dir().join("old/files"))?;
+        cluster
+            .apply("{apiVersion: v1, kind: Node, metadata: {name: a, finalizers: [a.b/c]}}")
+            .await
+    });
+    let second = on_a_reusable_cluster(async |cluster| {
+        assert!(!cluster.dir().join("old").exists());
+        assert!(!cluster.audit()?.iter().any(|request| request.is_write()));
+        prints(cluster, &["get", "--raw=/readyz"], "ok").await?;
+        assert_eq!(cluster.kubectl(&["get", "nodes", "-o=name"]).await?, "");
+        cluster.create_namespace("old").await?;
+        cluster.kubectl(&["label", "namespace/default", "spoilt=yes"]).await.map(drop)
+    });
+    let third = on_a_reusable_cluster(async |cluster| {
+        assert_eq!(cluster.kubectl(&["get", "namespaces", "-l=spoilt", "-o=name"]).await?, "");
+        Ok(())
+    });
+    assert_eq!(first, second);
+    assert_ne!(second, third);
+}
+
 #[tokio::test]
 async fn nothing_outlives_a_test_runner_that_is_killed() -> Result<()> {
     // The test starts a copy of itself to play the runner.

@@ -1,6 +1,8 @@
 //! The clouds' providers under the real controller. Their instances run no kubelet, so the
 //! tests register the Nodes.
 
+use std::time::Duration;
+
 use fake_aws::FakeAws;
 use fake_azure::FakeAzure;
 use fake_gcp::FakeGcp;
@@ -73,6 +75,8 @@ struct Traits {
     sizes: [usize; 2],
     /// Words that excuse a warning.
     excuses: &'static [&'static str],
+    /// How long a change of size may take.
+    patience: Duration,
 }
 
 impl Default for Traits {
@@ -82,12 +86,14 @@ impl Default for Traits {
             nodes_bring_ids: true,
             sizes: [8, 3],
             excuses: &[],
+            patience: PATIENCE,
         }
     }
 }
 
 async fn scale_up_and_down(cloud: &dyn TestCloud, scheme: &str, traits: Traits) -> Result<()> {
     let mut rig = Setup::default().start().await?;
+    rig.patience = traits.patience;
     let (before, provider) = (cloud.holdings().await?, Served::start(cloud).await?);
     let others = instances(cloud).await?;
     let metrics = format!("127.0.0.1:{}", lab::free_port()?);
@@ -161,10 +167,12 @@ async fn a_set_scales_on_ovirt() -> Result<()> {
     scale_up_and_down(&*FakeOvirt::start().await?, "ovirt://", traits).await
 }
 
+/// `hack/test` runs this one apart, by name.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_set_scales_on_openstack() -> Result<()> {
     // Its real services share the test's two cores, and take seconds for each server.
-    let traits = Traits { sizes: [3, 1], excuses: &["too slow", "timed out"], ..Traits::default() };
+    let (excuses, patience) = (&["too slow", "timed out"], 3 * PATIENCE);
+    let traits = Traits { sizes: [3, 1], excuses, patience, ..Traits::default() };
     scale_up_and_down(&*FakeOpenStack::start().await?, "openstack:///", traits).await
 }
 

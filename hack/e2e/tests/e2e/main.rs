@@ -1,4 +1,4 @@
-//! Each test has a control plane of its own. One binary, since linking is slow.
+//! Each test has a control plane to itself. One binary, since linking is slow.
 
 mod addresses;
 mod baremetal;

@@ -84,7 +84,8 @@ impl Rig {
     /// With our definitions, or else only those in this folder; and the pools `master` and `worker`.
     pub async fn start(crds: Option<PathBuf>) -> Result<Self> {
         let deploy = repo_root().join("deploy");
-        let cluster = Cluster::builder().crds(crds.unwrap_or(deploy.join("crds"))).start().await?;
+        let crds = crds.unwrap_or(deploy.join("crds"));
+        let cluster = Cluster::builder().crds(crds).reusable().start().await?;
         let [namespace, roles] = ["namespace.yaml", "operator/machine-config-roles.yaml"]
             .map(|it| fs::read_to_string(deploy.join(it)));
         cluster.apply(&[namespace?, roles?, example("pools.yaml")?].join("---\n")).await?;

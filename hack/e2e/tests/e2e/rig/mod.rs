@@ -69,6 +69,8 @@ pub struct Rig {
     pub ledger: Ledger,
     pub namespace: &'static str,
     pub provider_url: String,
+    /// How long [`Self::until`] waits.
+    pub patience: Duration,
     pub cluster: Cluster,
 }
 
@@ -83,7 +85,7 @@ impl Setup {
     }
 
     pub async fn start(self) -> Result<Rig> {
-        let cluster = self.cluster.crds(self.crds).start().await?;
+        let cluster = self.cluster.crds(self.crds).reusable().start().await?;
         if self.namespace != "kube-system" {
             cluster.create_namespace(self.namespace).await?;
         }
@@ -120,6 +122,7 @@ impl Setup {
             ledger,
             namespace: self.namespace,
             provider_url,
+            patience: PATIENCE,
             cluster,
         })
     }
@@ -144,7 +147,7 @@ impl Rig {
 
     /// Waits for `check` to pass. If it never does, shows the Machines and panics, which shows the logs.
     pub async fn until<T>(&self, what: &str, check: impl AsyncFnMut() -> Result<T>) -> T {
-        match lab::eventually(what, PATIENCE, check).await {
+        match lab::eventually(what, self.patience, check).await {
             Ok(value) => value,
             Err(error) => {
                 for machine in self.list(Machines).await.unwrap_or_default().iter().take(5) {
