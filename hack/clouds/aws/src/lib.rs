@@ -59,6 +59,7 @@ pub struct FakeAws {
     /// Also makes requests take turns, since moto is not safe for threads.
     rules: tokio::sync::Mutex<Rules>,
     desk: Mutex<Desk>,
+    _own_moto: Option<lab::Process>,
 }
 
 /// What the front knows.
@@ -79,7 +80,16 @@ struct Key {
 
 impl FakeAws {
     pub async fn start() -> Result<Arc<Self>> {
-        let account = Account::new().await?;
+        Self::start_in(Account::new().await?, None).await
+    }
+
+    /// With a moto of its own, for a test whose requests are too heavy to take turns with others'.
+    pub async fn start_alone() -> Result<Arc<Self>> {
+        let (account, moto) = Account::alone().await?;
+        Self::start_in(account, Some(moto)).await
+    }
+
+    async fn start_in(account: Account, own_moto: Option<lab::Process>) -> Result<Arc<Self>> {
         let cloud = Arc::new(Self {
             seeded: Seeded::into_account(&account).await?,
             faults: Arc::default(),
@@ -87,6 +97,7 @@ impl FakeAws {
             account,
             rules: Default::default(),
             desk: Default::default(),
+            _own_moto: own_moto,
         });
         cloud.add_key(KEY.0, KEY.1, cloud.account());
         let address = test_cloud::net::serve(front::routes(cloud.clone())).await?;

@@ -1,4 +1,4 @@
-//! The moto server, started once, and one account in it.
+//! The moto server, and one account in it.
 
 use std::{
     process::Command,
@@ -13,7 +13,7 @@ use tokio::{net::TcpStream, sync::OnceCell};
 use crate::{Asked, REGION, Service, Xml, wire::Answer};
 
 /// Never dropped: the process ends with this program.
-static MOTO: OnceCell<(u16, Process)> = OnceCell::const_new();
+static SHARED: OnceCell<(u16, Process)> = OnceCell::const_new();
 
 async fn start() -> Result<(u16, Process)> {
     let (port, dir) = (lab::free_port()?, tempfile::tempdir()?);
@@ -54,7 +54,13 @@ pub(crate) struct Account {
 
 impl Account {
     pub async fn new() -> Result<Self> {
-        Self::on(MOTO.get_or_try_init(start).await?.0)
+        Self::on(SHARED.get_or_try_init(start).await?.0)
+    }
+
+    /// In a moto of its own, which the caller keeps.
+    pub async fn alone() -> Result<(Self, Process)> {
+        let (port, moto) = start().await?;
+        Ok((Self::on(port)?, moto))
     }
 
     fn on(port: u16) -> Result<Self> {

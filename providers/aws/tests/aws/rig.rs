@@ -40,7 +40,10 @@ pub fn set_platform(request: &mut Request, aws: Value) {
 
 impl Rig {
     pub async fn start() -> Result<Self> {
-        let cloud = FakeAws::start().await?;
+        Self::on(FakeAws::start().await?).await
+    }
+
+    pub async fn on(cloud: Arc<FakeAws>) -> Result<Self> {
         Ok(Self { served: Served::start(&*cloud).await?, cloud })
     }
 

@@ -7,6 +7,7 @@ use std::{
 
 use actuator_api::{Actuator, Resources};
 use anyhow::Result;
+use fake_aws::FakeAws;
 use futures::future::try_join_all;
 use serde_json::json;
 
@@ -14,7 +15,7 @@ use crate::rig::Rig;
 
 #[tokio::test]
 async fn a_scale_up_of_100_costs_100_launches_and_a_few_reads() -> Result<()> {
-    let rig = Rig::start().await?;
+    let rig = Rig::on(FakeAws::start_alone().await?).await?;
     let mut requests = Vec::new();
     for index in 0..100 {
         requests.push(rig.request(&format!("m{index}"), json!({})).await?);
