@@ -67,7 +67,10 @@ async fn an_archive_does_the_main_job_outside_the_checkout() -> Result<()> {
     let archive = run(lab::repo_root().join("hack/release"), &args, dir).await?;
     run("sha256sum", &["--check", "SHA256SUMS"], dir).await?;
     run("tar", &["--strip-components=1", "-xf", archive.trim_end()], dir).await?;
-    assert_says(&run("sha256sum", &["--check", "SHA256SUMS"], dir).await?, &["DEPENDENCIES: OK"]);
+    assert_says(
+        &run("sha256sum", &["--check", "SHA256SUMS"], dir).await?,
+        &["DEPENDENCIES: OK", "licences/tokio-"],
+    );
 
     let cluster = lab::Cluster::builder().crds(dir.join("deploy/crds")).start().await?;
     cluster.create_namespace(NAMESPACE).await?;
