@@ -115,7 +115,7 @@ async fn a_bare_cluster_takes_pods_and_its_audit_log_tells_users_apart() -> Resu
 /// Runs `test` as the harness does: on a thread and a runtime that end with it. Gives the server's URL.
 fn on_a_reusable_cluster(
     test: impl AsyncFnOnce(&Cluster) -> Result<()> + Send + 'static,
-) -> String {
+) -> Result<String> {
     let run = || {
         tokio::runtime::Runtime::new()?.block_on(async {
             let cluster = Cluster::builder().audit_log().reusable().start().await?;
@@ -123,18 +123,18 @@ fn on_a_reusable_cluster(
             anyhow::Ok(cluster.server_url().to_owned())
         })
     };
-    std::thread::spawn(run).join().unwrap().unwrap()
+    std::thread::spawn(run).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 #[test]
-fn a_reused_cluster_shows_nothing_of_the_test_before() {
+fn a_reused_cluster_shows_nothing_of_the_test_before() -> Result<()> {
     let first = on_a_reusable_cluster(async |cluster| {
         cluster.create_namespace("old").await?;
         fs::create_dir_all(cluster.dir().join("old/files"))?;
         cluster
             .apply("{apiVersion: v1, kind: Node, metadata: {name: a, finalizers: [a.b/c]}}")
             .await
-    });
+    })?;
     let second = on_a_reusable_cluster(async |cluster| {
         assert!(!cluster.dir().join("old").exists());
         assert!(!cluster.audit()?.iter().any(|request| request.is_write()));
@@ -142,13 +142,14 @@ fn a_reused_cluster_shows_nothing_of_the_test_before() {
         assert_eq!(cluster.kubectl(&["get", "nodes", "-o=name"]).await?, "");
         cluster.create_namespace("old").await?;
         cluster.kubectl(&["label", "namespace/default", "spoilt=yes"]).await.map(drop)
-    });
+    })?;
     let third = on_a_reusable_cluster(async |cluster| {
         assert_eq!(cluster.kubectl(&["get", "namespaces", "-l=spoilt", "-o=name"]).await?, "");
         Ok(())
-    });
+    })?;
     assert_eq!(first, second);
     assert_ne!(second, third);
+    Ok(())
 }
 
 #[tokio::test]
