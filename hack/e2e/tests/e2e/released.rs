@@ -89,3 +89,25 @@ async fn an_archive_does_the_main_job_outside_the_checkout() -> Result<()> {
     })
     .await
 }
+
+#[test]
+fn each_file_that_the_manuals_commands_name_exists() -> Result<()> {
+    let (root, mut named) = (lab::repo_root(), 0);
+    for folder in [".", "docs", "docs/providers", "examples/python"] {
+        for entry in fs::read_dir(root.join(folder))? {
+            let page = entry?.path();
+            if page.extension().is_none_or(|it| it != "md") {
+                continue;
+            }
+            let text = fs::read_to_string(&page)?;
+            let words = text.split("```").skip(1).step_by(2).flat_map(str::split_whitespace);
+            let is_ours =
+                |word: &&str| ["deploy/", "examples/"].iter().any(|top| word.starts_with(top));
+            for file in words.filter(is_ours) {
+                assert!(root.join(file).exists(), "{} names {file}", page.display());
+                named += 1;
+            }
+        }
+    }
+    holds!(named > 0)
+}

@@ -53,7 +53,8 @@ pub(super) fn explain(pool: &MachineConfigPool) -> Answer {
         status.conditions.get(RENDER_DEGRADED).filter(|it| !it.is_true() && !it.message.is_empty());
     let mut notes: Vec<String> = warnings.map(|it| it.message.clone()).into_iter().collect();
     if status.observed_generation != pool.metadata.generation {
-        notes.push("No machine-config-controller has seen its latest spec. Is one running?".into());
+        let note = "Its status is older than its spec. If that lasts, check that machine-config-controller runs.";
+        notes.push(note.into());
     }
     let nodes = count(number(status.machine_count), "Node");
     Answer {
