@@ -1,14 +1,13 @@
 //! Finds what tests need on this machine: programs, input files and ports.
 
 use std::env;
-use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process;
+use crate::{process, skip};
 
 /// The top of the checkout.
 pub fn repo_root() -> PathBuf {
@@ -40,18 +39,15 @@ pub fn binary(name: &str) -> Result<PathBuf> {
 ///
 /// If the variable names no folder, or is unset while `CI` is set.
 pub fn corpus() -> Option<PathBuf> {
-    let set = |name| env::var_os(name).filter(|value| !value.is_empty());
-    if let Some(dir) = set("MILLWRIGHT_CORPUS") {
+    if let Some(dir) = env::var_os("MILLWRIGHT_CORPUS").filter(|dir| !dir.is_empty()) {
         // Cargo runs each test in its own crate's directory, which is not what the user meant.
         let dir = repo_root().join(dir);
         assert!(dir.is_dir(), "MILLWRIGHT_CORPUS names {}, which is no folder", dir.display());
         return Some(dir);
     }
-    assert!(set("CI").is_none(), "MILLWRIGHT_CORPUS must be set in CI");
-    let thread = std::thread::current();
-    let test = thread.name().unwrap_or("a test");
-    // The test harness captures `eprintln!`, but not this.
-    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: MILLWRIGHT_CORPUS is not set");
+    if let Err(error) = skip("MILLWRIGHT_CORPUS is not set") {
+        panic!("{error}");
+    }
     None
 }
 

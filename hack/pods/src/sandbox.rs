@@ -1,7 +1,7 @@
 //! Moves a test into `hack/pods/sandbox`.
 
 use std::env;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -28,10 +28,7 @@ pub async fn sandboxed(test: &str, body: impl AsyncFnOnce(Sandbox) -> Result<()>
         return Ok(());
     }
     if !geteuid().is_root() {
-        ensure!(env::var_os("CI").is_none_or(|ci| ci.is_empty()), "{test} needs root in CI");
-        // The test harness captures `eprintln!`, but not this.
-        writeln!(io::stderr(), "SKIPPED {test}: a kubelet needs root")?;
-        return Ok(());
+        return lab::skip("a sandbox for a kubelet or systemd needs root");
     }
 
     // There is no network inside to install them from.

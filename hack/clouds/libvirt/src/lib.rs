@@ -67,10 +67,7 @@ impl FakeLibvirt {
     pub async fn start() -> Result<Option<Arc<Self>>> {
         let unlinked = "the provider lacks the feature libvirt; see docs/providers/libvirt.md";
         if let Some(why) = (!provider_is_linked()?).then_some(unlinked).or_else(daemon::obstacle) {
-            ensure!(std::env::var_os("CI").is_none_or(|it| it.is_empty()), why);
-            let thread = std::thread::current();
-            // The test harness captures `eprintln!`, but not this.
-            writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or("a test"))?;
+            lab::skip(why)?;
             return Ok(None);
         }
         let daemon = Daemon::start().await?;
