@@ -28,7 +28,7 @@ pub async fn client_in(
         let config = Config::from_custom_kubeconfig(file, &options).await;
         config.map_err(|error| without_content(kubeconfig, &error))?
     };
-    // A disruption budget refuses with 429, and a hidden retry could outlast a Lease.
+    // A disruption budget refuses with 429, and a hidden retry could outlast a Lease or an attempt's time.
     config.default_retry = false;
     Ok(config.try_into()?)
 }

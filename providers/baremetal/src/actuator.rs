@@ -10,7 +10,7 @@ use actuator_api::{
 use crate::{
     claim,
     holding::{Link, Site},
-    pool::{self, Pool},
+    pool::Pool,
     removal, report,
     spec::BaremetalSpec,
     upkeep,
@@ -36,7 +36,7 @@ pub struct Baremetal {
 
 impl Baremetal {
     pub async fn start(flags: Flags) -> anyhow::Result<Self> {
-        let client = pool::connect(flags.kubeconfig.as_deref()).await?;
+        let client = machine_connect::client(flags.kubeconfig.as_deref()).await?;
         Ok(Self { flags, client })
     }
 

@@ -1,13 +1,11 @@
 //! The BareMetalHosts of one namespace: whole snapshots, and conditional writes.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use actuator_api::{Error, ErrorKind, Result};
-use anyhow::Context;
 use kube::{
-    Api, Client, Config,
+    Api, Client,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams},
-    config::{KubeConfigOptions, Kubeconfig},
 };
 
 use crate::{
@@ -17,22 +15,6 @@ use crate::{
 
 /// How often one call reads and writes before it leaves the rest to the next.
 pub const ROUNDS: usize = 16;
-
-pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
-    let config = if let Some(path) = kubeconfig {
-        let unusable = || format!("--kubeconfig {} is not a usable kubeconfig", path.display());
-        // The parser's own error quotes the file, tokens and all.
-        let file = Kubeconfig::read_from(path).ok().with_context(unusable)?;
-        let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
-        config.with_context(unusable)
-    } else {
-        Config::infer().await.ok().context("found no cluster; give --kubeconfig")
-    };
-    let mut config = config?;
-    // A hidden retry could claim a host after the attempt's time is up.
-    config.default_retry = false;
-    Ok(config.try_into()?)
-}
 
 pub struct Pool(Api<DynamicObject>);
 

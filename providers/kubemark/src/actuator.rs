@@ -11,7 +11,7 @@ use crate::{
     Flags, KubemarkSpec,
     cloud::{Cloud, Front, Store},
     kubelet,
-    kubernetes::{self, Task},
+    kubernetes::Task,
     static_machine, translate,
 };
 
@@ -26,7 +26,7 @@ impl Kubemark {
     /// Connects, reads the recorded instances, and starts their kubelets.
     pub async fn start(flags: Flags) -> anyhow::Result<Self> {
         let front = Front::new(&flags.misbehaviour).await?;
-        let client = kubernetes::connect(flags.kubeconfig.as_deref()).await?;
+        let client = machine_connect::client(flags.kubeconfig.as_deref()).await?;
         let (store, changes) = Store::new(client.clone(), &flags.instance_namespace);
         let store = Arc::new(store);
         let records = store.follow().await?;

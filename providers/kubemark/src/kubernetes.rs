@@ -1,13 +1,12 @@
-//! Talking to the API server: connecting, bounded requests, watches, and its rules for names.
+//! Talking to the API server: bounded requests, watches, and its rules for names.
 
-use std::{fmt::Debug, path::Path, sync::Arc, time::Duration};
+use std::{fmt::Debug, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures::{FutureExt, StreamExt};
 use kube::{
-    Api, Client, Config, Resource,
+    Api, Resource,
     api::ObjectMeta,
-    config::{KubeConfigOptions, Kubeconfig},
     runtime::watcher::{self, Event},
 };
 use serde::de::DeserializeOwned;
@@ -27,22 +26,6 @@ pub type Task = AbortOnDropHandle<()>;
 
 pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Task {
     AbortOnDropHandle::new(tokio::spawn(work))
-}
-
-pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
-    let mut config = match kubeconfig {
-        Some(path) => {
-            let unusable = || format!("--kubeconfig {} is not a usable kubeconfig", path.display());
-            // The parser's own error quotes the file, tokens and all.
-            let file = Kubeconfig::read_from(path).ok().with_context(unusable)?;
-            let options = KubeConfigOptions::default();
-            Config::from_custom_kubeconfig(file, &options).await.with_context(unusable)?
-        }
-        None => Config::infer().await.ok().context("found no cluster; give --kubeconfig")?,
-    };
-    // A hidden retry could launch an instance after its attempt's time is up.
-    config.default_retry = false;
-    Ok(Client::try_from(config)?)
 }
 
 /// Bounds the requests in flight for one kind of work, so that it cannot starve another.

@@ -12,12 +12,10 @@ use actuator_api::{
     GoDuration, Provider,
     process::{self, LogFlags},
 };
-use anyhow::Context;
 use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{
-    Api, Config,
+    Api,
     api::{Patch, PatchParams},
-    config::{KubeConfigOptions, Kubeconfig},
 };
 use reqwest::Url;
 use serde_json::json;
@@ -85,7 +83,7 @@ async fn run<N: Notice>(flags: Flags) -> anyhow::Result<()> {
 
 /// Returns only on bad flags: a DaemonSet would restart a handler that exited when it was done.
 async fn watch<N: Notice>(flags: Flags) -> anyhow::Result<()> {
-    let nodes = Api::<Node>::all(connect(flags.kubeconfig).await?);
+    let nodes = Api::<Node>::all(machine_connect::client(flags.kubeconfig.as_deref()).await?);
     let metadata = flags.metadata_url.map_or_else(|| N::METADATA_URL.parse(), Ok)?;
     // The service is on the instance's own link, where no proxy can reach it.
     let http = reqwest::Client::builder()
@@ -127,21 +125,4 @@ async fn mark(nodes: &Api<Node>, name: &str) -> anyhow::Result<()> {
     tokio::time::timeout(Duration::from_secs(5), nodes.patch_status(name, &params, &patch))
         .await??;
     Ok(())
-}
-
-async fn connect(kubeconfig: Option<PathBuf>) -> anyhow::Result<kube::Client> {
-    let config = match kubeconfig {
-        Some(path) => {
-            let unusable = || format!("--kubeconfig {} is not a usable kubeconfig", path.display());
-            // The parser's own error quotes the file, tokens and all.
-            let file = Kubeconfig::read_from(&path).ok().with_context(unusable)?;
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-                .await
-                .with_context(unusable)?
-        }
-        None => {
-            Config::infer().await.ok().context("no cluster found; name one with --kubeconfig")?
-        }
-    };
-    Ok(config.try_into()?)
 }

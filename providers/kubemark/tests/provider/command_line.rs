@@ -59,3 +59,16 @@ fn a_bad_flag_is_refused_by_name() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_broken_kubeconfig_is_refused_without_its_token() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    fs::write(dir.path().join("config"), "users:\n- user: {token: hunter2\n")?;
+    let socket = format!("unix://{}/provider.sock", dir.path().display());
+    let serve = ["serve", "--listen", &socket, "--kubeconfig", "config"];
+    let output = Command::new(BINARY).current_dir(&dir).args(serve).output()?;
+    let error = String::from_utf8(output.stderr)?;
+    assert!(error.contains("--kubeconfig config: is not a valid kubeconfig"), "{error}");
+    assert!(!output.status.success() && !error.contains("hunter2"), "{error}");
+    Ok(())
+}
