@@ -47,23 +47,32 @@ pub struct FakeOpenStack {
     token: String,
     admin_token: String,
     front: Arc<Front>,
+    /// What the provider is told of how late a request may take effect.
+    window: &'static str,
     _room: Option<SemaphorePermit<'static>>,
 }
 
 impl FakeOpenStack {
     /// A new project on the real services. The first in a program starts them.
     pub async fn start() -> Result<Arc<Self>> {
+        Self::start_with_window("1s").await
+    }
+
+    /// The same, for a caller that retries a call which has timed out. The services may still be at
+    /// work on its request, so the visibility window must be far longer than a call.
+    pub async fn start_with_window(window: &'static str) -> Result<Arc<Self>> {
         let room = ROOM.acquire().await?;
-        Self::start_on(Backend::real().await?, Some(room)).await
+        Self::start_on(Backend::real().await?, window, Some(room)).await
     }
 
     /// The same on the model, where a server costs nothing.
     pub async fn start_model() -> Result<Arc<Self>> {
-        Self::start_on(Backend::model(), None).await
+        Self::start_on(Backend::model(), "20ms", None).await
     }
 
     async fn start_on(
         backend: Backend,
+        window: &'static str,
         room: Option<SemaphorePermit<'static>>,
     ) -> Result<Arc<Self>> {
         let (admin_token, mut name) = (seed::cloud(&backend).await?, "demo".to_string());
@@ -98,6 +107,7 @@ impl FakeOpenStack {
             token,
             admin_token,
             front,
+            window,
             _room: room,
         }))
     }
@@ -164,10 +174,8 @@ impl TestCloud for FakeOpenStack {
     }
 
     fn point_at(&self, serve: &mut Command) {
-        serve.args(match self.front.backend.is_real() {
-            true => ["--poll-interval=300ms", "--visibility-window=1s"],
-            false => ["--poll-interval=10ms", "--visibility-window=20ms"],
-        });
+        let poll = if self.front.backend.is_real() { "300ms" } else { "10ms" };
+        serve.args(["--poll-interval", poll, "--visibility-window", self.window]);
     }
 
     fn provider_spec(&self) -> Value {

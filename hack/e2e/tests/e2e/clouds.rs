@@ -173,7 +173,8 @@ async fn a_set_scales_on_openstack() -> Result<()> {
     // Its real services share the test's two cores, and take seconds for each server.
     let (excuses, patience) = (&["too slow", "timed out"], 3 * PATIENCE);
     let traits = Traits { sizes: [3, 1], excuses, patience, ..Traits::default() };
-    scale_up_and_down(&*FakeOpenStack::start().await?, "openstack:///", traits).await
+    let cloud = FakeOpenStack::start_with_window("60s").await?;
+    scale_up_and_down(&*cloud, "openstack:///", traits).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
