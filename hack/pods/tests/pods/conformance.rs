@@ -30,6 +30,9 @@ pub async fn the_suite_passes_as_a_job_once_switched_on(site: &Site) -> Result<(
     let cases = log.lines().filter(|line| line.starts_with("ok ")).count();
     ensure!(passed && cases >= 20, "{log}");
     ensure!(machines::instances(site).await?.is_empty(), "the suite left instances");
+    // Only the controller deletes a Node, and the suite goes around it.
+    let hollow = "--selector=topology.kubernetes.io/region=kubemark";
+    site.kubectl(&["delete", "nodes", hollow, "--wait=false"]).await?;
 
     site.configure("").await?;
     eventually("the identity to be withdrawn", DEADLINE, async || {

@@ -6,6 +6,7 @@ mod conformance;
 mod images;
 mod install;
 mod machines;
+mod migration;
 mod permissions;
 mod site;
 mod tls;
@@ -40,6 +41,8 @@ async fn every_step(site: &Site) -> Result<()> {
         install::deleted_controllers_come_back,
         machines::scaling_down_drains_and_leaves_nothing,
         conformance::the_suite_passes_as_a_job_once_switched_on,
+        migration::the_way_back_leaves_only_the_sets,
+        migration::the_way_there_ends_only_once_millwright_serves,
         permissions::no_request_was_forbidden,
     );
     Ok(())
