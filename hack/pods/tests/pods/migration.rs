@@ -17,9 +17,8 @@ const IMAGES: &str = "machine-api-operator-images";
 const VERSION: &str = "4.22.0";
 
 pub async fn the_way_back_leaves_only_the_sets(site: &Site) -> Result<()> {
-    let crds = "--filename=hack/pods/tests/pods/openshift-crds.yaml";
-    site.kubectl(&["apply", crds]).await?;
-    site.kubectl(&["wait", crds, "--for=condition=Established", "--timeout=3m"]).await?;
+    let crds = lab::repo_root().join("hack/pods/tests/pods/openshift-crds.yaml");
+    site.cluster().install_crds(crds).await?;
     let mut version = object("config.openshift.io/v1", "ClusterVersion", "version");
     version["status"] = json!({"desired": {"version": VERSION}});
     site.cluster().apply(&version.to_string()).await?;
