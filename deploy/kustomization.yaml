@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - crds/clusters.yaml
+  - crds/joinconfigs.yaml
   - crds/machinedeployments.yaml
   # Without the v1alpha1 form, which would take over the name `machinehealthcheck` in kubectl.
   - crds/machinehealthchecks.yaml

@@ -59,6 +59,16 @@ pub struct Secret {
 }
 
 impl Secret {
+    /// The key that user data has beside `userData` when the controller made it for one Machine,
+    /// from a JoinConfig. Its value is the bootstrap token within that user data.
+    pub const JOIN_TOKEN: &str = "millwright.dev.joinToken";
+
+    /// Whether the controller made this content for one Machine. The cluster's Secret of this name,
+    /// if there is one, holds something else, so hand over the bytes and never the name.
+    pub fn is_generated(&self) -> bool {
+        self.data.contains_key(Self::JOIN_TOKEN)
+    }
+
     /// The value under `key`. Its absence is an error that waits for the Secret to be mended, and
     /// never fails a Machine.
     pub fn require(&self, key: &str) -> Result<&SecretBytes> {

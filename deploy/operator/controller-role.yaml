@@ -24,6 +24,12 @@ rules:
   - apiGroups: [machine.openshift.io, healthchecking.openshift.io]
     resources: [machinehealthchecks/status]
     verbs: [patch]
+  - apiGroups: [millwright.dev]
+    resources: [joinconfigs]
+    verbs: [get, list, watch]
+  - apiGroups: [millwright.dev]
+    resources: [joinconfigs/status]
+    verbs: [patch]
   # What blockOwnerDeletion on a set's Machines and a deployment's sets takes.
   - apiGroups: [machine.openshift.io]
     resources: [machinesets/finalizers, machinedeployments/finalizers]
@@ -76,14 +82,19 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # To say which request a Machine waits for. Only deploy/join lets it approve one.
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [get, list, watch]
   - apiGroups: [config.openshift.io]
     resources: [infrastructures]
     resourceNames: [cluster]
     verbs: [list, watch]
-  # Its namespace, openshift-config-managed, exists only on OpenShift, so no Role can be put there.
+  # kube-cloud-config's namespace, openshift-config-managed, exists only on OpenShift, so no Role can
+  # be put there. cluster-info, in kube-public, is public on a kubeadm cluster.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [kube-cloud-config]
+    resourceNames: [kube-cloud-config, cluster-info]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -125,6 +125,9 @@ pub struct SecretRef {
     pub optional: bool,
 }
 /// The content of a Secret. Find it by purpose: the spec beside it may be older, or broken.
+///
+/// User data that has the key "millwright.dev.joinToken" was made for this Machine alone, from a
+/// JoinConfig. The cluster's Secret of that name, if there is one, holds something else.
 #[derive(Clone, PartialEq, ::prost::Message)]
 #[prost(skip_debug)]
 pub struct Secret {

@@ -25,7 +25,7 @@ pub const DEFAULT_NODE_STARTUP_TIMEOUT: &str = "10m";
 
 // OpenShift's own patterns, so that the same manifests pass. The last is anchored loosely.
 const PORTION: &str = r"^((100|[0-9]{1,2})%|[0-9]+)$";
-const DURATION: &str = r"^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$";
+pub(crate) const DURATION: &str = r"^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$";
 const DURATION_OR_ZERO: &str = r"^0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$";
 
 /// Which Machines to watch, what makes one unhealthy, and when to stop repairing.

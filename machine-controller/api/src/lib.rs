@@ -16,6 +16,7 @@ pub mod fence;
 pub mod fleet;
 pub mod health_check;
 pub mod ipam;
+pub mod join;
 mod machine;
 mod machine_set;
 pub mod names;

@@ -6,6 +6,7 @@ use std::{fs, path::Path};
 use kube::CustomResourceExt;
 use machine_api::{
     Machine, MachineSet, cluster::Cluster, deployment::MachineDeployment, health_check,
+    join::JoinConfig,
 };
 use serde_json::Value;
 
@@ -48,10 +49,10 @@ fn trim(schema: &mut Value, embedded: bool) {
 
 #[test]
 fn the_checked_in_definitions_match_the_types() -> Result<(), Box<dyn std::error::Error>> {
-    let own = [Machine::crd(), MachineSet::crd(), MachineDeployment::crd(), Cluster::crd()];
+    let own = [Machine::crd(), MachineSet::crd(), MachineDeployment::crd(), Cluster::crd(), JoinConfig::crd()];
     for crd in own.into_iter().chain(health_check::crds()).chain(machine_config_api::crds()) {
         let older = if crd.spec.versions[0].name == "v1alpha1" { "-v1alpha1" } else { "" };
-        let is_config = crd.spec.versions[0].name == "v1";
+        let is_config = crd.spec.versions[0].name == "v1" && crd.spec.group.ends_with("openshift.io");
         let source = if is_config {
             "machine-config/api; see machine-controller/api/"
         } else {
