@@ -35,6 +35,7 @@ mod provider;
 mod request;
 mod secret;
 pub mod spec;
+mod user_data;
 mod validation;
 
 #[cfg(feature = "serve")]
@@ -83,4 +84,5 @@ pub use provider::{Call, Marks, Provider};
 pub use request::{Attempt, ClusterId, Context, MAX_CHECKPOINT_BYTES, Machine, Request, Scope};
 pub use secret::{Secret, SecretBytes, SecretPurpose, SecretRef};
 pub use spec::{GoDuration, Spec};
+pub use user_data::{UserData, UserDataFormat};
 pub use validation::{Problem, Problems, Severity, Validation};
