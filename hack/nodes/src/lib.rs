@@ -1,0 +1,18 @@
+//! A kubeadm control plane, and machines that really join it.
+//!
+//! ```text
+//! ControlPlane <─ machine-controller ─> a provider ─> cloud-init ─> kubeadm join ─> kubelet
+//! ```
+//!
+//! The machines boot the Debian system that `hack/tools nodes` builds. Everything listens inside a
+//! network namespace that has no uplink, and all of it needs root.
+
+mod control_plane;
+mod kubeadm;
+mod millwright;
+
+pub use control_plane::ControlPlane;
+pub use millwright::NAMESPACE;
+
+/// The one image that every Node has. Its only file is `/busybox`, and by default it waits.
+pub const BUSYBOX_IMAGE: &str = "localhost/busybox:1";
