@@ -24,7 +24,7 @@ pub struct LibvirtSpec {
     /// The name or key of a volume that holds an Ignition configuration. Used without `ignition`.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub ign_key: String,
-    /// A script for cloud-init. Used without `ignition` and `ignKey`.
+    /// User data for cloud-init. Used without `ignition` and `ignKey`.
     pub cloud_init: Option<CloudInit>,
     /// The boot disk.
     pub volume: Volume,
@@ -53,7 +53,7 @@ pub struct Ignition {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CloudInit {
-    /// The Secret whose `userData` is a bash script, or a `#cloud-config`.
+    /// The Secret whose `userData` is anything that cloud-init reads, or a bare bash script.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub user_data_secret: String,
     /// Installs no key.

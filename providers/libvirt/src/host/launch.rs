@@ -83,12 +83,12 @@ impl<'a> Plan<'a> {
         let network =
             network.ok_or_else(|| missing("networkInterfaceName", "network", name, NoNetwork))?;
         let seed = match spec.source() {
-            Some(Source::Ignition(_)) => Seed::Ignition(seed::ignition(seed::secret(scope)?)?),
+            Some(Source::Ignition(_)) => Seed::Ignition(seed::ignition(scope.user_data()?)?),
             Some(Source::IgnitionVolume(key)) => Seed::IgnitionVolume(pool.image("ignKey", key)?),
             Some(Source::CloudInit(it)) if it.ssh_access || !it.user_data_secret.is_empty() => {
-                let secret = (!it.user_data_secret.is_empty()).then(|| seed::secret(scope));
+                let given = (!it.user_data_secret.is_empty()).then(|| scope.user_data());
                 let hostname = marks::hostname(&site.call.machine.name, &site.uuid);
-                Seed::CloudInit(seed::cloud_init(secret.transpose()?, &site.uuid, &hostname)?)
+                Seed::CloudInit(seed::cloud_init(given.transpose()?, &site.uuid, &hostname)?)
             }
             _ => Seed::None,
         };
