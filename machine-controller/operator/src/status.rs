@@ -163,7 +163,7 @@ impl Report {
     pub fn status(&self, old: &Value, version: &str, namespace: &str, now: Timestamp) -> Value {
         let unmanaged = self.unmanaged.iter().map(|id| format!("{id} is marked unmanaged"));
         let serving = match self.workloads.is_empty() {
-            true => "The platform has no Machines, so nothing is deployed",
+            true => "Neither the platform nor the settings name a provider, so nothing is deployed",
             false => "The controller and its providers are serving",
         };
         let findings = [

@@ -10,8 +10,7 @@ use crate::site::{CONTROLLER, DEADLINE, NAMESPACE, OPERATOR, PROVIDER, Site};
 pub async fn deploy_leads_to_running_pods(site: &Site) -> Result<()> {
     site.build_images(&[], &[OPERATOR, PROVIDER, "actuator-conformance"]).await?;
     site.kubectl(&["apply", "-k", "deploy/"]).await?;
-    site.configure("").await?;
-    site.kubectl(&["apply", "-f", "deploy/kubemark/install-config.yaml"]).await?;
+    site.kubectl(&["apply", "-f", "deploy/kubemark/settings.yaml"]).await?;
     for app in [OPERATOR, CONTROLLER, PROVIDER] {
         let crashed = eventually(app, DEADLINE, async || {
             let restarts =
@@ -23,6 +22,15 @@ pub async fn deploy_leads_to_running_pods(site: &Site) -> Result<()> {
         });
         ensure!(!crashed.await?, "{app} did not start at the first try");
     }
+    site.settled().await?;
+
+    site.configure("").await?;
+    eventually("the provider to get its arguments", DEADLINE, async || {
+        let pods = site.pods(PROVIDER).await?;
+        ensure!(pods.iter().all(|pod| pod["spec"].to_string().contains("--call-latency")));
+        site.pod(PROVIDER).await
+    })
+    .await?;
     site.settled().await
 }
 

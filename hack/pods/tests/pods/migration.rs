@@ -90,7 +90,11 @@ async fn play_the_incumbent(site: &Site) -> Result<()> {
         lease
     });
     let operator = object("config.openshift.io/v1", "ClusterOperator", "machine-api");
-    let all = deployments.iter().chain(&leases).chain([&operator]);
+    // The platform, which OpenShift states. Its Infrastructure has no type for kubemark.
+    let mut platform = object("v1", "ConfigMap", "cluster-config-v1");
+    platform["metadata"]["namespace"] = "kube-system".into();
+    platform["data"] = json!({"install-config": "platform: {kubemark: {}}"});
+    let all = deployments.iter().chain(&leases).chain([&operator, &platform]);
     let list = json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(all)});
     site.cluster().apply(&list.to_string()).await?;
     let available = json!({"type": "Available", "status": "True", "reason": "AsExpected"});

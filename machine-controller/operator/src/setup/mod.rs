@@ -44,7 +44,7 @@ pub(crate) struct Setup {
     pub controller_image: String,
     /// The platform's comes first.
     pub providers: Vec<Provider>,
-    /// The platform's provider, if its cloud takes instances back.
+    /// The provider whose image watches for the cloud taking a spot instance back.
     pub termination_handler: Option<String>,
     #[serde(default)]
     pub machine_config: Option<MachineConfig>,
@@ -87,20 +87,8 @@ impl Sources {
     pub fn resolve(&self) -> Result<Setup, String> {
         let settings = settings::read(&self.settings)?;
         let platform = platform::find(self)?;
-        let built_in = BuiltIn::named(&platform);
-        let mut providers = settings.providers;
-        if let Some(BuiltIn { name, .. }) = built_in {
-            let listed = providers.iter().position(|provider| provider.name == *name);
-            let unlisted = Provider { name: (*name).into(), ..Provider::default() };
-            let own = listed.map_or(unlisted, |index| providers.remove(index));
-            providers.insert(0, own);
-        } else if providers.is_empty() && !platform::has_no_machines(&platform) {
-            let (known, place) = (BuiltIn::names(), &self.settings.place);
-            return Err(format!(
-                "no provider is built in for the platform {platform:?}, only for {known}; \
-                 list one under providers in {place}"
-            ));
-        }
+        let mut providers = self.providers(platform.as_deref(), settings.providers)?;
+        let termination_handler = termination_handler(platform.as_deref(), &providers);
 
         let mut controller_image = String::new();
         if !providers.is_empty() {
@@ -112,17 +100,47 @@ impl Sources {
                 }
             }
         }
-        let public = built_in.filter(|it| it.reach == Reach::PublicCloud);
         Ok(Setup {
             controller_image,
             providers,
-            termination_handler: public.map(|it| it.name.into()),
+            termination_handler,
             machine_config: self.machine_config(settings.machine_config_host)?,
             proxy: settings.proxy.map_or_else(|| platform::proxy(self), Ok)?,
             conformance: settings.conformance,
             certificate_lifetime: settings.certificate_lifetime,
             take_over: settings.take_over,
         })
+    }
+
+    /// The platform's provider, if it has one, and those that the settings list.
+    fn providers(
+        &self,
+        platform: Option<&str>,
+        listed: Option<Vec<Provider>>,
+    ) -> Result<Vec<Provider>, String> {
+        let (known, place) = (BuiltIn::names(), &self.settings.place);
+        let Some(platform) = platform else {
+            // An error and not an empty list, so that settings deleted by mistake remove nothing.
+            return listed.ok_or_else(|| {
+                format!(
+                    "no provider is set: put `providers: [{{name: aws}}]`, or the like, under \
+                     {place}. These are built in: {known}"
+                )
+            });
+        };
+        let mut providers = listed.unwrap_or_default();
+        if let Some(BuiltIn { name, .. }) = BuiltIn::named(platform) {
+            let listed = providers.iter().position(|provider| provider.name == *name);
+            let unlisted = Provider { name: (*name).into(), ..Provider::default() };
+            let own = listed.map_or(unlisted, |index| providers.remove(index));
+            providers.insert(0, own);
+        } else if providers.is_empty() && !platform::has_no_machines(platform) {
+            return Err(format!(
+                "no provider is built in for the platform {platform:?}, only for {known}; \
+                 list one under providers in {place}"
+            ));
+        }
+        Ok(providers)
     }
 
     /// Where no provider is needed, neither is images.json.
@@ -136,6 +154,17 @@ impl Sources {
             host: host.or_else(|| platform::internal_host(self)),
         }))
     }
+}
+
+/// Nothing on a spot Node says which cloud it is on, so there is one handler: the platform's, or
+/// on plain Kubernetes that of the first public cloud in the list.
+fn termination_handler(platform: Option<&str>, providers: &[Provider]) -> Option<String> {
+    let public = |name| BuiltIn::named(name).filter(|it| it.reach == Reach::PublicCloud);
+    let cloud = match platform {
+        Some(platform) => public(platform),
+        None => providers.iter().find_map(|provider| public(&provider.name)),
+    };
+    cloud.map(|it| it.name.into())
 }
 
 impl Text {

@@ -50,17 +50,19 @@ pub(super) fn has_no_machines(platform: &str) -> bool {
     ["None", "External"].iter().any(|name| name.eq_ignore_ascii_case(platform))
 }
 
-pub(super) fn find(sources: &Sources) -> Result<String, String> {
+/// `None` on plain Kubernetes, where neither of OpenShift's objects exists.
+pub(super) fn find(sources: &Sources) -> Result<Option<String>, String> {
     if let Some(infrastructure) = &sources.infrastructure {
         let places = ["/status/platformStatus/type", "/status/platform", "/spec/platformSpec/type"];
         let mut types = places.iter().filter_map(|place| infrastructure.pointer(place)?.as_str());
         let silent = "the Infrastructure cluster has no status.platformStatus.type";
-        return types.find(|name| !name.is_empty()).map(Into::into).ok_or_else(|| silent.into());
+        return Ok(Some(types.find(|name| !name.is_empty()).ok_or(silent)?.into()));
     }
     let text = &sources.install_config;
-    let missing =
-        "is missing, and there is no Infrastructure named cluster, so the platform is unknown";
-    let config = text.document()?.ok_or_else(|| text.problem(missing))?;
+    if text.bytes()?.is_none() {
+        return Ok(None);
+    }
+    let config = text.document()?.unwrap_or_default();
     let listed = member(&config, "platform").as_object().into_iter().flatten();
     let mut names: Vec<_> = listed.collect();
     // An installer may write the others as null, and a person `kubemark:` with nothing after it.
@@ -68,7 +70,7 @@ pub(super) fn find(sources: &Sources) -> Result<String, String> {
         names.retain(|(_, settings)| !settings.is_null());
     }
     match names[..] {
-        [(name, _)] => Ok(name.clone()),
+        [(name, _)] => Ok(Some(name.clone())),
         _ => Err(text.problem("platform: expected exactly one, such as `platform: {aws: {}}`")),
     }
 }

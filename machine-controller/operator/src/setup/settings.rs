@@ -16,7 +16,8 @@ const LONGEST_NAME: usize = 54;
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Settings {
-    pub providers: Vec<Provider>,
+    /// `Some` of an empty list says that none is wanted.
+    pub providers: Option<Vec<Provider>>,
     pub proxy: Option<Proxy>,
     pub conformance: bool,
     pub certificate_lifetime: GoDuration,
@@ -27,7 +28,7 @@ pub(super) struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            providers: Vec::new(),
+            providers: None,
             proxy: None,
             conformance: false,
             certificate_lifetime: GoDuration(Duration::from_hours(90 * 24)),
@@ -41,7 +42,7 @@ pub(super) fn read(text: &Text) -> Result<Settings, String> {
     let Some(document) = text.document()? else { return Ok(Settings::default()) };
     let mut problems = Problems::default();
     let mut settings: Settings = spec::decode(document, &mut problems);
-    settings.providers.iter_mut().for_each(|provider| provider.name.make_ascii_lowercase());
+    settings.providers.iter_mut().flatten().for_each(|it| it.name.make_ascii_lowercase());
     settings.machine_config_host.iter_mut().for_each(|host| host.make_ascii_lowercase());
     settings.check(&mut problems);
     // An unknown field counts: a misspelt `providers` would otherwise remove them all.
@@ -61,16 +62,17 @@ impl Settings {
             problems
                 .error("machineConfigHost", "must be a DNS name or an IP address, with no port");
         }
-        if self.providers.len() > MOST_PROVIDERS {
+        let providers = self.providers.as_deref().unwrap_or_default();
+        if providers.len() > MOST_PROVIDERS {
             return problems.error("providers", format!("has more than {MOST_PROVIDERS} entries"));
         }
-        for (index, provider) in self.providers.iter().enumerate() {
+        for (index, provider) in providers.iter().enumerate() {
             let mut refuse =
                 |field, why: &str| problems.error(format!("providers[{index}].{field}"), why);
             if let Err(why) = check_label(&provider.name, LONGEST_NAME) {
                 refuse("name", &why);
             }
-            if self.providers[..index].iter().any(|earlier| earlier.name == provider.name) {
+            if providers[..index].iter().any(|earlier| earlier.name == provider.name) {
                 refuse("name", "is listed twice");
             }
             if provider.image.is_empty() && BuiltIn::named(&provider.name).is_none() {

@@ -63,7 +63,9 @@ fn each_problem_names_its_place_and_its_key_or_line() {
         (images("\"r/aws:1\"", "[]"), "images: the key clusterAPIControllerAWS is not a string"),
         (sources(AWS, "", ""), "images: is missing"),
         (sources(AWS, " \n", ""), "images: is empty"),
-        (sources("", IMAGES, ""), "install: is missing, and there is no Infrastructure"),
+        (sources("", IMAGES, ""), "no provider is set: put `providers: [{name: aws}]`"),
+        (sources("", IMAGES, "providers:\nconformance: true"), "no provider is set"),
+        (sources(" \n", IMAGES, "providers: [{name: aws}]"), "install: platform: expected exactly"),
         (
             sources("platform: {aws: {}, gcp: {}}", IMAGES, ""),
             "install: platform: expected exactly",
@@ -108,6 +110,23 @@ fn listed_providers_run_beside_the_platforms_or_in_place_of_one_that_is_not_buil
     let setup = sources("platform: {nutanix: {}}", IMAGES, listed).resolve().unwrap();
     assert_eq!((&*setup.providers[1].image, setup.termination_handler), ("r/aws:1", None));
     assert!(names(&sources("platform: {none: {}}", "", "")).is_empty());
+}
+
+#[test]
+fn on_plain_kubernetes_the_settings_give_what_the_platform_would() {
+    for name in ["aws", "kubemark"] {
+        let stated = sources(&format!("platform: {{{name}: {{}}}}"), IMAGES, "").resolve().unwrap();
+        let listed = sources("", IMAGES, &format!("providers: [{{name: {name}}}]")).resolve();
+        assert_eq!(listed, Ok(stated));
+    }
+    assert!(names(&sources("", "", "providers: []")).is_empty());
+}
+
+#[test]
+fn on_plain_kubernetes_the_first_public_cloud_has_the_termination_handler() {
+    let listed = "providers: [{name: kubemark}, {name: gcp, image: i}, {name: aws}]";
+    let setup = sources("", IMAGES, listed).resolve().unwrap();
+    assert_eq!(setup.termination_handler.as_deref(), Some("gcp"));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! With OpenShift's resources: each platform, and other people's images.json.
+//! Each platform, with OpenShift's resources and without them, and other people's images.json.
 
 use std::{collections::BTreeSet, fs, path::Path};
 
@@ -29,7 +29,8 @@ async fn on_openshifts_resources() -> Result<()> {
 
     the_version_is_reported_only_once_it_runs(&rig).await?;
     for platform in PLATFORMS {
-        each_gets_its_objects_and_no_others(&rig, platform, &file).await?;
+        set_platform(&rig, platform).await?;
+        it_gets_its_objects_and_no_others(&rig, platform, &file).await?;
     }
     let mut files = 0;
     for entry in fs::read_dir(corpus.join("images"))? {
@@ -43,6 +44,25 @@ async fn on_openshifts_resources() -> Result<()> {
     providers_get_the_proxy(&rig).await?;
 
     set_platform(&rig, "None").await?;
+    rig.until_says(&["Available=True", "nothing is deployed"]).await?;
+    assert_eq!(deployed(&rig).await?, BTreeSet::from(["Secret/millwright-ca".into()]));
+    rig.requests().map(drop)
+}
+
+#[tokio::test]
+async fn with_only_its_own_settings() -> Result<()> {
+    let mut rig = Rig::start(&[]).await?;
+    rig.run(&[]).await?;
+    let file = lab::repo_root().join("deploy/images.yaml");
+    for platform in PLATFORMS {
+        rig.set_settings(&format!("providers: [{{name: {}}}]", platform.to_lowercase())).await?;
+        it_gets_its_objects_and_no_others(&rig, platform, &file).await?;
+    }
+    rig.kubectl(&["delete", "configmap/millwright-operator"]).await?;
+    rig.until_says(&["Degraded=True", "no provider is set", "stays in force"]).await?;
+    rig.get(&deployment("actuator-kubemark")).await?;
+
+    rig.set_settings("providers: []").await?;
     rig.until_says(&["Available=True", "nothing is deployed"]).await?;
     assert_eq!(deployed(&rig).await?, BTreeSet::from(["Secret/millwright-ca".into()]));
     rig.requests().map(drop)
@@ -107,8 +127,7 @@ async fn the_version_is_reported_only_once_it_runs(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-async fn each_gets_its_objects_and_no_others(rig: &Rig, platform: &str, file: &Path) -> Result<()> {
-    set_platform(rig, platform).await?;
+async fn it_gets_its_objects_and_no_others(rig: &Rig, platform: &str, file: &Path) -> Result<()> {
     let name = format!("actuator-{}", platform.to_lowercase());
     rig.until_says(&[&format!("{name} is rolling out")]).await?;
     let is_public = PLATFORMS[..3].contains(&platform);

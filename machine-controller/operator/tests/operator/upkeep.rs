@@ -17,8 +17,8 @@ fn images(tag: u32) -> String {
 async fn on_plain_kubernetes() -> Result<()> {
     let mut rig = Rig::start(&[]).await?;
     rig.run(&[]).await?;
-    rig.until_says(&["Available=False InvalidConfiguration", "kube-system/cluster-config-v1"])
-        .await?;
+    let (place, example) = ("/millwright-operator", "providers: [{name: aws}]");
+    rig.until_says(&["Available=False InvalidConfiguration", place, example]).await?;
     rig.set_images(&images(1)).await?;
     rig.set_platform("kubemark").await?;
     rig.finish_rollout(CONTROLLERS).await?;
