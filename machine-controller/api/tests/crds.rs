@@ -49,10 +49,17 @@ fn trim(schema: &mut Value, embedded: bool) {
 
 #[test]
 fn the_checked_in_definitions_match_the_types() -> Result<(), Box<dyn std::error::Error>> {
-    let own = [Machine::crd(), MachineSet::crd(), MachineDeployment::crd(), Cluster::crd(), JoinConfig::crd()];
+    let own = [
+        Machine::crd(),
+        MachineSet::crd(),
+        MachineDeployment::crd(),
+        Cluster::crd(),
+        JoinConfig::crd(),
+    ];
     for crd in own.into_iter().chain(health_check::crds()).chain(machine_config_api::crds()) {
         let older = if crd.spec.versions[0].name == "v1alpha1" { "-v1alpha1" } else { "" };
-        let is_config = crd.spec.versions[0].name == "v1" && crd.spec.group.ends_with("openshift.io");
+        let is_config =
+            crd.spec.versions[0].name == "v1" && crd.spec.group.ends_with("openshift.io");
         let source = if is_config {
             "machine-config/api; see machine-controller/api/"
         } else {

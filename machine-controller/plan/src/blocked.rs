@@ -9,6 +9,7 @@ use machine_api::{Hook, fence, names};
 use crate::{
     Event,
     conditions::some_of,
+    join::Signer,
     machine::{Request, Verb},
 };
 
@@ -33,6 +34,16 @@ pub enum Blocked {
     SecretMissing {
         name: String,
     },
+    /// The JoinConfig, or what it draws on, has just changed.
+    JoinConfigUnchecked {
+        name: String,
+    },
+    JoinConfigUnusable {
+        name: String,
+        why: String,
+    },
+    /// No kubelet could register the Node that this Machine asks for.
+    CannotJoin(String),
     /// A pool has yet to answer a claim.
     Address {
         claim: String,
@@ -68,7 +79,26 @@ pub enum Blocked {
     AbsentButReady {
         node: String,
     },
-    NodeToJoin,
+    /// With the name of its client certificate request, once that is approved.
+    NodeToJoin(Option<String>),
+    /// The instance got the user's Secret as it was, with no join in it.
+    OlderThanJoinConfig {
+        config: String,
+    },
+    CertificatePending {
+        signer: Signer,
+        request: String,
+        why: String,
+    },
+    JoinTimedOut {
+        config: String,
+        since: Timestamp,
+    },
+    NodeNotReady {
+        node: String,
+        /// The kubelet's own explanation.
+        said: Option<String>,
+    },
     NodeMissing {
         node: String,
     },
@@ -109,12 +139,15 @@ pub enum Blocked {
 }
 
 /// The reasons that a healthy Machine may pass through. Any other is trouble that its set reports.
-const ROUTINE: [&str; 9] = [
+const ROUTINE: [&str; 12] = [
     "Queued",
     "CallingProvider",
     "InstanceUnseen",
     "InstanceBusy",
+    "JoinConfigUnchecked",
     "NodeNotJoined",
+    "CertificatePending",
+    "NodeNotReady",
     "FencePoweringOff",
     "FenceDeletingNode",
     "FencePoweringOn",
@@ -132,6 +165,9 @@ impl Blocked {
             Self::TwoProviders { .. } => "TwoProviders",
             Self::ProviderDown { .. } => "ProviderDown",
             Self::SecretMissing { .. } => "SecretMissing",
+            Self::JoinConfigUnchecked { .. } => "JoinConfigUnchecked",
+            Self::JoinConfigUnusable { .. } => "JoinConfigUnusable",
+            Self::CannotJoin(_) => "CannotJoin",
             Self::Address { .. } => "WaitingForIPAddress",
             Self::ClaimUnusable { .. } => "IPAddressClaimUnusable",
             Self::Queued => "Queued",
@@ -142,7 +178,10 @@ impl Blocked {
             Self::InstanceStopped => "InstanceStopped",
             Self::InstanceFailed(_) => "InstanceFailed",
             Self::AbsentButReady { .. } => "InstanceAbsentNodeReady",
-            Self::NodeToJoin => "NodeNotJoined",
+            Self::NodeToJoin(_) | Self::OlderThanJoinConfig { .. } => "NodeNotJoined",
+            Self::CertificatePending { .. } => "CertificatePending",
+            Self::JoinTimedOut { .. } => "JoinTimedOut",
+            Self::NodeNotReady { .. } => "NodeNotReady",
             Self::NodeMissing { .. } => "NodeMissing",
             Self::NodeTaken { .. } => "NodeTaken",
             Self::NodesShareAddress { .. } => "NodeAmbiguous",
@@ -170,14 +209,16 @@ impl Blocked {
         Duration::from_secs(match self {
             // In a large scale-up, these writes would themselves be what the queue waits for.
             Self::Queued => 10,
-            Self::Address { .. } => 3,
+            Self::Address { .. }
+            | Self::JoinConfigUnchecked { .. }
+            | Self::CertificatePending { .. } => 3,
             Self::AccountPaused(error) | Self::CallFailed(_, error)
                 if matches!(error.kind, ErrorKind::Throttled | ErrorKind::Unavailable) =>
             {
                 3
             }
             Self::ProviderDown { .. } | Self::ApiRefused(..) => 2,
-            Self::Calling(_) | Self::NodeToJoin => 1,
+            Self::Calling(_) | Self::NodeToJoin(_) | Self::NodeNotReady { .. } => 1,
             _ => 0,
         })
     }
@@ -193,6 +234,9 @@ impl Blocked {
             Self::NoProvider { .. }
             | Self::TwoProviders { .. }
             | Self::SecretMissing { .. }
+            | Self::JoinConfigUnusable { .. }
+            | Self::CannotJoin(_)
+            | Self::JoinTimedOut { .. }
             | Self::ClaimUnusable { .. }
             | Self::UnreadableRecord(_)
             | Self::CannotFence(_)
@@ -249,6 +293,13 @@ impl fmt::Display for Blocked {
             Self::SecretMissing { name } => {
                 format!("Secret {name} does not exist in this namespace; create it")
             }
+            Self::JoinConfigUnchecked { name } => {
+                format!("Waiting for the controller to check JoinConfig {name}")
+            }
+            Self::JoinConfigUnusable { name, why } => {
+                format!("JoinConfig {name} cannot be used. {why}")
+            }
+            Self::CannotJoin(why) => format!("No instance is made, since it could not join: {why}"),
             Self::Address { claim, pool, said } => format!(
                 "Waiting for {pool} to answer IPAddressClaim {claim}; {}",
                 said.as_deref().unwrap_or("it needs a free address, and its controller must run")
@@ -287,7 +338,28 @@ impl fmt::Display for Blocked {
             Self::AbsentButReady { node } => format!(
                 "The cloud shows no instance, yet Node {node} is Ready; the Machine fails only once it is not"
             ),
-            Self::NodeToJoin => "Waiting for the instance's kubelet to register a Node".into(),
+            Self::NodeToJoin(None) => {
+                "Waiting for the instance's kubelet to register a Node; no certificate request of its has been seen".into()
+            }
+            Self::NodeToJoin(Some(request)) => format!(
+                "Certificate request {request} is approved; waiting for it to be signed, and for the kubelet to register a Node"
+            ),
+            Self::OlderThanJoinConfig { config } => format!(
+                "The instance was made before JoinConfig {config}, so its kubelet got no token from it; unless its own user data joins it, delete the Machine"
+            ),
+            Self::CertificatePending { signer, request, why } => {
+                let kind = if *signer == Signer::Client { "client" } else { "serving" };
+                format!("The kubelet's {kind} certificate request {request} is not approved, since {why}")
+            }
+            Self::JoinTimedOut { config, since } => format!(
+                "No Node had joined by {since:.0}, when the bootstrap token expired; delete the Machine, or raise joinTimeout in JoinConfig {config}"
+            ),
+            Self::NodeNotReady { node, said: None } => {
+                format!("Node {node} has registered, and is not Ready")
+            }
+            Self::NodeNotReady { node, said: Some(said) } => {
+                format!("Node {node} has registered, and is not Ready. Its kubelet says: {said}")
+            }
             Self::NodeMissing { node } => {
                 format!(
                     "Node {node} is gone; restart the instance's kubelet, or delete the Machine"

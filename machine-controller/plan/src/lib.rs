@@ -4,6 +4,7 @@
 //! (what was observed, now) ─> machine::Memory::next ─> one step, or a typed reason to wait
 //! (what was observed)      ─> set::plan             ─> the Machines to make, adopt and remove
 //! (what was observed, now) ─> deployment, health    ─> the sets to resize, the Machines to repair
+//! (what was observed)      ─> join::judge           ─> whether a JoinConfig can be used
 //! (a write, verdicts)      ─> admission::next       ─> a question for a provider, or the response
 //! ```
 //!
@@ -22,6 +23,7 @@ pub mod drain;
 mod event;
 pub mod fleet;
 pub mod health;
+pub mod join;
 pub mod machine;
 mod metadata;
 pub mod node;

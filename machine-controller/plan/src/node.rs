@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::{
     Blocked,
-    conditions::{INSTANCE_EXISTS, INSTANCE_MISSING},
+    conditions::{INSTANCE_EXISTS, INSTANCE_MISSING, shorten},
+    metadata::is_object_name,
 };
 
 /// The labels, either of which puts a Node in the control plane.
@@ -31,6 +32,8 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub health: Health,
+    /// The kubelet's own words, while it says that the Node is not Ready.
+    pub complaint: Option<Box<str>>,
     pub conditions: Vec<NodeCondition>,
     pub volumes_attached: usize,
 }
@@ -80,6 +83,9 @@ impl From<core::Node> for Node {
                 Some(("Unknown", _)) => Health::Unreachable,
                 _ => Health::NotReady,
             },
+            complaint: (ready.filter(|c| c.status == "False"))
+                .and_then(|c| c.message.clone().or(c.reason.clone()))
+                .map(|words| shorten(words).into()),
             conditions: (status.conditions.iter().flatten())
                 .map(|c| NodeCondition {
                     type_: c.type_.as_str().into(),
@@ -122,12 +128,40 @@ pub trait Nodes {
     fn has_machine(&self, key: &str) -> bool;
 }
 
+/// What is known of how a Machine's instance becomes a Node.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    Unknown,
+    /// It joins through a JoinConfig, so its Node is newer than the Machine.
+    JoinConfig {
+        /// Since when it has had a client certificate for the Machine's name, if it has one.
+        certified_at: Option<Timestamp>,
+    },
+}
+
+/// When the Machine was created, by the clock that dates Nodes and certificate requests too.
+pub(crate) fn born(machine: &Machine) -> Timestamp {
+    machine.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default()
+}
+
+/// The names under which a Machine's kubelet may register.
+pub fn likely_names(machine: &Machine, addresses: &[NodeAddress]) -> Vec<String> {
+    let host_names = addresses.iter().filter(|a| !a.type_.ends_with("IP"));
+    let mut names: Vec<String> = host_names.map(|a| a.address.to_lowercase()).collect();
+    names.extend(machine.metadata.name.clone());
+    names.retain(|name| is_object_name(name));
+    names.sort();
+    names.dedup();
+    names
+}
+
 /// The Machine's Node. It will be drained and deleted with the Machine, so a doubt is no match.
 /// `confirmed` says that the provider has vouched for the Machine's provider ID and addresses.
 pub(crate) fn find(
     machine: &Machine,
     addresses: &[NodeAddress],
     confirmed: bool,
+    origin: Origin,
     nodes: &dyn Nodes,
 ) -> Result<Option<Arc<Node>>, Blocked> {
     // By UID: once an instance has gone, another may take its address and so its Node's name.
@@ -145,7 +179,10 @@ pub(crate) fn find(
         let is_own = confirmed || node.machine() == Some(&machine.key());
         if is_own { Some(node) } else { linked }
     } else if linked.is_none() && confirmed && !is_dying {
-        with_address(machine, addresses, nodes)?
+        match with_certificate(machine, origin, nodes) {
+            Some(node) => Some(node),
+            None => with_address(machine, addresses, origin, nodes)?,
+        }
     } else {
         linked
     };
@@ -167,14 +204,24 @@ pub(crate) fn with_provider_id(machine: &Machine, nodes: &dyn Nodes) -> Option<A
     found.max_by_key(|node| (!node.deleting, node.is_ready(), node.created, node.name.clone()))
 }
 
+/// The Node that registered under the Machine's name after its instance was certified for that name.
+fn with_certificate(machine: &Machine, origin: Origin, nodes: &dyn Nodes) -> Option<Arc<Node>> {
+    let Origin::JoinConfig { certified_at: Some(since) } = origin else { return None };
+    let node = nodes.named(machine.metadata.name.as_deref()?)?;
+    (node.created >= Some(since) && !contradicts(machine, &node)).then_some(node)
+}
+
 fn with_address(
     machine: &Machine,
     addresses: &[NodeAddress],
+    origin: Origin,
     nodes: &dyn Nodes,
 ) -> Result<Option<Arc<Node>>, Blocked> {
     for ip in internal_ips(addresses) {
         let mut found = nodes.with_internal_ip(ip);
         found.retain(|node| !contradicts(machine, node));
+        // To take the address's last holder for its Node would cost the instance its token.
+        found.retain(|node| origin == Origin::Unknown || node.created >= Some(born(machine)));
         if found.len() > 1 {
             let mut nodes: Vec<String> = found.iter().map(|node| node.name.clone()).collect();
             nodes.sort();
@@ -198,9 +245,7 @@ fn contradicts(machine: &Machine, node: &Node) -> bool {
 /// The patch that gives the Node what the Machine says it should carry. It removes nothing:
 /// others label and taint Nodes too.
 pub(crate) fn carry(machine: &Machine, node: &Node, gives_id: bool) -> Option<Value> {
-    // An ID can never be changed, and a Node that is not Ready may be the address's last holder.
-    let id =
-        machine.provider_id().filter(|_| gives_id && node.provider_id.is_none() && node.is_ready());
+    let id = machine.provider_id().filter(|_| gives_id && node.provider_id.is_none());
     let wanted = &machine.spec.metadata;
     let mut annotations = wanted.annotations.clone();
     annotations.insert(names::NODE_MACHINE.into(), machine.key());

@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use machine_api::{Machine, RawJson, names};
 use serde::{Deserialize, Serialize};
 
-use crate::Digest;
+use crate::{Digest, join::Recipe};
 
 /// All that must outlive a crash for a Machine to have one instance and leak none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +38,23 @@ pub struct Record {
     /// The keys of `spec.metadata.labels` that the provider gave. No template overrules or removes them.
     #[serde(default, rename = "nodeLabels", skip_serializing_if = "BTreeSet::is_empty")]
     pub node_labels: BTreeSet<String>,
+    /// Present if the latest attempt's user data came from a JoinConfig.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub join: Option<Join>,
+}
+
+/// How an instance joins the cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Join {
+    /// The JoinConfig's name.
+    pub config: String,
+    /// Dropped once no call will carry user data any more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<Recipe>,
+    /// When the instance was first seen to run, from which its time to join is counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub running_since: Option<Timestamp>,
 }
 
 /// One entry of a list of capacity fallbacks. It is a copy, since the list may be edited.
@@ -135,6 +152,11 @@ impl Record {
             State::Clear { .. } | State::Settled { .. } => None,
         }
     }
+}
+
+/// Whether the Machine has been given user data from a JoinConfig.
+pub(crate) fn joins(machine: &Machine) -> bool {
+    Record::of(machine).is_ok_and(|record| record.is_some_and(|record| record.join.is_some()))
 }
 
 /// Whether any controller has told of an instance on this Machine.

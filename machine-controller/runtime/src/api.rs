@@ -140,8 +140,17 @@ impl Api {
         of: &ObjectMeta,
         patch: &Value,
     ) -> Result<(), Failure> {
+        self.patch_subresource::<K>("status", of, patch).await
+    }
+
+    pub async fn patch_subresource<K: Kind>(
+        &self,
+        subresource: &str,
+        of: &ObjectMeta,
+        patch: &Value,
+    ) -> Result<(), Failure> {
         let request = collection::<K>(of).patch_subresource(
-            "status",
+            subresource,
             name(of),
             &patch_params(),
             &Patch::Merge(patch),

@@ -16,6 +16,7 @@ mod election;
 mod flags;
 mod fleet;
 mod health;
+mod join;
 mod machine;
 mod metrics;
 mod owner;
@@ -53,6 +54,7 @@ struct Controller {
     events: Events,
     metrics: Arc<Metrics>,
     resync: Duration,
+    rights: join::Rights,
     /// Held from deciding to cordon a control-plane Node until the cache shows it cordoned.
     control_plane: tokio::sync::Mutex<()>,
     request_slots: tokio::sync::Semaphore,
@@ -131,10 +133,11 @@ async fn serve(
         events,
         metrics,
         resync,
+        rights: join::Rights::default(),
         control_plane,
         request_slots,
     });
-    let Cache { machines, sets, deployments, clusters, .. } = &*controller.cache;
+    let Cache { machines, sets, deployments, clusters, joining, .. } = &*controller.cache;
     let (never, ..) = tokio::join!(
         machines.staff(|job| machine::work(controller.clone(), job)),
         sets.staff(|job| {
@@ -152,6 +155,7 @@ async fn serve(
             }
         }),
         clusters.staff(|job| cluster::work(controller.clone(), job)),
+        joining.configs.staff(|job| join::work(controller.clone(), job)),
         health::serve(controller.clone()),
         fleet::serve(controller.clone(), &flags.namespace, flags.own_namespace()),
     );

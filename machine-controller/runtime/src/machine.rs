@@ -11,6 +11,7 @@ use machine_api::{
     ipam::{Address, Claim},
 };
 use machine_plan::{
+    join::token::TokenId,
     machine::{Found, Memory, Observed, Step, Verb},
     node::Node,
     pace::Account,
@@ -23,6 +24,7 @@ use crate::{
     api::Failure,
     cache::{Held, Job, Loose},
     cloud::{Gate, Turn},
+    join,
 };
 
 /// After this many steps with no rest, something is undoing them, and they are slowed.
@@ -51,6 +53,12 @@ pub(crate) async fn work(controller: Arc<Controller>, job: Job) {
         worker.rest(until, queue, watch_pods).await;
     }
     worker.controller.metrics.forget(&worker.job.key);
+    if worker.memory.may_have_token() {
+        let id = TokenId::of(&worker.job.uid);
+        if let Err(error) = Box::pin(join::delete_token(&worker.controller.api, &id)).await {
+            tracing::warn!(machine = worker.job.key, %error, "its token is left to expire");
+        }
+    }
 }
 
 impl Worker {
@@ -120,6 +128,7 @@ impl Worker {
             set: set.as_ref().filter(|held| held.unreadable.is_none()).map(|held| &*held.object),
             nodes: &**cache,
             claims: &**cache,
+            joins: &**cache,
             providers: &cloud.providers.seen(),
             cluster: &cache.cluster(),
             secret_version: &|name| cache.secret_version(namespace, name),
@@ -132,7 +141,7 @@ impl Worker {
 
     async fn take(&mut self, step: Step, machine: &Machine) {
         let controller = self.controller.clone();
-        let Controller { api, cloud, .. } = &*controller;
+        let Controller { api, cloud, rights, .. } = &*controller;
         let (request, meta) = (step.request(), &machine.metadata);
         let (outcome, events) = match step {
             Step::Rest { .. } => return,
@@ -179,6 +188,15 @@ impl Worker {
             Step::ReadAddress { claim, name } => {
                 (self.read_address(&claim, &name).await, Vec::new())
             }
+            Step::WriteToken { token, expires } => (
+                rights.note(api, join::write_token(api, machine, &token, expires).await),
+                Vec::new(),
+            ),
+            Step::DeleteToken(id) => (join::delete_token(api, &id).await, Vec::new()),
+            Step::Approve { request, patch, unless_node } => (
+                rights.note(api, join::approve(api, &request, &patch, unless_node).await),
+                Vec::new(),
+            ),
             Step::FetchNodes(names) => (self.fetch_nodes(names).await, Vec::new()),
             Step::ListPods { node } => (
                 drain::list(api, &node).await.map(|pods| self.memory.drain.listed(pods)),

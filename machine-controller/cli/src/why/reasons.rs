@@ -16,6 +16,8 @@ const STATUS: &str = "kubectl machine -n {ns} status";
 const NODE: &str = "kubectl describe node {node}";
 const PODS: &str = "kubectl get pods -A --field-selector spec.nodeName={node}";
 const DELETE: &str = "kubectl -n {ns} delete {kind} {name}";
+const JOIN_CONFIGS: &str = "kubectl -n {ns} describe joinconfigs";
+const REQUESTS: &str = "kubectl get certificatesigningrequests";
 const CLAIMS: &str = "kubectl -n {ns} get ipaddressclaims";
 
 pub const UNREADABLE: &str = "Unreadable";
@@ -52,6 +54,9 @@ pub fn words(reason: &str) -> Option<Words> {
         "TwoProviders" => ("one of two providers to go", "Giving the controller one provider for this kind.", &[STATUS]),
         "ProviderDown" => ("its provider to answer", "The provider running again.", &[STATUS]),
         "SecretMissing" => ("a missing Secret", "Creating the Secret, or naming another in the providerSpec.", &["kubectl -n {ns} get secrets"]),
+        "JoinConfigUnchecked" => ("its JoinConfig to be checked", "Time.", &[JOIN_CONFIGS]),
+        "JoinConfigUnusable" => ("a JoinConfig that it can use", "Mending what the JoinConfig's condition Ready names.", &[JOIN_CONFIGS]),
+        "CannotJoin" => ("a name and taints that a Node can have", "Mending the Machine or its template, or deleting what has its name.", &[EDIT]),
         "WaitingForIPAddress" => ("an address from a pool", "The pool's controller answering the claim.", &[CLAIMS]),
         "IPAddressClaimUnusable" => ("a usable address claim", "Mending or removing the claim that is in the way.", &[CLAIMS]),
         "Queued" => ("its turn to call the cloud", "Time, as earlier calls end.", &[]),
@@ -68,7 +73,9 @@ pub fn words(reason: &str) -> Option<Words> {
         "InstanceStopped" => ("its stopped instance to be started", "Starting the instance in the cloud, or deleting the Machine.", &[]),
         "InstanceFailed" => ("its failed instance to be repaired", "Repairing the instance in the cloud, or deleting the Machine.", &[DELETE]),
         "InstanceAbsentNodeReady" => ("the cloud and its Node to agree", "The Node going silent, if the instance is gone; otherwise the right account and region in the providerSpec.", &[NODE]),
-        NOT_JOINED => ("its Node to join", "The instance's kubelet registering. If it is overdue, check the user data, the instance's console, its way to the API server, and pending certificate requests.", &["kubectl get certificatesigningrequests"]),
+        NOT_JOINED => ("its Node to join", "The instance's kubelet registering. If it is overdue, check the user data, the instance's console, its way to the API server, and pending certificate requests.", &[REQUESTS]),
+        "CertificatePending" => ("its kubelet's certificate request to be approved", "Removing the cause, or approving the request yourself if you are sure that it is this Machine's.", &[REQUESTS]),
+        "JoinTimedOut" => ("a person, since its time to join is over", "Deleting the Machine, after a look at the instance's console; or a longer joinTimeout, which brings the token back.", &[DELETE]),
         NODE_MISSING => ("its deleted Node to come back", "Restarting the instance's kubelet, or deleting the Machine.", &[DELETE]),
         "NodeTaken" => ("a Node that another Machine holds", "Deleting whichever of the two Machines is wrong.", &["kubectl -n {ns} get machines -o wide"]),
         "NodeAmbiguous" => ("just one Node to have its address", "Deleting the stale Nodes.", &["kubectl get nodes -o wide"]),

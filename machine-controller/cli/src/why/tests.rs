@@ -5,6 +5,7 @@ use machine_api::{Condition, Hook, MachineStatus};
 use machine_plan::{
     Blocked::{self, *},
     conditions::WAITING,
+    join::Signer,
     machine::{Request, Verb},
 };
 use serde_json::json;
@@ -46,7 +47,14 @@ fn every_reason() -> Vec<(Blocked, &'static str)> {
         InstanceStopped = InstanceStopped => "stopped instance",
         InstanceFailed(_) = InstanceFailed(error(ErrorKind::Unavailable)) => "failed instance",
         AbsentButReady { .. } = AbsentButReady { node: node() } => "to agree",
-        NodeToJoin = NodeToJoin => "Node to join",
+        JoinConfigUnchecked { .. } = JoinConfigUnchecked { name: text("j") } => "to be checked",
+        JoinConfigUnusable { .. } = JoinConfigUnusable { name: text("j"), why: text("No CA") } => "JoinConfig that it can use",
+        CannotJoin(_) = CannotJoin(text("its name is taken")) => "name and taints",
+        NodeToJoin(_) = NodeToJoin(Some(text("csr-7"))) => "Node to join",
+        OlderThanJoinConfig { .. } = OlderThanJoinConfig { config: text("j") } => "Node to join",
+        CertificatePending { .. } = CertificatePending { signer: Signer::Client, request: text("csr-7"), why: text("it is large") } => "certificate request",
+        JoinTimedOut { .. } = JoinTimedOut { config: text("j"), since: until } => "time to join",
+        NodeNotReady { .. } = NodeNotReady { node: node(), said: Some(text("no CNI")) } => "Node to be Ready",
         NodeMissing { .. } = NodeMissing { node: node() } => "Node to come back",
         NodeTaken { .. } = NodeTaken { node: node(), machine: text("ns/other") } => "another Machine",
         NodesShareAddress { .. } = NodesShareAddress { address: text("10.0.0.1"), nodes: vec![node()] } => "its address",

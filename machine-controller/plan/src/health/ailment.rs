@@ -73,7 +73,8 @@ pub(super) fn node_of(machine: &Machine, seen: Observed<'_>) -> Result<Option<Ar
     if seen.unreadable.contains(machine.uid()) {
         return Err("It cannot be parsed; see its events".into());
     }
-    node::find(machine, machine.addresses(), true, seen.nodes).map_err(|why| why.to_string())
+    let found = node::find(machine, machine.addresses(), true, node::Origin::Unknown, seen.nodes);
+    found.map_err(|why| why.to_string())
 }
 
 impl<'a> Target<'a> {

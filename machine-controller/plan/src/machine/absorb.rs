@@ -148,6 +148,12 @@ impl Planner<'_> {
             if let Some(record) = &mut record {
                 record.node_labels.extend(instance.node_labels.keys().cloned());
             }
+            if let Some(join) = record.as_mut().and_then(|record| record.join.as_mut()) {
+                join.recipe.take_if(|_| is_synced);
+                let runs = instance.state == InstanceState::Running
+                    || (instance.state == InstanceState::Unknown && instance.setup_complete);
+                join.running_since = join.running_since.or(runs.then_some(self.now));
+            }
         }
         if let Some((record, checkpoint)) = record.as_mut().zip(self.memory.checkpoint.as_ref()) {
             record.checkpoint.clone_from(checkpoint);

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use actuator_api::{
-    Attempt, Description, Error, InstanceState, ProviderId, Scope, SecretPurpose, SecretRef,
-    Validation, spec,
+    Attempt, Description, Error, InstanceState, ProviderId, Scope, Secret, SecretPurpose,
+    SecretRef, Validation, spec,
 };
 use jiff::Timestamp;
 use machine_api::{RawJson, names};
@@ -12,6 +12,7 @@ use machine_api::{RawJson, names};
 use super::{Call, Flow, Found, Planner, Step, Stop, Verb, Wait, claims, memory::Sent};
 use crate::{
     Blocked, Digest,
+    join::token,
     metadata::is_object_name,
     pace::Account,
     record::{Fallback, Home, State},
@@ -52,6 +53,9 @@ pub(crate) fn flaw(validation: &Validation, namespace: &str) -> Option<String> {
 fn misnamed(secret: &SecretRef, namespace: &str) -> Option<String> {
     secret.outside(namespace).or_else(|| {
         let name = &secret.name;
+        if namespace == token::NAMESPACE && name == token::KEY_SECRET {
+            return Some(format!("Secret {name} is the controller's own"));
+        }
         (!is_object_name(name)).then(|| format!("{name:?} cannot be the name of a Secret"))
     })
 }
@@ -134,7 +138,10 @@ impl<'a> Planner<'a> {
     /// An attempt keeps the Secrets that it began with, for as long as they work. With another
     /// account's, a create whose reply was lost would look absent.
     fn is_bound_to(&self, home: &Home) -> bool {
-        let is_there = |s: &SecretRef| s.optional || (self.seen.secret_version)(&s.name).is_some();
+        let is_there = |s: &SecretRef| {
+            let is_generated = self.join().is_some_and(|join| join.config == s.name);
+            s.optional || is_generated || (self.seen.secret_version)(&s.name).is_some()
+        };
         let mut errors = self.memory.failures.iter().map(|failure| failure.error.kind);
         self.record.as_ref().is_some_and(|record| record.frozen_spec().is_some())
             && home.secrets.iter().all(is_there)
@@ -148,7 +155,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn namespace(&self) -> &str {
+    pub(super) fn namespace(&self) -> &str {
         self.machine.metadata.namespace.as_deref().unwrap_or_default()
     }
 
@@ -217,12 +224,22 @@ impl<'a> Planner<'a> {
         let mut inputs = cloud.desired(&cloud.spec).and(Digest(comebacks));
         let is_set_up = matches!(self.state(), Some(State::Settled { synced: Some(_), .. }));
         let mut secrets = Vec::new();
+        let wants_user_data = verb == Verb::Create || (verb == Verb::Update && !is_set_up);
+        let join = if wants_user_data { self.join_in_force(&cloud.home.secrets)? } else { None };
+        let generated = match join.as_ref().map(|join| self.user_data(join)).transpose() {
+            Err(unusable) if verb == Verb::Create => return Err(unusable),
+            generated => generated.ok().flatten(),
+        };
+        if let Some(recipe) = join.as_ref().and_then(|join| join.recipe.as_ref()) {
+            inputs = inputs.and(recipe.digest());
+        }
         // The record is an annotation, which anyone who may edit the Machine can write.
         for secret in cloud.home.secrets.iter().filter(|s| misnamed(s, self.namespace()).is_none())
         {
             let is_credentials = secret.purpose == SecretPurpose::Credentials;
             let is_needed = is_credentials || verb == Verb::Create;
-            if !is_needed && (verb != Verb::Update || is_set_up) {
+            let is_replaced = join.as_ref().is_some_and(|join| join.config == secret.name);
+            if !is_credentials && (!wants_user_data || is_replaced) {
                 continue;
             }
             let Some(version) = (self.seen.secret_version)(&secret.name) else {
@@ -240,7 +257,7 @@ impl<'a> Planner<'a> {
         }
         let named = [self.namespace(), &cloud.home.cluster, &cloud.validation.account];
         let account = Account::new(cloud.provider, named, &credentials, cloud.documents);
-        Ok(Clearance { account, inputs, secrets })
+        Ok(Clearance { account, inputs, secrets, generated })
     }
 
     /// Backs off after a failure, and paces polling. A change of any input ends both at once.
@@ -287,7 +304,7 @@ impl<'a> Planner<'a> {
             machine: self.identity(verb),
             scope: Scope {
                 spec_json: spec.as_str().into(),
-                secrets: Vec::new(),
+                secrets: Vec::from_iter(clearance.generated),
                 namespace: self.namespace().into(),
                 context: self
                     .seen
@@ -340,6 +357,8 @@ pub(super) struct Clearance {
     account: Account,
     inputs: Digest,
     secrets: Vec<SecretRef>,
+    /// The user data from a JoinConfig.
+    generated: Option<Secret>,
 }
 
 /// What an instance that needs another look is waiting for.

@@ -12,8 +12,7 @@ use crate::{
     Blocked, Event,
     conditions::{DRAINED, shorten},
     drain::Next,
-    metadata::is_object_name,
-    node::{Health, Node},
+    node::{self, Health, Node},
     record::State,
     time::{after, sooner},
 };
@@ -57,6 +56,7 @@ impl Planner<'_> {
         }
         self.remove_node()?;
         self.release_claims(&[])?;
+        self.require_token_removed()?;
 
         let mut finalizers = self.machine.metadata.finalizers.clone().unwrap_or_default();
         finalizers.retain(|name| name != names::FINALIZER);
@@ -252,12 +252,7 @@ impl Planner<'_> {
         // A Node that registered a moment before its instance died may not be in the cache yet.
         let is_unlinked = self.machine.node_ref().is_none() || super::awaits_new_node(self.machine);
         if self.is_confirmed() && is_unlinked && !self.memory.nodes_fetched {
-            let addresses = self.addresses().into_iter().filter(|a| !a.type_.ends_with("IP"));
-            let mut names: Vec<String> = addresses.map(|a| a.address.to_lowercase()).collect();
-            names.extend(self.machine.metadata.name.clone());
-            names.retain(|name| is_object_name(name));
-            names.sort();
-            names.dedup();
+            let names = node::likely_names(self.machine, &self.addresses());
             return Err(self.request(Step::FetchNodes(names)));
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use actuator_api::{ClaimedAddress, Error, ErrorKind, Instance, InstanceState, Reply, Validation};
 use jiff::Timestamp;
 
-use super::{Request, Verb, absorb, fallback, fence};
+use super::{Request, Verb, absorb, fallback, fence, joining::TokenSecret};
 use crate::{Digest, backoff, drain::Drain, time::after};
 
 /// How far the clocks of controllers and providers may differ.
@@ -61,6 +61,7 @@ pub struct Memory {
     pub(super) waiting: Option<(&'static str, Timestamp)>,
     pub(super) power: fence::Power,
     pub(super) search: fallback::Search,
+    pub(super) token: TokenSecret,
     pub drain: Drain,
 }
 
@@ -113,6 +114,7 @@ pub(super) struct Sent {
 pub(super) struct Answer {
     pub to: Sent,
     pub found: Found,
+    pub at: Timestamp,
     pub streak: u32,
     pub again_at: Timestamp,
 }
@@ -169,6 +171,9 @@ impl Memory {
     pub fn requested(&mut self, request: Request, outcome: Result<(), String>, now: Timestamp) {
         let earlier = self.refusals.iter().position(|refusal| refusal.request == request);
         let streak = earlier.map_or(0, |index| self.refusals.swap_remove(index).streak);
+        if matches!(request, Request::WriteToken | Request::DeleteToken) {
+            self.token.requested(outcome.is_ok());
+        }
         match outcome {
             Ok(()) if request == Request::Patch && self.doubt.proposed.is_some() => {
                 self.doubt.stamp = self.doubt.proposed.take();
@@ -261,7 +266,8 @@ impl Memory {
             None => backoff(Duration::from_millis(500), Duration::from_secs(15), streak),
         };
         self.suspect = false;
-        self.answer = Some(Answer { to: sent, found, streak, again_at: after(now, delay) });
+        self.answer =
+            Some(Answer { to: sent, found, at: now, streak, again_at: after(now, delay) });
     }
 
     fn failed(&mut self, sent: Sent, error: Error, now: Timestamp) {

@@ -1,9 +1,9 @@
 //! What to do next about one Machine.
 //!
 //! ```text
-//! finalizer ─> absorb the last reply ─┬─> provision ─┐
-//!                                     ├─> upkeep ────┼─> a step, or a wait that the status explains
-//!                                     └─> deletion ──┘
+//! finalizer ─> absorb the last reply ─> joining ─┬─> provision ─┐
+//!                                                ├─> upkeep ────┼─> a step, or a wait that the
+//!                                                └─> deletion ──┘   status explains
 //! ```
 
 mod absorb;
@@ -12,6 +12,7 @@ mod cloud;
 mod deletion;
 pub mod fallback;
 mod fence;
+mod joining;
 mod memory;
 pub mod propagation;
 mod provision;
@@ -39,6 +40,7 @@ use crate::{
     pace::Account,
     patch,
     record::{self, Record, State},
+    time::sooner,
 };
 
 /// Whether a change to a set may change what its Machines do. Most changes, such as to its status
@@ -77,6 +79,15 @@ impl From<Blocked> for Stop {
     }
 }
 
+impl Stop {
+    fn into_blocked(self) -> Option<Blocked> {
+        match self {
+            Self::Wait(wait) => wait.blocked,
+            Self::Do(_) => None,
+        }
+    }
+}
+
 impl Blocked {
     fn until(self, until: impl Into<Option<Timestamp>>) -> Stop {
         Wait { blocked: Some(self), until: until.into(), ..Wait::default() }.into()
@@ -102,6 +113,8 @@ struct Planner<'a> {
     fault: Option<Fault>,
     drained: Option<Condition>,
     fencing: Option<Blocked>,
+    /// When joining needs another round, whatever else the Machine waits for.
+    alarm: Option<Timestamp>,
 }
 
 impl Memory {
@@ -128,11 +141,14 @@ impl Memory {
             fault: None,
             drained: None,
             fencing: None,
+            alarm: None,
         };
         let Err(stop) = planner.decide();
         match stop {
             Stop::Do(step) => step,
-            Stop::Wait(wait) => planner.explain(*wait),
+            Stop::Wait(wait) => {
+                planner.explain(Wait { until: sooner(wait.until, planner.alarm), ..*wait })
+            }
         }
     }
 }
@@ -143,8 +159,10 @@ impl Planner<'_> {
         self.hold()?;
         self.assume_the_worst();
         let addresses = if self.memory.is_released() { Vec::new() } else { self.addresses() };
-        self.node = node::find(self.machine, &addresses, self.is_confirmed(), self.seen.nodes);
+        let (confirmed, origin) = (self.is_confirmed(), self.node_origin());
+        self.node = node::find(self.machine, &addresses, confirmed, origin, self.seen.nodes);
         self.absorb()?;
+        self.keep_token()?;
         if self.machine.is_deleting() {
             return self.delete();
         }
@@ -161,6 +179,7 @@ impl Planner<'_> {
         if self.has_failed_for_good() {
             Err(Wait::default().into())
         } else if self.machine.provider_id().is_some() {
+            self.approve_certificates()?;
             self.keep()
         } else {
             self.provision()
@@ -267,11 +286,27 @@ impl Planner<'_> {
         refused.unwrap_or(Stop::Do(step))
     }
 
+    /// The same, but after a refusal the Machine's other work goes on until the next try is due.
+    fn request_aside(&mut self, step: Step) -> Flow<()> {
+        match self.request(step) {
+            Stop::Wait(refused) => {
+                self.alarm = sooner(self.alarm, refused.until);
+                Ok(())
+            }
+            step => Err(step),
+        }
+    }
+
     fn require_unrefused(&self, request: Request) -> Flow<()> {
         match self.memory.refusals.iter().find(|r| r.request == request && self.now < r.retry_at) {
             Some(r) => Err(Blocked::ApiRefused(request, r.why.clone()).until(r.retry_at)),
             None => Ok(()),
         }
+    }
+
+    /// The wait for a sort of request that was refused a moment ago.
+    fn refusal(&self, request: Request) -> Option<Blocked> {
+        self.require_unrefused(request).err()?.into_blocked()
     }
 
     fn patch(&self, patch: Value, events: impl IntoIterator<Item = Event>) -> Stop {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Digest,
     conditions::shorten,
-    record::{Record, Rejection, State},
+    record::{Join, Record, Rejection, State},
     time::after,
 };
 
@@ -79,6 +79,7 @@ impl Planner<'_> {
         let rejected = invalid.filter(|_| used.is_none()).map(|error| self.rejection(&spec, error));
         let is_unwanted = invalid.is_some()
             || fallback::spec_in_use(self.machine).as_ref() != Some(&spec)
+            || self.wants_other_user_data()
             || self.wants_other_choice(error.as_ref());
 
         // A refusal may last, so store that nothing exists: a restart would forget it.
@@ -135,7 +136,10 @@ impl Planner<'_> {
         self.require_unrefused(Request::Patch)?;
         let mut record = self.own_record();
         let addresses = match &record.state {
-            State::Open { addresses, .. } => addresses.clone(),
+            State::Open { addresses, .. } => {
+                self.require_token()?;
+                addresses.clone()
+            }
             _ => self.claim_addresses(&cloud.validation.address_claims)?,
         };
         let clearance = self.clear(cloud, Verb::Create)?;
@@ -150,6 +154,7 @@ impl Planner<'_> {
             _ => {
                 record.number = record.number.saturating_add(1);
                 record.fallback.clone_from(&cloud.fallback);
+                record.join = self.join_in_force(&cloud.home.secrets)?;
                 cloud.spec.clone()
             }
         };
@@ -168,10 +173,13 @@ impl Planner<'_> {
     }
 
     pub(super) fn close(&self, rejected: Option<Rejection>) -> Stop {
-        let Record { uid, number, state, .. } = self.own_record();
+        let Record { uid, number, state, join, .. } = self.own_record();
         // Another implementation's attempt counts as the first, or its traces would void the record.
         let number = number.max(matches!(state, State::Abandoned { .. }).into());
-        self.store(&Record { uid, number, state: State::Clear { rejected }, ..Record::default() })
+        // Kept so that the next leader knows that there may be a token to remove.
+        let join = join.map(|join| Join { recipe: None, ..join });
+        let state = State::Clear { rejected };
+        self.store(&Record { uid, number, state, join, ..Record::default() })
     }
 
     fn rejection(&self, spec: &RawJson, error: &Error) -> Rejection {

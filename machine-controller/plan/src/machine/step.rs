@@ -11,6 +11,10 @@ use super::Claims;
 use crate::{
     Digest, Event,
     drain::Pod,
+    join::{
+        Csr, Joins,
+        token::{Token, TokenId},
+    },
     node::{Node, Nodes},
     pace::Account,
     routing::{Cluster, Provider},
@@ -24,6 +28,7 @@ pub struct Observed<'a> {
     pub set: Option<&'a MachineSet>,
     pub nodes: &'a dyn Nodes,
     pub claims: &'a dyn Claims,
+    pub joins: &'a dyn Joins,
     pub providers: &'a [Provider],
     pub cluster: &'a Cluster,
     /// The resourceVersion of a Secret in the Machine's namespace, by name.
@@ -94,9 +99,23 @@ pub enum Step {
         claim: Arc<Claim>,
         name: String,
     },
+    /// Create or replace the Secret of the Machine's bootstrap token.
+    WriteToken {
+        token: Token,
+        expires: Timestamp,
+    },
+    /// Delete that Secret, if it exists.
+    DeleteToken(TokenId),
+    /// Merge-patch a request's approval. First read the Node `unless_node` into the cache, which may
+    /// lag, and if there is such a Node do nothing more.
+    Approve {
+        request: Arc<Csr>,
+        patch: Value,
+        unless_node: Option<String>,
+    },
 }
 
-/// A call to a provider. The request lacks only the content of its Secrets.
+/// A call to a provider. The request lacks only the Secrets that are to be read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub verb: Verb,
@@ -146,6 +165,9 @@ pub enum Request {
     DeleteNode,
     WriteClaim,
     ReadAddress,
+    WriteToken,
+    DeleteToken,
+    Approve,
 }
 
 impl fmt::Display for Request {
@@ -159,6 +181,9 @@ impl fmt::Display for Request {
             Self::DeleteNode => "delete the Node",
             Self::WriteClaim => "write the IPAddressClaim",
             Self::ReadAddress => "read the address that the pool gave",
+            Self::WriteToken => "write the bootstrap token",
+            Self::DeleteToken => "delete the bootstrap token",
+            Self::Approve => "approve the certificate request",
         })
     }
 }
@@ -177,6 +202,9 @@ impl Step {
                 Some(Request::WriteClaim)
             }
             Self::ReadAddress { .. } => Some(Request::ReadAddress),
+            Self::WriteToken { .. } => Some(Request::WriteToken),
+            Self::DeleteToken(_) => Some(Request::DeleteToken),
+            Self::Approve { .. } => Some(Request::Approve),
             Self::Rest { .. } | Self::Validate { .. } | Self::Call(_) | Self::Evict { .. } => None,
         }
     }

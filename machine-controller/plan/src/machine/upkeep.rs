@@ -13,7 +13,8 @@ use super::{
     propagation,
 };
 use crate::{
-    Blocked, node,
+    Blocked,
+    node::{self, Health, Node},
     record::{Record, State},
     routing,
     time::{after, sooner},
@@ -25,7 +26,7 @@ const LISTINGS_MISSED: u32 = 3;
 impl Planner<'_> {
     pub(super) fn keep(&mut self) -> Flow {
         let carried = self.node().and_then(|node| {
-            let patch = node::carry(self.machine, &node, self.gives_node_its_id())
+            let patch = node::carry(self.machine, &node, self.gives_id_to(&node))
                 .or_else(|| propagation::node_patch(self.machine, &node))?;
             Some(self.request(Step::PatchNode { node, patch, exclusive: false }))
         });
@@ -50,11 +51,16 @@ impl Planner<'_> {
         Err(Stop::Wait(wait))
     }
 
-    fn gives_node_its_id(&self) -> bool {
+    fn gives_id_to(&self, node: &Node) -> bool {
         let home = self.record.as_ref().and_then(|record| record.home.as_ref());
         let route =
             home.and_then(|home| routing::route(self.seen.providers, Some(&home.kind)).ok());
-        self.is_confirmed() && route.is_some_and(|(_, provider)| provider.nodes_need_provider_id)
+        let is_needed = self.join().is_some()
+            || route.is_some_and(|(_, provider)| provider.nodes_need_provider_id);
+        // An ID can never be changed. A Node that was matched by its address, and is not Ready, may
+        // be that address's last holder.
+        let is_certain = node.is_ready() || (self.join().is_some() && node.name == self.name());
+        self.is_confirmed() && is_needed && is_certain
     }
 
     fn watch_instance(&mut self) -> Flow {
@@ -182,8 +188,12 @@ impl Planner<'_> {
 
     fn lack_of_node(&self) -> Option<Blocked> {
         match (&self.node, self.machine.node_ref()) {
-            (Ok(Some(_)), _) => None,
-            (Ok(None), None) => Some(Blocked::NodeToJoin),
+            (Ok(Some(node)), _) => self.lack_of_serving_certificate().or_else(|| {
+                let said = node.complaint.as_deref().map(Into::into);
+                (node.health == Health::NotReady)
+                    .then(|| Blocked::NodeNotReady { node: node.name.clone(), said })
+            }),
+            (Ok(None), None) => Some(self.join_progress()),
             (Ok(None), Some(to)) => {
                 Some(Blocked::NodeMissing { node: to.name.clone().unwrap_or_default() })
             }

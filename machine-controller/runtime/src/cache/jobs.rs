@@ -28,7 +28,7 @@ impl<K> Clone for Held<K> {
 #[derive(Clone)]
 pub(crate) struct Job {
     pub key: String,
-    uid: String,
+    pub uid: String,
     bell: watch::Receiver<()>,
 }
 

@@ -6,8 +6,9 @@ use k8s_openapi::api::core::v1::{self as core, Secret};
 use kube::api::PartialObjectMeta;
 use machine_api::{Machine, MachineSet};
 use machine_plan::{
+    join::token::TokenId,
     machine::concerns_machines,
-    node::{Node, Nodes, internal_ips},
+    node::{Node, Nodes, likely_names},
 };
 
 use super::{Cache, Cached, Held, Identity, Loose, store::Indexed};
@@ -18,23 +19,34 @@ fn by_id(provider_id: &str) -> String {
     format!("id {provider_id}")
 }
 
-fn by_ip(ip: &str) -> String {
+pub(super) fn by_ip(ip: &str) -> String {
     format!("ip {ip}")
 }
 
-fn by_node(name: &str) -> String {
+pub(super) fn by_node(name: &str) -> String {
     format!("node {name}")
+}
+
+/// The user who asks for a certificate.
+pub(super) fn by_user(name: &str) -> String {
+    format!("user {name}")
 }
 
 impl Indexed for Held<Machine> {
     fn terms(&self) -> Vec<String> {
         let machine = &self.object;
-        let node = machine.node_ref().and_then(|to| to.name.as_deref()).map(by_node);
-        internal_ips(machine.addresses())
-            .map(by_ip)
-            .chain(machine.provider_id().map(by_id))
-            .chain(node)
-            .collect()
+        let ips = machine.addresses().iter().filter(|address| address.type_.ends_with("IP"));
+        let mut terms: Vec<String> = ips.map(|address| by_ip(&address.address)).collect();
+        terms.extend(machine.provider_id().map(by_id));
+        if let Some(node) = machine.node_ref().and_then(|to| to.name.as_deref()) {
+            terms.push(by_node(node));
+        } else {
+            terms.extend(
+                likely_names(machine, machine.addresses()).iter().map(|name| by_node(name)),
+            );
+            terms.push(by_user(&TokenId::of(machine.uid()).user()));
+        }
+        terms
     }
 }
 
@@ -198,6 +210,7 @@ impl Cached for PartialObjectMeta<Secret> {
 
     fn put(self, cache: &Cache) {
         let id = Identity::from(&self.metadata);
+        let key = id.key.clone();
         let is_news = cache
             .secrets
             .lock()
@@ -205,11 +218,13 @@ impl Cached for PartialObjectMeta<Secret> {
             .is_some();
         if is_news {
             cache.machines.wake_all(self.metadata.namespace.as_deref());
+            cache.joining.configs.wake(&key);
         }
     }
 
     fn remove(id: &Identity, cache: &Cache) {
         cache.secrets.lock().remove(id);
         cache.machines.wake_all(id.key.split('/').next());
+        cache.joining.configs.wake(&id.key);
     }
 }

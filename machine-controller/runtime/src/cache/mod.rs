@@ -6,6 +6,7 @@ mod deployments;
 mod fleet;
 pub(crate) mod health;
 mod jobs;
+mod joins;
 mod kinds;
 mod loose;
 mod store;
@@ -27,6 +28,7 @@ use parking_lot::Mutex;
 pub(crate) use self::{
     fleet::FleetMap,
     jobs::{Held, Job, Jobs},
+    joins::Basis,
     loose::Loose,
     store::{Identity, Indexed},
     watch::Cached,
@@ -41,6 +43,7 @@ pub(crate) struct Cache {
     pub health: health::Health,
     pub clusters: Jobs<Cluster>,
     pub fleet: fleet::Fleet,
+    pub joining: joins::Joining,
     nodes: Mutex<Store<Arc<Node>>>,
     claims: Mutex<Store<Arc<Claim>>>,
     secrets: Mutex<Store<String>>,
@@ -87,6 +90,7 @@ impl Cache {
         );
         self.follow_deployments(client, namespace);
         self.follow_health(client, namespace);
+        self.follow_joining(client, namespace);
     }
 
     /// Waits until every watch has listed: before that, a missing object proves nothing.

@@ -29,6 +29,8 @@ pub(super) enum Need {
     Required,
     /// Plain Kubernetes does not have OpenShift's kinds, or Cluster API's.
     Optional,
+    /// Optional, and a controller whose roles do not let it watch the kind does without it too.
+    IfPermitted,
 }
 
 impl Cache {
@@ -59,10 +61,19 @@ impl Cache {
                     Err(error) => error,
                 };
                 failures += 1;
-                let is_unserved = matches!(&error,
-                    watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404);
-                if is_unserved && need == Need::Optional {
+                let code = match &error {
+                    watcher::Error::InitialListFailed(kube::Error::Api(status)) => status.code,
+                    _ => 0,
+                };
+                let is_unserved = code == 404;
+                if is_unserved && need != Need::Required {
                     is_filled |= take_in::<K>(Event::InitDone, what, &cache);
+                } else if code == 403 && need == Need::IfPermitted {
+                    if failures == 1 {
+                        tracing::warn!(%error, "going on without {what}; see deploy/operator/controller-role.yaml");
+                    }
+                    cache.set_unfilled(what, None);
+                    is_filled = true;
                 } else {
                     let hint =
                         if is_unserved { "; install the resources in deploy/crds" } else { "" };
@@ -71,7 +82,8 @@ impl Cache {
                         cache.set_unfilled(what, Some(format!("{error}{hint}")));
                     }
                 }
-                let longest = Duration::from_secs(if is_filled && is_unserved { 30 } else { 5 });
+                let is_absent = is_unserved && need == Need::Optional;
+                let longest = Duration::from_secs(if is_filled && is_absent { 30 } else { 5 });
                 tokio::time::sleep(backoff(Duration::from_millis(200), longest, failures)).await;
             }
         });

@@ -133,8 +133,9 @@ impl Cloud {
         account: Account,
         turn: Option<Turn>,
     ) -> Result<Turn> {
-        for secret in secrets {
-            scope.secrets.push(self.read_secret(namespace, secret).await?);
+        for SecretRef { name, purpose, .. } in secrets {
+            let data = self.read_secret(namespace, name).await?;
+            scope.secrets.push(Secret { name: name.clone(), purpose: *purpose, data });
         }
         let turn = match turn {
             Some(turn) => turn,
@@ -156,10 +157,14 @@ impl Cloud {
         outcome
     }
 
-    async fn read_secret(&self, namespace: &str, wanted: &SecretRef) -> Result<Secret> {
-        let version = self.api.cache().secret_version(namespace, &wanted.name).unwrap_or_default();
-        let key = [namespace.to_owned(), wanted.name.clone(), version];
-        let (api, name) = (&self.api, &wanted.name);
+    pub async fn read_secret(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<BTreeMap<String, SecretBytes>> {
+        let version = self.api.cache().secret_version(namespace, name).unwrap_or_default();
+        let key = [namespace.to_owned(), name.to_owned(), version];
+        let api = &self.api;
         let fetch = async {
             let secrets = kube::Api::<core::Secret>::namespaced(api.client().clone(), namespace);
             let unreadable =
@@ -168,8 +173,7 @@ impl Cloud {
                 api.send(secrets.get(name)).await.map_err(unreadable)?.data.unwrap_or_default();
             Ok(data.into_iter().map(|(key, bytes)| (key, SecretBytes::new(bytes.0))).collect())
         };
-        let data = self.secrets.get(key, fetch).await?;
-        Ok(Secret { name: wanted.name.clone(), purpose: wanted.purpose, data })
+        self.secrets.get(key, fetch).await
     }
 }
 

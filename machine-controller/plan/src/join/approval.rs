@@ -1,0 +1,142 @@
+//! Which certificates a Machine's kubelet may have. An error completes "It is not approved, since …".
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::NodeAddress;
+use machine_api::{Machine, Phase};
+use serde_json::{Value, json};
+
+pub(crate) use super::csr::NODE_PREFIX;
+use super::{Csr, Joins, csr::Content};
+use crate::node::Nodes;
+
+/// A Machine, and those whose names and addresses it must not get.
+#[derive(Clone, Copy)]
+pub(crate) struct Applicant<'a> {
+    pub machine: &'a Machine,
+    pub nodes: &'a dyn Nodes,
+    pub joins: &'a dyn Joins,
+}
+
+impl Applicant<'_> {
+    fn name(&self) -> &str {
+        self.machine.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    /// Judges a request that was made with the Machine's token.
+    pub fn client(&self, request: &Csr) -> Result<(), String> {
+        let content = self.for_own_name(request)?;
+        if !(content.dns_names.is_empty() && content.ips.is_empty()) {
+            return Err("it asks for addresses, which a client certificate does not have".into());
+        }
+        self.name_holder().map_or(Ok(()), |holder| Err(format!("{holder} has that name")))
+    }
+
+    /// Judges a request that was made by the Machine's Node. `reported` is what the provider says.
+    pub fn serving(
+        &self,
+        request: &Csr,
+        reported: &[NodeAddress],
+        api_server: Option<&str>,
+    ) -> Result<(), String> {
+        let Content { dns_names, ips, .. } = self.for_own_name(request)?;
+        let unreported = |name: &dyn std::fmt::Display| {
+            format!("it names {name}, which the provider does not report for the instance")
+        };
+        // Some providers report what the guest tells them, and anyone who writes a Machine chooses
+        // its name. So even those must be nobody else's.
+        let taken = |name: &dyn std::fmt::Display, holder: &str| {
+            format!("it names {name}, which belongs to {holder}")
+        };
+        for name in dns_names {
+            let is_own = name == self.name();
+            if !is_own && !reported.iter().any(|it| it.address.eq_ignore_ascii_case(name)) {
+                return Err(unreported(name));
+            } else if is_cluster_name(name) || api_server == Some(name) {
+                return Err(taken(name, "the API server or a Service"));
+            } else if !is_own && self.nodes.named(name).is_some() {
+                return Err(taken(name, "another Node"));
+            }
+        }
+        for ip in ips {
+            let is_it =
+                |text: &str| text.parse::<IpAddr>().is_ok_and(|it| it.to_canonical() == *ip);
+            if !reported.iter().any(|it| is_it(&it.address)) {
+                return Err(unreported(ip));
+            } else if ip.is_loopback() || api_server.is_some_and(is_it) {
+                return Err(taken(ip, "the API server"));
+            } else if let Some(holder) = self.address_holder(&ip.to_string()) {
+                return Err(taken(ip, &holder));
+            }
+        }
+        match dns_names.is_empty() && ips.is_empty() {
+            true => Err("it names no address".into()),
+            false => Ok(()),
+        }
+    }
+
+    fn for_own_name<'r>(&self, request: &'r Csr) -> Result<&'r Content, String> {
+        let content = request.content.as_ref().map_err(|why| why.to_string())?;
+        if !request.is_in_group {
+            Err(format!("its user {} is not in the group that may ask for it", request.user))
+        } else if content.node != self.name() {
+            Err(format!("it is for the Node {}, and not for {}", content.node, self.name()))
+        } else {
+            Ok(content)
+        }
+    }
+
+    /// Who stands in the way of a Node that has the Machine's name.
+    pub fn name_holder(&self) -> Option<String> {
+        if self.nodes.named(self.name()).is_some() {
+            return Some(format!("the existing Node {}", self.name()));
+        }
+        // Of namesakes in several namespaces, one that has begun to join comes first, then the older.
+        let rank = |machine: &Machine| {
+            let born = machine.metadata.creation_timestamp.as_ref().map(|time| time.0);
+            (!crate::record::joins(machine), born, machine.key())
+        };
+        let mut namesakes = self.joins.machines_named(self.name()).into_iter();
+        let rival = namesakes.find(|other| {
+            other.metadata.name == self.machine.metadata.name
+                && other.key() != self.machine.key()
+                && crate::record::joins(other)
+                && rank(other) < rank(self.machine)
+        });
+        rival.map(|other| format!("the Machine {}", other.key()))
+    }
+
+    fn address_holder(&self, ip: &str) -> Option<String> {
+        let machines = self.joins.machines_at(ip).into_iter();
+        let machines =
+            machines.filter(|it| it.uid() != self.machine.uid() && !it.is_in(Phase::Failed));
+        // A Node that has a Machine is not believed, or it could claim any address to hold another up.
+        let nodes = self.nodes.with_internal_ip(ip).into_iter();
+        let nodes =
+            nodes.filter(|it| it.name != self.name() && it.machine().is_none() && it.is_ready());
+        let machines = machines.map(|machine| format!("the Machine {}", machine.key()));
+        machines.chain(nodes.map(|node| format!("the Node {}", node.name))).min()
+    }
+}
+
+/// Whether pods take this name for the API server or another Service. They trust the signer's CA.
+fn is_cluster_name(name: &str) -> bool {
+    ["localhost", "kubernetes", "kubernetes.default"].contains(&name)
+        || name.split('.').nth(2) == Some("svc")
+}
+
+/// The merge patch for the `approval` subresource.
+pub(crate) fn patch(request: &Csr, machine: &Machine, now: Timestamp) -> Value {
+    let approved = json!({
+        "type": "Approved",
+        "status": "True",
+        "reason": "MillwrightApproved",
+        "message": format!("It matches the Machine {}", machine.key()),
+        "lastUpdateTime": format!("{now:.0}"),
+    });
+    json!({
+        "metadata": {"uid": request.uid, "resourceVersion": request.resource_version},
+        "status": {"conditions": [approved]},
+    })
+}

@@ -1,0 +1,113 @@
+//! One Machine's user data, and all that it is made from.
+
+use actuator_api::{Secret, SecretBytes, SecretPurpose, UserData};
+use k8s_openapi::api::core::v1::Taint;
+use machine_api::join::{Format, Kubeadm};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Unusable, Usable,
+    destination::Destination,
+    kubeadm, template,
+    token::Token,
+    user_data::{self, OwnPart},
+};
+use crate::{
+    Digest,
+    metadata::{is_key, is_label_value},
+};
+
+const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
+
+/// What user data is made from, but for what is secret. An attempt stores its own copy, since clouds
+/// compare the creates of one attempt, and the JoinConfig may be edited between two of them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Recipe {
+    pub(super) format: Format,
+    pub(super) destination: Destination,
+    pub(super) method: Method,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) taints: Vec<Taint>,
+    /// Stands for the key and the user's Secret.
+    pub(super) secrets: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Method {
+    Kubeadm(Kubeadm),
+    Template(String),
+}
+
+impl Recipe {
+    pub(crate) fn digest(&self) -> Digest {
+        Digest::of([serde_json::to_vec(self).unwrap_or_default()])
+    }
+
+    /// The user data of the Node `node`. `config` is the name of the JoinConfig, and so of the Secret.
+    pub(super) fn user_data(
+        &self,
+        config: &str,
+        own_part: &OwnPart,
+        node: &str,
+        token: &Token,
+    ) -> Result<String, Unusable> {
+        let join = match &self.method {
+            Method::Kubeadm(settings) => kubeadm::user_data(self, settings, node, token),
+            Method::Template(text) => template::user_data(self, text, node, token)
+                .map_err(|why| Unusable::spec("template", why))?,
+        };
+        user_data::combine(self.format, own_part, join)
+            .map_err(|why| Unusable::user_data(config, why))
+    }
+}
+
+impl Usable {
+    /// The recipe for a Machine with these taints, or why no kubelet could register with them.
+    pub(crate) fn recipe_with(&self, taints: &[Taint]) -> Result<Recipe, String> {
+        let mut kept = Vec::<Taint>::new();
+        for (index, taint) in taints.iter().enumerate() {
+            let flaw = match taint {
+                _ if !is_key(&taint.key) => "key: is not a valid taint key",
+                Taint { value: Some(value), .. } if !is_label_value(value) => {
+                    "value: is not a valid taint value"
+                }
+                _ if !EFFECTS.contains(&taint.effect.as_str()) => {
+                    "effect: must be NoSchedule, PreferNoSchedule or NoExecute"
+                }
+                // The API server refuses a Node that has one twice.
+                _ if kept.iter().any(|it| it.key == taint.key && it.effect == taint.effect) => {
+                    continue;
+                }
+                _ => {
+                    kept.push(Taint { time_added: None, ..taint.clone() });
+                    continue;
+                }
+            };
+            return Err(format!("spec.taints[{index}].{flaw}"));
+        }
+        Ok(Recipe { taints: kept, ..self.recipe.clone() })
+    }
+
+    /// What the provider gets in place of the Secret `config`.
+    pub(crate) fn secret(
+        &self,
+        config: &str,
+        recipe: &Recipe,
+        node: &str,
+        token: &Token,
+    ) -> Result<Secret, Unusable> {
+        let user_data = recipe.user_data(config, &self.own_part, node, token)?;
+        let mut data = self.own_part.other_keys.clone();
+        data.insert(UserData::KEY.into(), SecretBytes::new(user_data));
+        // As a value of its own, the token is also blanked out of any error that quotes it.
+        data.insert(Secret::JOIN_TOKEN.into(), SecretBytes::new(token.expose()));
+        Ok(Secret { name: config.into(), purpose: SecretPurpose::UserData, data })
+    }
+
+    /// The name or IP address at which Nodes reach the API server.
+    pub(crate) fn api_server(&self) -> &str {
+        self.recipe.destination.host()
+    }
+}

@@ -1,0 +1,150 @@
+//! Keeping a Machine's bootstrap token valid for just as long as its instance may need it.
+
+use jiff::Timestamp;
+use machine_api::Phase;
+
+use crate::{
+    Blocked,
+    join::{
+        Timing,
+        token::{Token, TokenId},
+    },
+    machine::{Flow, Memory, Planner, Request, Step, Stop},
+    record::State,
+    time::{after, sooner},
+};
+
+/// A deletion goes on after this many failures to remove the token, which then expires by itself.
+const REMOVALS_TRIED: u32 = 5;
+
+/// What this process knows of the token's Secret, which it may not read.
+#[derive(Clone, Debug, Default)]
+pub(in crate::machine) struct TokenSecret {
+    known: Known,
+    /// What the request that is under way makes of it.
+    proposed: Known,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Known {
+    /// An earlier process may have written it.
+    #[default]
+    Nothing,
+    /// A request has failed, and may or may not have taken effect.
+    InDoubt,
+    Stored {
+        attempt: u32,
+        renew_at: Timestamp,
+    },
+    Removed,
+}
+
+impl TokenSecret {
+    /// Takes in how a write or a removal went.
+    pub fn requested(&mut self, has_succeeded: bool) {
+        self.known = if has_succeeded { self.proposed } else { Known::InDoubt };
+    }
+}
+
+impl Memory {
+    /// Whether a token may be left of a Machine that has gone, as when its finalizer was removed.
+    pub fn may_have_token(&self) -> bool {
+        matches!(self.token.known, Known::Stored { .. } | Known::InDoubt)
+    }
+}
+
+impl Planner<'_> {
+    /// Writes, renews or removes the token. A refusal holds up none of the Machine's other work.
+    pub(in crate::machine) fn keep_token(&mut self) -> Flow<()> {
+        let step = if self.lack_of_token().is_none() && self.is_awaiting_node() {
+            self.renewal()
+        } else {
+            self.removal()
+        };
+        let Some((step, proposed)) = step else { return Ok(()) };
+        self.memory.token.proposed = proposed;
+        self.request_aside(step)
+    }
+
+    /// Whether an instance of this very Machine has been asked for, and has yet to join.
+    pub(super) fn is_awaiting_node(&self) -> bool {
+        (matches!(self.state(), Some(State::Open { .. })) || self.is_confirmed())
+            && self.join().is_some()
+            && self.machine.node_ref().is_none()
+            && self.node().is_none()
+            && !self.machine.is_deleting()
+            && !self.machine.is_in(Phase::Failed)
+    }
+
+    /// Why an instance that has yet to join may have no token.
+    pub(super) fn lack_of_token(&self) -> Option<Blocked> {
+        let config = &self.join()?.config;
+        if self.join_config(config).is_none() {
+            return Some(super::missing(config));
+        }
+        let since = self.join_deadline().filter(|deadline| *deadline <= self.now)?;
+        Some(Blocked::JoinTimedOut { config: config.clone(), since })
+    }
+
+    /// The defaults stand in for a field that is being mended, so that no token lapses meanwhile.
+    fn timing(&self) -> Timing {
+        let config = self.join().and_then(|join| self.join_config(&join.config));
+        config.and_then(|config| Timing::of(&config.spec).ok()).unwrap_or_default()
+    }
+
+    fn join_deadline(&self) -> Option<Timestamp> {
+        Some(after(self.join()?.running_since?, self.timing().join_timeout))
+    }
+
+    fn renewal(&mut self) -> Option<(Step, Known)> {
+        let (attempt, deadline) = (self.own_record().number, self.join_deadline());
+        self.alarm = sooner(self.alarm, deadline);
+        if let Known::Stored { attempt: stored, renew_at } = self.memory.token.known
+            && stored == attempt
+            && self.now < renew_at
+        {
+            self.alarm = sooner(self.alarm, Some(renew_at));
+            return None;
+        }
+        let lifetime = self.timing().token_lifetime;
+        let step = Step::WriteToken {
+            token: Token::derive(&self.seen.joins.key()?, self.machine.uid(), attempt),
+            expires: after(self.now, lifetime).min(deadline.unwrap_or(Timestamp::MAX)),
+        };
+        Some((step, Known::Stored { attempt, renew_at: after(self.now, lifetime / 3) }))
+    }
+
+    fn removal(&self) -> Option<(Step, Known)> {
+        // The last leader may have crashed after the Node joined and before it removed the token. So
+        // each new one removes it again, until the time by which any token must have expired.
+        let is_long_over = self.machine.node_ref().is_some()
+            && self.join_deadline().is_some_and(|deadline| deadline <= self.now);
+        let may_exist = match self.memory.token.known {
+            Known::Nothing => self.join().is_some() && !is_long_over,
+            Known::InDoubt | Known::Stored { .. } => true,
+            Known::Removed => false,
+        };
+        may_exist.then(|| (Step::DeleteToken(TokenId::of(self.machine.uid())), Known::Removed))
+    }
+
+    /// No instance is made that could not join.
+    pub(in crate::machine) fn require_token(&self) -> Flow<()> {
+        let Some(join) = self.join() else { return Ok(()) };
+        if let Known::Stored { attempt, .. } = self.memory.token.known
+            && attempt == self.own_record().number
+        {
+            return Ok(());
+        }
+        self.require_unrefused(Request::WriteToken)?;
+        self.usable(&join.config)?;
+        Err(Stop::from(Blocked::JoinConfigUnchecked { name: join.config.clone() }))
+    }
+
+    pub(in crate::machine) fn require_token_removed(&self) -> Flow<()> {
+        let mut refusals = self.memory.refusals.iter();
+        if refusals.any(|it| it.request == Request::DeleteToken && it.streak >= REMOVALS_TRIED) {
+            return Ok(());
+        }
+        self.require_unrefused(Request::DeleteToken)
+    }
+}

@@ -1,0 +1,73 @@
+//! The requests that joining makes for a Machine.
+
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    certificates::v1::CertificateSigningRequest,
+    core::v1::{Node, Secret},
+};
+use kube::api::{DeleteParams, ObjectMeta, PostParams};
+use machine_api::Machine;
+use machine_plan::{
+    join::{
+        Csr,
+        token::{self, Token, TokenId},
+    },
+    node::Nodes,
+};
+use machine_requests::is_missing;
+use serde_json::Value;
+
+use crate::{
+    api::{Api, Failure},
+    cache::Loose,
+};
+
+pub(super) fn secrets(api: &Api) -> kube::Api<Secret> {
+    kube::Api::namespaced(api.client().clone(), token::NAMESPACE)
+}
+
+pub(crate) async fn write_token(
+    api: &Api,
+    machine: &Machine,
+    token: &Token,
+    expires: Timestamp,
+) -> Result<(), Failure> {
+    let (secret, params) = (token.to_secret(&machine.key(), expires), PostParams::default());
+    let (secrets, name) = (secrets(api), TokenId::of(machine.uid()).secret_name());
+    match api.send(secrets.create(&params, &secret)).await {
+        Err(failure) if failure.has_code(409) => {
+            api.send(secrets.replace(&name, &params, &secret)).await
+        }
+        created => created,
+    }
+    .map(drop)
+}
+
+pub(crate) async fn delete_token(api: &Api, id: &TokenId) -> Result<(), Failure> {
+    match api.send(secrets(api).delete(&id.secret_name(), &DeleteParams::default())).await {
+        Err(Failure::Refused(status)) if is_missing(&status) => Ok(()),
+        deleted => deleted.map(drop),
+    }
+}
+
+pub(crate) async fn approve(
+    api: &Api,
+    request: &Csr,
+    patch: &Value,
+    unless_node: Option<String>,
+) -> Result<(), Failure> {
+    if let Some(name) = unless_node {
+        let node = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
+        api.refresh::<Loose<Node>>(&node).await?;
+        if api.cache().named(&name).is_some() {
+            return Err(Failure::Stale);
+        }
+    }
+    let identity = ObjectMeta {
+        name: Some(request.name.clone()),
+        uid: Some(request.uid.clone()),
+        resource_version: Some(request.resource_version.clone()),
+        ..ObjectMeta::default()
+    };
+    api.patch_subresource::<CertificateSigningRequest>("approval", &identity, patch).await
+}
