@@ -38,6 +38,7 @@ pub struct Device {
     /// The unit that a SCSI controller takes on its own bus.
     pub own_unit: Option<i32>,
     pub is_nic: bool,
+    pub mac: Option<String>,
     pub disk: Option<Disk>,
     echoed: Element,
 }
@@ -72,6 +73,7 @@ impl Device {
             unit: number("unitNumber"),
             own_unit: number("scsiCtlrUnitNumber"),
             is_nic: nics.iter().any(|family| kind.starts_with(family)),
+            mac: node.text_at("macAddress").filter(|mac| !mac.is_empty()).map(Into::into),
             disk,
             echoed: echo(node, "device"),
         }

@@ -2,10 +2,16 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use actuator_api::{ClaimedAddress, ErrorKind, Result};
+use actuator_api::{Call, ErrorKind, Result, UserDataFormat};
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use crate::spec::{Nic, claim_key};
+use crate::{
+    cloud_init,
+    spec::{VsphereSpec, claim_key},
+};
+
+/// By default, that of a VM's whole configuration file, which holds its guestinfo.
+const LARGEST_GUESTINFO: usize = 1 << 20;
 
 /// Reads `ADDRESS/LENGTH`.
 pub fn prefixed(text: &str) -> Option<(IpAddr, u8)> {
@@ -14,36 +20,93 @@ pub fn prefixed(text: &str) -> Option<(IpAddr, u8)> {
     (length <= if address.is_ipv4() { 32 } else { 128 }).then_some((address, length))
 }
 
-/// User data in one layer of base64, however many it came in.
-pub fn ignition(user_data: &[u8]) -> String {
-    let mut data = user_data.to_vec();
+/// The bytes within however many layers of base64 they came in.
+fn unwrapped(mut data: Vec<u8>) -> Vec<u8> {
     loop {
-        let unwrapped: Vec<u8> = data.iter().copied().filter(|c| !b"\r\n".contains(c)).collect();
-        match BASE64_STANDARD.decode(unwrapped) {
+        let joined: Vec<u8> = data.iter().copied().filter(|c| !b"\r\n".contains(c)).collect();
+        match BASE64_STANDARD.decode(joined) {
             Ok(inner) if !inner.is_empty() => data = inner,
-            _ => return BASE64_STANDARD.encode(data),
+            _ => return data,
         }
     }
 }
 
-fn for_dracut(address: IpAddr) -> String {
-    if address.is_ipv6() { format!("[{address}]") } else { address.to_string() }
+/// What a Machine's guest is to boot with.
+pub struct Boot {
+    format: UserDataFormat,
+    /// In base64.
+    user_data: String,
+    /// One for each NIC.
+    pub interfaces: Vec<Interface>,
 }
 
-fn ip_argument(address: IpAddr, length: u8, gateways: impl Iterator<Item = IpAddr>) -> String {
-    let gateway = gateways.into_iter().find(|gateway| gateway.is_ipv4() == address.is_ipv4());
-    let mask = match address {
-        IpAddr::V4(_) => Ipv4Addr::from(!u32::MAX.unbounded_shr(length.into())).to_string(),
-        IpAddr::V6(_) => length.to_string(),
-    };
-    let gateway = gateway.map(for_dracut).unwrap_or_default();
-    format!("ip={}::{gateway}:{mask}:::none", for_dracut(address))
+impl Boot {
+    pub fn of(call: &Call<VsphereSpec>) -> Result<Self> {
+        let given = call.scope.user_data()?;
+        let bytes = unwrapped(given.for_guest());
+        let format = UserDataFormat::of(&bytes);
+        let must_be_text = format.is_cloud_init() && format != UserDataFormat::Gzip;
+        if must_be_text && str::from_utf8(&bytes).is_err() {
+            return Err(given.unusable("is not UTF-8, which cloud-init needs on VMware"));
+        }
+        let user_data = BASE64_STANDARD.encode(bytes);
+        given.require_fit(user_data.len(), LARGEST_GUESTINFO, "guestinfo, in base64,")?;
+        Ok(Self { format, user_data, interfaces: interfaces(call)? })
+    }
+
+    /// All that cloud-init would not act on goes to Ignition.
+    pub fn is_for_cloud_init(&self) -> bool {
+        self.format.is_cloud_init()
+    }
+
+    /// The keys of a clone's `extraConfig`, with their values. An empty one is not to be set.
+    pub fn guestinfo(self, call: &Call<VsphereSpec>) -> Vec<(&'static str, String)> {
+        let encoding = match self.format {
+            _ if self.user_data.is_empty() => "",
+            UserDataFormat::Gzip => "gzip+base64",
+            _ => "base64",
+        };
+        let hostname = ("guestinfo.hostname", call.machine.name.clone());
+        if self.is_for_cloud_init() {
+            return vec![
+                ("guestinfo.userdata", self.user_data),
+                ("guestinfo.userdata.encoding", encoding.into()),
+                (cloud_init::METADATA_KEY, cloud_init::first_metadata(&call.machine)),
+                ("guestinfo.metadata.encoding", "base64".into()),
+                hostname,
+            ];
+        }
+        vec![
+            ("guestinfo.ignition.config.data", self.user_data),
+            ("guestinfo.ignition.config.data.encoding", encoding.into()),
+            hostname,
+            ("guestinfo.afterburn.initrd.network-kargs", network_arguments(&self.interfaces)),
+        ]
+    }
 }
 
-/// dracut's arguments for the static addresses and DNS servers. Empty if all is left to DHCP.
-pub fn network_arguments(nics: &[Nic], claimed: &[ClaimedAddress]) -> Result<String> {
-    let mut arguments = Vec::new();
-    for (device, nic) in nics.iter().enumerate() {
+/// How one NIC is to be set up. With no addresses, it uses DHCP.
+pub struct Interface {
+    pub addresses: Vec<StaticAddress>,
+    pub nameservers: Vec<IpAddr>,
+}
+
+impl Interface {
+    pub fn gateways(&self) -> impl Iterator<Item = IpAddr> {
+        self.addresses.iter().filter_map(|address| address.gateway)
+    }
+}
+
+pub struct StaticAddress {
+    pub address: IpAddr,
+    pub length: u8,
+    /// Of the address's own family.
+    pub gateway: Option<IpAddr>,
+}
+
+fn interfaces(call: &Call<VsphereSpec>) -> Result<Vec<Interface>> {
+    let (claimed, mut interfaces) = (&call.machine.claimed_addresses, Vec::new());
+    for (device, nic) in call.spec.network.devices.iter().enumerate() {
         let pooled = (0..nic.addresses_from_pools.len()).map(|pool| {
             claimed.iter().find(|address| address.key == claim_key(device, pool)).ok_or_else(|| {
                 let field = format!("network.devices[{device}].addressesFromPools[{pool}]");
@@ -53,18 +116,42 @@ pub fn network_arguments(nics: &[Nic], claimed: &[ClaimedAddress]) -> Result<Str
         let pooled = pooled.collect::<Result<Vec<_>>>()?;
         let gateways = pooled.iter().rev().filter_map(|address| address.gateway);
         let gateways = gateways.chain(nic.gateway.parse::<IpAddr>().ok());
-
-        for (address, length) in nic.ip_addrs.iter().filter_map(|text| prefixed(text)) {
-            arguments.push(ip_argument(address, length, gateways.clone()));
-        }
-        for ClaimedAddress { address, prefix, gateway, .. } in &pooled {
-            let gateways = gateway.iter().copied().chain(gateways.clone());
-            arguments.push(ip_argument(*address, *prefix, gateways));
-        }
-        let servers = nic.nameservers.iter().filter_map(|text| text.parse().ok());
-        arguments.extend(servers.map(|server| format!("nameserver={}", for_dracut(server))));
+        let routed = |address: IpAddr, length, own_gateway: Option<IpAddr>| {
+            let mut gateways = own_gateway.into_iter().chain(gateways.clone());
+            let gateway = gateways.find(|gateway| gateway.is_ipv4() == address.is_ipv4());
+            StaticAddress { address, length, gateway }
+        };
+        let given = nic.ip_addrs.iter().filter_map(|text| prefixed(text));
+        let given = given.map(|(address, length)| routed(address, length, None));
+        let pooled = pooled.iter().map(|it| routed(it.address, it.prefix, it.gateway));
+        interfaces.push(Interface {
+            addresses: given.chain(pooled).collect(),
+            nameservers: nic.nameservers.iter().filter_map(|text| text.parse().ok()).collect(),
+        });
     }
-    Ok(arguments.join(" "))
+    Ok(interfaces)
+}
+
+fn for_dracut(address: IpAddr) -> String {
+    if address.is_ipv6() { format!("[{address}]") } else { address.to_string() }
+}
+
+fn ip_argument(&StaticAddress { address, length, gateway }: &StaticAddress) -> String {
+    let mask = match address {
+        IpAddr::V4(_) => Ipv4Addr::from(!u32::MAX.unbounded_shr(length.into())).to_string(),
+        IpAddr::V6(_) => length.to_string(),
+    };
+    let gateway = gateway.map(for_dracut).unwrap_or_default();
+    format!("ip={}::{gateway}:{mask}:::none", for_dracut(address))
+}
+
+/// dracut's arguments for the static addresses and DNS servers. Empty if all is left to DHCP.
+fn network_arguments(interfaces: &[Interface]) -> String {
+    let arguments = interfaces.iter().flat_map(|nic| {
+        let servers = nic.nameservers.iter().map(|it| format!("nameserver={}", for_dracut(*it)));
+        nic.addresses.iter().map(ip_argument).chain(servers)
+    });
+    arguments.collect::<Vec<_>>().join(" ")
 }
 
 #[cfg(test)]
@@ -72,18 +159,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn user_data_ends_in_one_layer_of_base64() {
+    fn user_data_is_taken_out_of_every_layer_of_base64() {
         let once = BASE64_STANDARD.encode("{}");
         let twice = format!("{}\r\n", BASE64_STANDARD.encode(&once));
-        assert_eq!(["{}", &once, &twice].map(|data| ignition(data.as_bytes())), [&*once; 3]);
-        assert_eq!([ignition(b""), ignition(b"\n")], ["", "Cg=="]);
+        assert_eq!(["{}", &once, &twice].map(|data| unwrapped(data.into())), [b"{}"; 3]);
+        assert_eq!(["", "\n"].map(|data| unwrapped(data.into())), [&b""[..], b"\n"]);
     }
 
     #[test]
     fn a_mask_has_as_many_leading_ones_as_its_prefix_says() {
         for length in 0..=32 {
             let (address, length) = prefixed(&format!("192.0.2.1/{length}")).unwrap();
-            let argument = ip_argument(address, length, [].into_iter());
+            let argument = ip_argument(&StaticAddress { address, length, gateway: None });
             let mask = argument.split(':').nth(3).unwrap().parse::<Ipv4Addr>().unwrap().to_bits();
             assert_eq!([mask.leading_ones(), mask.count_ones()], [u32::from(length); 2]);
         }

@@ -1,12 +1,14 @@
-//! Create: clone, join the group, power on.
+//! Create: clone, join the group, give cloud-init the network, power on.
 //!
 //! A name is unique in its folder, so of two clones for one Machine only one can succeed.
 
-use actuator_api::{Error, ErrorKind, Instance, InstanceState, Power, Result};
+use actuator_api::{Error, ErrorKind, Instance, InstanceState, Power, Result, xml::Element};
 
 use crate::{
     blueprint::Wish,
+    cloud_init::{self, Unstarted},
     errors::not_the_spec,
+    guest::Boot,
     report, request,
     site::{Found, Site},
     vim::Progress,
@@ -89,6 +91,10 @@ async fn start(site: &mut Site<'_>, mut vm: Vm) -> Result<Instance> {
         if !site.session.join_group(&site.call.spec.workspace, &vm.id).await? {
             return Ok(site.waiting(report::creating(), "the VM to join its group"));
         }
+        if !describe_network(site, &vm).await? {
+            let what = "the VM's NICs to have MAC addresses, and its metadata to name them";
+            return Ok(site.waiting(report::creating(), what));
+        }
         site.switch(&vm, Power::On, || site.call.check_time()).await?;
         match site.read(&vm.id).await? {
             Some(now) if now.is_on() => vm = now,
@@ -96,4 +102,20 @@ async fn start(site: &mut Site<'_>, mut vm: Vm) -> Result<Instance> {
         }
     }
     Ok(Instance { setup_complete: false, ..site.instance(&vm) })
+}
+
+/// Adds the network to cloud-init's metadata. True once it is there, or if none is needed.
+async fn describe_network(site: &Site<'_>, vm: &Vm) -> Result<bool> {
+    let (boot, machine) = (Boot::of(site.call)?, &site.call.machine);
+    if !boot.is_for_cloud_init() || !cloud_init::needs_network(&boot.interfaces) {
+        return Ok(true);
+    }
+    let read = site.session.read(&vm.id, Unstarted::PROPERTIES, |vm| Ok(Unstarted::read(vm)));
+    let Some(seen) = read.await? else { return Ok(false) };
+    if !seen.lacks_network(machine) {
+        return Ok(true);
+    }
+    let Some(metadata) = seen.with_network(machine, &boot.interfaces) else { return Ok(false) };
+    let request = vm.id.call("ReconfigVM_Task").child(Element::new("spec").child(metadata));
+    site.session.drive((&vm.id, "network"), || Ok(()), request).await
 }

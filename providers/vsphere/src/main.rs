@@ -8,6 +8,7 @@
 mod actuator;
 mod blueprint;
 mod cloud_config;
+mod cloud_init;
 mod devices;
 mod errors;
 mod flags;

@@ -12,6 +12,10 @@ pub fn creating() -> Instance {
 /// All but its providerStatus and labels.
 pub fn instance(vm: &Vm) -> Instance {
     let addresses = vm.addresses.iter().map(|address| AddressKind::InternalIp.at(address));
+    // vSphere's cloud controller manager puts this on the Node, and so in its serving certificate.
+    // A guest can claim any name, so only its own counts, with or without a domain.
+    let is_own = format!("{}.", vm.hostname).starts_with(&format!("{}.", vm.name));
+    let hostname = is_own.then(|| AddressKind::Hostname.at(&vm.hostname));
     let state = match vm.power.as_str() {
         // Fencing must not take a VM on a host that vCenter has lost for one that is off.
         _ if !vm.is_connected => InstanceState::Unknown,
@@ -23,7 +27,10 @@ pub fn instance(vm: &Vm) -> Instance {
         state,
         cloud_state: vm.power.clone(),
         provider_id: Some(vm.provider_id()),
-        addresses: addresses.chain([AddressKind::InternalDns.at(&vm.name)]).collect(),
+        addresses: addresses
+            .chain([AddressKind::InternalDns.at(&vm.name)])
+            .chain(hostname)
+            .collect(),
         setup_complete: vm.machine_uid().is_some(),
         ..Instance::default()
     }

@@ -1,12 +1,12 @@
 //! From a spec to the request that clones its VM.
 
-use actuator_api::{Call, ErrorKind, Result, SecretPurpose, xml::Element};
+use actuator_api::{Call, Result, xml::Element};
 
 use crate::{
     blueprint::{Blueprint, Network, Template},
     devices::Device,
     errors::invalid,
-    guest,
+    guest::Boot,
     spec::{DataDisk, Provisioning, VsphereSpec},
     vim::{option, typed},
     vm::{self, DISKS_MARK},
@@ -26,6 +26,9 @@ pub fn clone(call: &Call<VsphereSpec>, plan: &Blueprint) -> Result<Element> {
         .field("diskMoveType", moves)
         .child(plan.pool.element("pool"));
     let old_nics = template.devices.iter().filter(|device| device.is_nic);
+    let boot = Boot::of(call)?;
+    // An OVA's vApp options make cloud-init find its OVF data source, which may win over guestinfo.
+    let drops_vapp_options = boot.is_for_cloud_init().then_some(true);
     let config = Element::new("config")
         .field("instanceUuid", &machine.uid)
         .field("annotation", &machine.name)
@@ -37,7 +40,8 @@ pub fn clone(call: &Call<VsphereSpec>, plan: &Blueprint) -> Result<Element> {
         .children(disks(spec, template)?)
         .children(old_nics.map(Device::removal))
         .children((1..).zip(&plan.networks).map(|(number, network)| nic(-100 - number, network)))
-        .children(extra_config(call, template)?);
+        .children(extra_config(call, template, boot))
+        .fields("vAppConfigRemoved", drops_vapp_options);
     let clone = Element::new("spec")
         .child(location)
         .field("template", false)
@@ -48,29 +52,15 @@ pub fn clone(call: &Call<VsphereSpec>, plan: &Blueprint) -> Result<Element> {
     Ok(request.field("name", &machine.name).child(clone))
 }
 
-fn extra_config(call: &Call<VsphereSpec>, template: &Template) -> Result<Vec<Element>> {
+fn extra_config(call: &Call<VsphereSpec>, template: &Template, boot: Boot) -> Vec<Element> {
     let (spec, machine) = (&call.spec, &call.machine);
-    let lack = || ErrorKind::Unavailable.because("the userDataSecret does not exist");
-    let user_data = call.scope.secret(SecretPurpose::UserData).ok_or_else(lack)?;
-    let ignition = guest::ignition(user_data.require("userData")?.expose());
-    let network = guest::network_arguments(&spec.network.devices, &machine.claimed_addresses)?;
     let inherited = template.devices.iter().filter_map(|d| d.disk.as_ref().map(|_| "template"));
     let disks: Vec<&str> = inherited.chain(spec.data_disks.iter().map(|d| &*d.name)).collect();
-    let disks = disks.join(",");
-    let settings = [
-        ("guestinfo.ignition.config.data", &*ignition),
-        (
-            "guestinfo.ignition.config.data.encoding",
-            if ignition.is_empty() { "" } else { "base64" },
-        ),
-        ("guestinfo.hostname", &machine.name),
-        ("guestinfo.afterburn.initrd.network-kargs", &network),
-        ("stealclock.enable", "TRUE"),
-        (DISKS_MARK, &disks),
-    ];
-    let settings = settings.into_iter().filter(|(_, value)| !value.is_empty());
-    let settings = settings.map(|(key, value)| option("extraConfig", key, value));
-    Ok(settings.chain(vm::marks(call.cluster_id().as_str(), &machine.uid)).collect())
+    let own = [("stealclock.enable", "TRUE".into()), (DISKS_MARK, disks.join(","))];
+    let settings = boot.guestinfo(call).into_iter().chain(own);
+    let settings = settings.filter(|(_, value)| !value.is_empty());
+    let settings = settings.map(|(key, value)| option("extraConfig", key, &value));
+    settings.chain(vm::marks(call.cluster_id().as_str(), &machine.uid)).collect()
 }
 
 fn disks(spec: &VsphereSpec, template: &Template) -> Result<Vec<Element>> {

@@ -30,6 +30,7 @@ pub const PROPERTIES: &[&str] = &[
     "runtime.connectionState",
     "runtime.host",
     "guest.net",
+    "guest.hostName",
     CLUSTER,
     UID,
     DISKS,
@@ -51,6 +52,8 @@ pub struct Vm {
     /// If not, `power` is only what vCenter last knew.
     pub is_connected: bool,
     pub addresses: Vec<String>,
+    /// As the guest gives it.
+    pub hostname: String,
     pub cluster_mark: Option<String>,
     pub uid_mark: Option<String>,
     pub disks_made: Option<usize>,
@@ -77,6 +80,7 @@ impl Vm {
             power: object.text("runtime.powerState").into(),
             is_connected: object.text("runtime.connectionState") == "connected",
             addresses: addresses.filter_map(|address| address.text()).map(Into::into).collect(),
+            hostname: object.text("guest.hostName").into(),
             cluster_mark: mark(CLUSTER).map(Into::into),
             uid_mark: mark(UID).map(Into::into),
             disks_made: mark(DISKS).map(|names| names.split(',').count()),

@@ -12,6 +12,7 @@ pub mod net;
 mod python;
 mod served;
 mod termination;
+mod user_data;
 
 use std::{collections::BTreeMap, process::Command};
 
@@ -27,6 +28,7 @@ pub use crate::{
     python::python,
     served::{Served, validate},
     termination::check_termination_handler,
+    user_data::{MULTIPART, set_generated_user_data, set_user_data},
 };
 
 /// The cluster that a test cloud's networks are made for.
