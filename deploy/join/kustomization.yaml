@@ -7,3 +7,4 @@ resources:
   - policies.yaml
   - controller-role.yaml
   - token-role.yaml
+  - baremetal-role.yaml

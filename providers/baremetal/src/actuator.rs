@@ -14,6 +14,7 @@ use crate::{
     removal, report,
     spec::BaremetalSpec,
     upkeep,
+    user_data::Secrets,
 };
 
 #[derive(clap::Args)]
@@ -43,7 +44,8 @@ impl Baremetal {
     fn site<'a>(&self, call: &'a Call<BaremetalSpec>) -> Result<Site<'a>> {
         let (pool, link) =
             (Pool::new(&self.client, &call.machine.namespace)?, Link::of(&call.machine)?);
-        Ok(Site { call, link, pool, poll_interval: self.flags.poll_interval.0 })
+        let secrets = Secrets::new(&self.client, &call.machine.namespace);
+        Ok(Site { call, link, pool, secrets, poll_interval: self.flags.poll_interval.0 })
     }
 }
 

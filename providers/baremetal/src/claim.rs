@@ -15,6 +15,7 @@ use crate::{
     host::Host,
     pool::{ROUNDS, contended},
     removal,
+    user_data::Generated,
 };
 
 pub async fn create(site: &Site<'_>) -> Result<Instance> {
@@ -35,7 +36,9 @@ async fn claim_and_order(site: &Site<'_>, may_hold: &mut bool) -> Result<Instanc
             if let Some(refusal) = refusals.remove(host.name()) {
                 return Err(refusal);
             }
-            require_user_data(site, host)?;
+            if let Some(generated) = user_data(site, host)? {
+                site.secrets.check(&generated).await?;
+            }
             site.call.check_time()?;
             let held_before = std::mem::replace(may_hold, true);
             match site.pool.write(&host.claimed_for(site.call)).await {
@@ -64,9 +67,18 @@ async fn claim_and_order(site: &Site<'_>, may_hold: &mut bool) -> Result<Instanc
             return Ok(site.report(host, &surplus));
         }
 
-        require_user_data(site, host)?;
+        let generated = user_data(site, host)?;
+        let own_secret = generated.as_ref().map(|it| it.name.as_str());
         site.call.check_time()?;
-        match site.pool.write(&host.ordered(&site.call.spec)).await {
+        if let Some(generated) = &generated {
+            if host.noted_secret() != own_secret {
+                site.pool.write(&host.noting_secret(own_secret)).await?;
+                continue;
+            }
+            site.secrets.make(generated).await?;
+            site.call.check_time()?;
+        }
+        match site.pool.write(&host.ordered(&site.call.spec, own_secret)).await {
             Ok(Some(host)) => {
                 tracing::info!(machine = site.call.machine.name, host = host.name(), "ordered");
                 return Ok(site.report(&host, &[]));
@@ -74,6 +86,7 @@ async fn claim_and_order(site: &Site<'_>, may_hold: &mut bool) -> Result<Instanc
             Ok(None) => {}
             // metal3 refuses the image. A claim that stayed would keep a mended spec from being tried.
             Err(refusal) if refusal.kind == ErrorKind::Conflict => {
+                site.secrets.remove(&site.call.machine, host).await?;
                 site.pool.write(&host.released()).await?;
                 return Err(refusal);
             }
@@ -83,13 +96,17 @@ async fn claim_and_order(site: &Site<'_>, may_hold: &mut bool) -> Result<Instanc
     Err(contended())
 }
 
-/// metal3 reads the Secret itself, and retries without a word on the host if it cannot.
-fn require_user_data(site: &Site, host: &Host) -> Result<()> {
+/// Checks the user data, and gives it if it needs a Secret of our making. metal3 reads the Secret
+/// itself, and retries without a word on the host if it cannot.
+fn user_data<'a>(site: &Site<'a>, host: &Host) -> Result<Option<Generated<'a>>> {
     let needs_it = !host.runs_its_own_system() && !host.is_ordered();
-    let Some(named) = site.call.spec.user_data.as_ref().filter(|_| needs_it) else { return Ok(()) };
+    let Some(named) = site.call.spec.user_data.as_ref().filter(|_| needs_it) else {
+        return Ok(None);
+    };
     match site.call.scope.secret(SecretPurpose::UserData) {
-        Some(secret) if secret.data.contains_key("value") => Ok(()),
-        Some(secret) => secret.require("userData").map(drop),
+        Some(secret) if secret.is_generated() => Generated::of(site.call, secret).map(Some),
+        Some(secret) if secret.data.contains_key("value") => Ok(None),
+        Some(secret) => secret.require("userData").map(|_| None),
         None => Err(ErrorKind::Unavailable
             .because(format!("Secret {} does not exist in this namespace; create it", named.name))),
     }

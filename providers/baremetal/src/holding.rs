@@ -9,6 +9,7 @@ use crate::{
     pool::Pool,
     report::{self, HOST_ANNOTATION},
     spec::BaremetalSpec,
+    user_data::Secrets,
 };
 
 /// The host that a Machine names: by its provider ID, or until it has one by its annotation.
@@ -52,6 +53,7 @@ pub struct Site<'a> {
     pub call: &'a Call<BaremetalSpec>,
     pub link: Option<Link<'a>>,
     pub pool: Pool,
+    pub secrets: Secrets,
     pub poll_interval: Duration,
 }
 

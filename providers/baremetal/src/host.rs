@@ -13,7 +13,9 @@ use crate::spec::BaremetalSpec;
 /// Lets the API server pick out a Machine's hosts. It proves nothing; `consumerRef` does.
 pub const MACHINE_LABEL: &str = "millwright.dev/machine-uid";
 const CLUSTER: &str = "millwright.dev/cluster";
-const MACHINE_API: &str = "machine.openshift.io/v1beta1";
+/// The name of the Secret that we make, or may have made, for the host's Machine.
+const USER_DATA_SECRET: &str = "millwright.dev/user-data-secret";
+pub const MACHINE_API: &str = "machine.openshift.io/v1beta1";
 pub const ID_PREFIX: &str = "baremetalhost:///";
 
 const REBOOT: &str = "reboot.metal3.io";
@@ -170,11 +172,27 @@ impl Host {
         host
     }
 
-    /// A spec without user data leaves the host's own.
-    pub fn ordered(&self, spec: &BaremetalSpec) -> Self {
-        let user_data = spec.user_data.as_ref().map_or_else(
+    pub fn noted_secret(&self) -> Option<&str> {
+        self.0.annotations().get(USER_DATA_SECRET).map(String::as_str)
+    }
+
+    pub fn noting_secret(&self, name: Option<&str>) -> Self {
+        let mut host = self.clone();
+        match (name, &mut host.0.metadata.annotations) {
+            (Some(name), all) => {
+                all.get_or_insert_default().insert(USER_DATA_SECRET.into(), name.into());
+            }
+            (None, Some(all)) => drop(all.remove(USER_DATA_SECRET)),
+            (None, None) => {}
+        }
+        host
+    }
+
+    /// `own_secret` stands in for the one that the spec names. With neither, the host keeps its own.
+    pub fn ordered(&self, spec: &BaremetalSpec, own_secret: Option<&str>) -> Self {
+        let user_data = own_secret.or(spec.user_data.as_ref().map(|it| &*it.name)).map_or_else(
             || self.at("/spec/userData").clone(),
-            |secret| json!({"name": secret.name, "namespace": self.namespace()}),
+            |name| json!({"name": name, "namespace": self.namespace()}),
         );
         self.clone()
             .with("image", json!(spec.image()))
@@ -191,7 +209,7 @@ impl Host {
     }
 
     pub fn released(&self) -> Self {
-        let mut host = self.unfenced().with("consumerRef", Value::Null);
+        let mut host = self.unfenced().noting_secret(None).with("consumerRef", Value::Null);
         host.0.labels_mut().remove(MACHINE_LABEL);
         host.0.annotations_mut().remove(CLUSTER);
         host.0.finalizers_mut().retain(|finalizer| finalizer != OLD_FINALIZER);

@@ -16,6 +16,7 @@ mod report;
 mod selector;
 mod spec;
 mod upkeep;
+mod user_data;
 
 fn main() -> std::process::ExitCode {
     actuator_api::main(actuator::Baremetal::start)

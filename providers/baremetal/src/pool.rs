@@ -60,7 +60,7 @@ pub fn contended() -> Error {
     ErrorKind::Unavailable.because("the hosts keep changing under us").with_code("Contended")
 }
 
-fn typed(error: kube::Error) -> Error {
+pub fn typed(error: kube::Error) -> Error {
     let kube::Error::Api(status) = error else {
         let cause = anyhow::Error::new(error).root_cause().to_string();
         return ErrorKind::Unavailable.because(format!("no answer from the API server: {cause}"));

@@ -17,7 +17,8 @@ pub async fn delete(site: &Site<'_>) -> Result<Deletion> {
         }
         let mut busy = None;
         for host in own.iter().chain(&surplus) {
-            busy = busy.or(give_back(site, host).await?);
+            site.secrets.remove(&site.call.machine, host).await?;
+            busy = busy.or(give_back(site, &host.noting_secret(None)).await?);
         }
         if let Some(host) = busy {
             return Ok(Deletion::InProgress(Instance {

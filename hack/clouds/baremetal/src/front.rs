@@ -108,7 +108,7 @@ impl Front {
         drop(released.await);
     }
 
-    async fn forward(&self, method: &Method, uri: &Uri, body: Bytes) -> Result<Answer> {
+    pub async fn forward(&self, method: &Method, uri: &Uri, body: Bytes) -> Result<Answer> {
         if let Some(why) = webhook(&serde_json::from_slice(&body).unwrap_or_default()) {
             let message = format!("admission webhook \"metal3\" denied the request: {why}");
             return Ok(failure(StatusCode::FORBIDDEN, "Forbidden", &message));
@@ -138,7 +138,8 @@ async fn handle(State(front): State<Arc<Front>>, method: Method, uri: Uri, body:
     };
     let mut notes = front.notes.lock();
     notes.requests.push(format!("{call} {}", status.as_u16()));
-    if status.is_client_error() && status != StatusCode::CONFLICT {
+    let was_gone = method == Method::DELETE && status == StatusCode::NOT_FOUND;
+    if status.is_client_error() && status != StatusCode::CONFLICT && !was_gone {
         notes.complaints.push(format!("{call}: {}", String::from_utf8_lossy(&body)));
     }
     (status, body)

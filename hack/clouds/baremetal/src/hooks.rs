@@ -50,6 +50,8 @@ impl Inventory for FakeBaremetal {
                 held.extend(is_held.then(|| Held::other(what, name)));
             }
         }
+        let secrets = self.secrets.list(&Default::default()).await?.into_iter();
+        held.extend(secrets.filter_map(|it| Some(Held::other("Secret", it.metadata.name?))));
         Ok(held)
     }
 }

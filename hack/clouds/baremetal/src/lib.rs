@@ -10,6 +10,7 @@
 
 mod front;
 mod hooks;
+mod joining;
 mod ledger;
 mod real;
 mod stand_in;
@@ -19,7 +20,7 @@ use std::{
     process::Command,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -28,6 +29,7 @@ use actuator_api::manifest;
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Client, Config,
     api::{
@@ -60,6 +62,9 @@ pub struct FakeBaremetal {
     pub namespace: String,
     /// The conformance suite's `Faults` hook.
     pub faults: Arc<Injector>,
+    /// Those of its namespace, for an administrator.
+    pub secrets: Api<Secret>,
+    is_joining: AtomicBool,
     front: Arc<Front>,
     ledger: Ledger,
     hosts: Api<DynamicObject>,
@@ -79,9 +84,7 @@ impl FakeBaremetal {
         (config.proxy_url, config.default_retry) = (None, false);
         let client = Client::try_from(config)?;
         let examples = lab::repo_root().join("examples/baremetal");
-        let role = lab::repo_root().join("deploy/operator/baremetal-role.yaml");
-        let role = std::fs::read_to_string(role)?.replace("openshift-machine-api", namespace);
-        prepare(&client, namespace, manifest::parse(role.as_bytes())?).await?;
+        prepare(&client, namespace).await?;
 
         let api = api(&client, namespace, "metal3.io/v1alpha1", "BareMetalHost");
         let mut spec: Value =
@@ -96,7 +99,7 @@ impl FakeBaremetal {
         }
 
         let faults = Arc::<Injector>::default();
-        let front = Front::start(client, namespace, faults.clone()).await?;
+        let front = Front::start(client.clone(), namespace, faults.clone()).await?;
         let kubeconfig = cluster.dir().join(format!("hosts-{namespace}.kubeconfig"));
         std::fs::write(&kubeconfig, front.kubeconfig().to_string())?;
         let pool = Self {
@@ -104,6 +107,8 @@ impl FakeBaremetal {
             ledger: Ledger::start(api.clone()),
             hosts: api,
             enrolled: AtomicUsize::new(0),
+            secrets: Api::namespaced(client, namespace),
+            is_joining: AtomicBool::new(false),
             faults,
             front,
             kubeconfig,
@@ -206,18 +211,32 @@ fn api(client: &Client, namespace: &str, api_version: &str, kind: &str) -> Api<D
     let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
     match kind {
-        "Namespace" => Api::all_with(client.clone(), &resource),
+        "Namespace" | "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding" => {
+            Api::all_with(client.clone(), &resource)
+        }
         _ => Api::namespaced_with(client.clone(), namespace, &resource),
     }
 }
 
 /// Applies the namespace, the provider's role, and the Secrets that metal3 reads.
-async fn prepare(client: &Client, namespace: &str, role: Vec<Value>) -> Result<()> {
+async fn prepare(client: &Client, namespace: &str) -> Result<()> {
+    let role = shipped("deploy/operator/baremetal-role.yaml", namespace)?;
     let object = |kind, name| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}});
     let mut secrets = [object("Secret", "bmc"), object("Secret", "worker-user-data")];
     secrets[0]["stringData"] = json!({"username": "admin", "password": "secret"});
     secrets[1]["stringData"] = json!({"userData": USER_DATA});
-    for object in [object("Namespace", namespace)].into_iter().chain(role).chain(secrets) {
+    let objects = [object("Namespace", namespace)].into_iter().chain(role).chain(secrets);
+    apply(client, namespace, objects.collect()).await
+}
+
+/// The objects of one of our manifests, moved to `namespace`.
+fn shipped(path: &str, namespace: &str) -> Result<Vec<Value>> {
+    let text = std::fs::read_to_string(lab::repo_root().join(path))?;
+    Ok(manifest::parse(text.replace("openshift-machine-api", namespace).as_bytes())?)
+}
+
+async fn apply(client: &Client, namespace: &str, objects: Vec<Value>) -> Result<()> {
+    for object in objects {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let api = api(client, namespace, text("/apiVersion"), text("/kind"));
         api.patch(text("/metadata/name"), &PatchParams::apply("lab"), &Patch::Apply(&object))
@@ -248,7 +267,12 @@ impl TestCloud for FakeBaremetal {
     }
 
     fn secrets(&self) -> Secrets {
-        [("worker-user-data".into(), [("userData".into(), USER_DATA.into())].into())].into()
+        let is_joining = self.is_joining.load(Ordering::Relaxed);
+        let token =
+            is_joining.then_some((actuator_api::Secret::JOIN_TOKEN, "abcdef.0123456789abcdef"));
+        let data = [("userData", USER_DATA)].into_iter().chain(token);
+        [("worker-user-data".into(), data.map(|(key, value)| (key.into(), value.into())).collect())]
+            .into()
     }
 
     async fn complaints(&self) -> Result<Vec<String>> {

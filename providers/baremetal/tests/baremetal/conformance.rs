@@ -10,7 +10,10 @@ use crate::rig::{self, Rig};
 
 /// Runs the chosen cases on a pool of their own, and gives those that were skipped.
 async fn run(choose: impl FnOnce(Suite) -> Suite) -> Option<Vec<&'static str>> {
-    let rig = Rig::start(2).await?;
+    run_on(Rig::start(2).await?, choose).await
+}
+
+async fn run_on(rig: Rig, choose: impl FnOnce(Suite) -> Suite) -> Option<Vec<&'static str>> {
     let (pool, mut subject) = (&rig.pool, rig.served.subject().unwrap());
     subject.namespace = pool.namespace.clone();
     let not_after = Duration::from_millis(300);
@@ -46,9 +49,20 @@ async fn it_conforms_and_outlives_a_failure_of_each_request() {
 }
 
 #[tokio::test]
+async fn no_failure_of_a_request_leaves_a_secret_with_generated_user_data() {
+    let cases = ["failed_create_is_r", "failed_create_is_d", "failed_delete"];
+    let run = async |case| run_on(Rig::joining(2).await?, |suite| suite.only([case])).await;
+    join_all(cases.map(run)).await;
+}
+
+#[tokio::test]
 async fn it_outlives_a_kill_after_each_request() {
     let Some(pool) = rig::pool("openshift-machine-api", 2).await else { return };
     let calls = test_cloud::check_kills(&*pool, &pool.faults).await.unwrap();
     let verbs: Vec<_> = calls.iter().map(|call| &call[..3]).collect();
     assert_eq!(verbs[..5], ["GET", "PUT", "GET", "PUT", "GET"]);
+
+    pool.allow_joining().await.unwrap();
+    let calls = test_cloud::check_kills(&*pool, &pool.faults).await.unwrap();
+    assert!(calls.iter().any(|call| call == "POST secrets"), "{calls:?}");
 }

@@ -9,3 +9,4 @@ mod lifecycle;
 mod manifests;
 mod races;
 mod rig;
+mod user_data;

@@ -38,6 +38,13 @@ impl Rig {
         Some(Self { served: Served::start(&*pool).await.unwrap(), pool })
     }
 
+    /// With `deploy/join` applied, and the example's user data made by the controller.
+    pub async fn joining(hosts: usize) -> Option<Self> {
+        let pool = Self::start(hosts).await?.pool;
+        pool.allow_joining().await.unwrap();
+        Some(Self { served: Served::start(&*pool).await.unwrap(), pool })
+    }
+
     /// A Machine with the example's spec, but for these top-level fields.
     pub async fn machine(&self, name: &str, changes: Value) -> Request {
         let mut spec = self.pool.provider_spec();
