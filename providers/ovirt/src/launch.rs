@@ -5,8 +5,8 @@
 //! ```
 
 use actuator_api::{
-    Error, ErrorKind, Instance, InstanceState, Result, SecretPurpose,
-    xml::{self, Element, Find, Node},
+    Error, ErrorKind, Instance, InstanceState, Result,
+    xml::{Element, Find, Node},
 };
 
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     report,
     request::{self, Identity, link},
     site::{Checkpoint, Site},
-    upkeep,
+    upkeep, user_data,
     vm::{Vm, id, id_at, text},
 };
 
@@ -54,18 +54,11 @@ fn failed(cause: Error) -> Instance {
 
 async fn body(site: &Site<'_>, vm_id: &str) -> Result<Element> {
     let call = site.call;
-    let secret = call.scope.secret(SecretPurpose::UserData);
-    let secret =
-        secret.ok_or_else(|| ErrorKind::Unavailable.because("there is no user data Secret"))?;
-    let ignition = secret.require_text("userData")?;
-    if !xml::can_carry(ignition) {
-        let why = format!("Secret {} has a control character in its userData", secret.name);
-        return Err(ErrorKind::Unavailable.because(why));
-    }
+    let user_data = user_data::element(call.scope.user_data()?, vm_id, &call.machine.name)?;
     let parts = site.engine.parts(&call.spec).await?;
     call.check_time()?;
-    let identity = Identity { id: vm_id, name: &call.machine.name, mark: site.mark(), ignition };
-    Ok(request::vm(&call.spec, &parts, &identity))
+    let identity = Identity { id: vm_id, name: &call.machine.name, mark: site.mark() };
+    Ok(request::vm(&call.spec, &parts, &identity, user_data))
 }
 
 async fn add(site: &Site<'_>, vm_id: &str) -> Result<Instance> {

@@ -19,6 +19,7 @@ mod request;
 mod site;
 mod spec;
 mod upkeep;
+mod user_data;
 mod vm;
 
 fn main() -> std::process::ExitCode {

@@ -13,7 +13,6 @@ pub struct Identity<'a> {
     pub id: &'a str,
     pub name: &'a str,
     pub mark: Mark,
-    pub ignition: &'a str,
 }
 
 /// A reference to something by its ID.
@@ -29,8 +28,8 @@ fn bytes(mib: u32) -> Option<u64> {
     (mib > 0).then(|| u64::from(mib) << 20)
 }
 
-pub fn vm(spec: &OvirtSpec, parts: &Parts, identity: &Identity<'_>) -> Element {
-    let Identity { id, name, mark, ignition } = identity;
+pub fn vm(spec: &OvirtSpec, parts: &Parts, identity: &Identity<'_>, user_data: Element) -> Element {
+    let Identity { id, name, mark } = identity;
     let is_fast = spec.is_high_performance();
     let vm_type = match spec.vm_type {
         Some(VmType::Desktop) => "desktop",
@@ -75,11 +74,7 @@ pub fn vm(spec: &OvirtSpec, parts: &Parts, identity: &Identity<'_>) -> Element {
         .children(huge_pages)
         .fields("soundcard_enabled", is_fast.then_some(false))
         .children(is_fast.then(|| Element::new("console").field("enabled", true)))
-        .child(
-            Element::new("initialization")
-                .field("host_name", name)
-                .field("custom_script", ignition),
-        )
+        .child(user_data)
         .child(Element::new("disk_attachments").children(disks))
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct OvirtSpec {
-    /// The Secret whose `userData` is the Ignition configuration.
+    /// The Secret whose `userData` is for Ignition or cloud-init.
     #[serde(rename = "userDataSecret")]
     pub user_data_secret: Option<SecretName>,
     /// The Secret with the engine's URL and login. Defaults to `ovirt-credentials`.

@@ -43,6 +43,15 @@ fn check_size(body: Body<'_>) -> Outcome {
     known((instance_type == seed::INSTANCE_TYPE).then_some(()), "GetInstanceType")
 }
 
+fn check_payloads(body: Body<'_>) -> Outcome {
+    let kinds = body.all("payloads/payload").into_iter().map(|it| it.text_at("type"));
+    let are_known = kinds.into_iter().all(|kind| matches!(kind, Some("cdrom" | "floppy")));
+    require(are_known, 400, "add VM", "VM Payload only supported in CDROM or Floppy devices")?;
+    let files = body.all("payloads/payload/files/file/content");
+    let fit = files.iter().all(|it| it.text().unwrap_or_default().encode_utf16().count() <= 8192);
+    require(fit, 400, "add VM", "Payload is limited to 16K")
+}
+
 /// The disks that a new VM gets from its template.
 fn plan_disks(body: Body<'_>, template: &Template, is_clone: bool) -> Outcome<Vec<Disk>> {
     let asked = body.all("disk_attachments/disk_attachment/disk");
@@ -104,6 +113,7 @@ impl World {
         let is_near = |cluster: &str| seed::data_center(cluster) == Some(data_center);
         let far = "The specified Template doesn't exist in the current Data Center.";
         require(is_near(template.cluster), 400, "add VM", far)?;
+        check_payloads(body)?;
         let disks = plan_disks(body, template, is_clone)?;
         let is_free = !self.vms.values().any(|vm| vm.name == name && is_near(&vm.cluster));
         require(is_free, 409, "add VM", NAME_IN_USE)?;

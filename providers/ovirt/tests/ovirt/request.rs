@@ -1,11 +1,12 @@
 //! What the engine is asked for.
 
 use actuator_api::{
-    Actuator, ClusterId, SecretPurpose,
+    Actuator, ClusterId, ErrorKind, SecretPurpose,
     xml::{self, Find},
 };
 use fake_ovirt::seed;
 use serde_json::{Value, json};
+use test_cloud::{MULTIPART, set_generated_user_data, set_user_data};
 
 use crate::rig::{Rig, with_keys};
 
@@ -128,5 +129,51 @@ async fn awkward_text_stays_text_in_bodies_and_searches() {
     rig.served.remove(&mut machine, false).await.unwrap();
     assert!(rig.cloud.vm("null").is_none() && rig.cloud.vm("bystander").is_some());
     assert_eq!(rig.refused(), [""; 0]);
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn what_the_engine_would_garble_goes_on_a_nocloud_cd_rom() {
+    let rig = Rig::start().await;
+    let largest = format!("#!/bin/sh\n{}", "#".repeat(8182));
+    for (name, text) in
+        [("largest", &*largest), ("multipart", MULTIPART), ("marked", "#cloud-config\n---\na: 1\n")]
+    {
+        let mut machine = rig.machine(name, json!({})).await;
+        set_generated_user_data(&mut machine, text);
+        rig.served.provision(&mut machine).await.unwrap();
+        let expected = json!({
+            "initialization": null,
+            "payloads/payload/type": "cdrom",
+            "payloads/payload/volume_id": "cidata",
+        });
+        assert_asked(&rig, "true", expected);
+        let body = rig.cloud.calls("POST vms").pop().unwrap().body;
+        let document = xml::parse(&body).unwrap();
+        let files = document.root_element().all("payloads/payload/files/file").into_iter();
+        let files =
+            files.map(|it| ["name", "content"].map(|part| it.at(part).unwrap().text().unwrap()));
+        let identity =
+            json!({"instance-id": rig.cloud.vm(name).unwrap().id, "local-hostname": name});
+        assert_eq!(
+            Vec::from_iter(files),
+            [["meta-data", &identity.to_string()], ["user-data", text]]
+        );
+    }
+
+    let mut machine = rig.machine("m", json!({})).await;
+    set_user_data(&mut machine, largest + "#");
+    let error = rig.create(&mut machine).await.unwrap_err();
+    assert!(
+        error.message.ends_with("own is 8193 bytes; an oVirt payload takes at most 8192"),
+        "{error}"
+    );
+    assert_eq!((error.kind, error.nothing_made), (ErrorKind::Unavailable, true));
+
+    set_user_data(&mut machine, "#cloud-config\n\na: 1");
+    rig.served.provision(&mut machine).await.unwrap();
+    let expected =
+        json!({"initialization/custom_script": "#cloud-config\n\na: 1", "payloads": null});
+    assert_asked(&rig, "true", expected);
     rig.finish().await;
 }
