@@ -1,6 +1,6 @@
 //! Making the instance, and the dedicated host under it.
 
-use actuator_api::{Error, ErrorKind, Instance, InstanceState, Result, Scope, SecretPurpose};
+use actuator_api::{Error, Instance, InstanceState, Result, Scope};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 
@@ -125,14 +125,8 @@ impl Holding<'_> {
 
 /// In base64. A fault here is the Secret's, which can be mended, so it fails no Machine.
 fn user_data(scope: &Scope) -> Result<String> {
-    let secret = scope.secret(SecretPurpose::UserData);
-    let secret = secret.ok_or_else(|| ErrorKind::Unavailable.because("no user data was sent"))?;
-    let bytes = secret.require("userData")?.expose();
-    if bytes.len() > MOST_USER_DATA_BYTES {
-        let (name, size) = (&secret.name, bytes.len());
-        let why =
-            format!("Secret {name} has {size} bytes of userData; EC2 takes {MOST_USER_DATA_BYTES}");
-        return Err(ErrorKind::Unavailable.because(why));
-    }
+    let given = scope.user_data()?;
+    let bytes = given.for_guest();
+    given.require_fit(bytes.len(), MOST_USER_DATA_BYTES, "EC2")?;
     Ok(BASE64_STANDARD.encode(bytes))
 }

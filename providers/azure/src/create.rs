@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use actuator_api::{Error, ErrorKind, Instance, InstanceState, Result, SecretPurpose};
+use actuator_api::{Error, ErrorKind, Instance, InstanceState, Result, UserDataFormat};
 use serde_json::Value;
 
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
 
 const ROLE_LABEL: &str = "machine.openshift.io/cluster-api-machine-role";
 const API_PORT: u16 = 6443;
+const MOST_CUSTOM_DATA_BYTES: usize = 65_535;
 
 pub async fn create(site: &Site<'_>) -> Result<Instance> {
     let mut creation = Creation { site, has_something: false, availability_set: None };
@@ -50,6 +51,17 @@ fn in_the_way(id: &Id) -> Error {
     let name = id.name();
     ErrorKind::Conflict
         .because(format!("{name} exists and is not this Machine's; remove it, or use another name"))
+}
+
+fn user_data(site: &Site<'_>) -> Result<Vec<u8>> {
+    let given = site.call.scope.user_data()?;
+    let is_for_linux = given.secret().is_generated() && given.format() != UserDataFormat::Unknown;
+    if is_for_linux && site.call.spec.is_windows() {
+        return Err(given.unusable("is for Linux, and a Windows VM runs it as PowerShell"));
+    }
+    let bytes = given.for_guest();
+    given.require_fit(bytes.len(), MOST_CUSTOM_DATA_BYTES, "Azure")?;
+    Ok(bytes)
 }
 
 impl Creation<'_> {
@@ -138,11 +150,9 @@ impl Creation<'_> {
         }
         let set = self.choose_availability_set(size)?;
 
-        let unavailable = |why: &str| ErrorKind::Unavailable.because(why);
-        let secret = site.call.scope.secret(SecretPurpose::UserData);
-        let secret = secret.ok_or_else(|| unavailable("the user data Secret was not sent"))?;
-        let mut boot = Boot { user_data: secret.require("userData")?.expose(), entropy: [0; 24] };
-        aws_lc_rs::rand::fill(&mut boot.entropy).map_err(|_| unavailable("no random numbers"))?;
+        let mut boot = Boot { user_data: &user_data(site)?, entropy: [0; 24] };
+        aws_lc_rs::rand::fill(&mut boot.entropy)
+            .map_err(|_| ErrorKind::Unavailable.because("no random numbers"))?;
 
         let network = self.network().await?;
         let shared = Plan { tags: site.shared_tags(), ..plan };

@@ -13,6 +13,7 @@ mod credentials;
 mod errors;
 mod flags;
 mod launch;
+mod metadata;
 mod names;
 mod notice;
 mod removal;

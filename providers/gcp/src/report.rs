@@ -83,9 +83,13 @@ pub fn row(project: &str, vm: &Vm) -> Listed {
 
 fn addresses(vm: &Vm, name: &str, zone: &str, project: &str) -> Vec<Address> {
     let mut found = Vec::new();
-    if let Some(nic) = vm.network_interfaces.first() {
+    // The cloud controller manager puts all of these on the Node, and so in its serving certificate.
+    for nic in &vm.network_interfaces {
         found.extend(nic.network_ip.iter().map(|ip| AddressKind::InternalIp.at(ip)));
         let external = nic.access_configs.iter().flat_map(|config| &config.nat_ip);
+        found.extend(external.map(|ip| AddressKind::ExternalIp.at(ip)));
+        found.extend(nic.ipv_6_address.iter().map(|ip| AddressKind::InternalIp.at(ip)));
+        let external = nic.ipv_6_access_configs.iter().flat_map(|config| &config.external_ipv_6);
         found.extend(external.map(|ip| AddressKind::ExternalIp.at(ip)));
     }
     found.retain(|address| !address.address.is_empty());
@@ -109,4 +113,21 @@ pub fn status(vm: &Vm, machine: &Machine) -> Value {
 fn stored(machine: &Machine, since: Option<&str>) -> Conditions {
     let since = since.and_then(|time| time.parse().ok()).unwrap_or_default();
     Conditions::of(machine.provider_status.as_ref(), Some(since))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_nic_gives_its_addresses_of_both_families() {
+        let nics = json!([
+            {"networkIP": "10.0.0.2", "ipv6AccessConfigs": [{"externalIpv6": "2001:db8::2"}]},
+            {"networkIP": "10.1.0.2", "ipv6Address": "fd20::2", "accessConfigs": [{"natIP": "198.18.0.2"}]},
+        ]);
+        let vm = serde_json::from_value(json!({"networkInterfaces": nics})).unwrap();
+        let found = addresses(&vm, "m", "z", "p");
+        let ips: Vec<_> = found.iter().map(|it| &it.address).take(5).collect();
+        assert_eq!(ips, ["10.0.0.2", "2001:db8::2", "10.1.0.2", "198.18.0.2", "fd20::2"]);
+    }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use actuator_api::{Call, ErrorKind, Result, SecretPurpose};
+use actuator_api::{Call, Result};
 use google_cloud_compute_v1::model::{self, Instance as Vm};
 
 use crate::{
     cluster::Platform,
+    metadata,
     names::{self, UID_LABEL},
     spec::{
         Confidential, Disk, GcpSpec, HostMaintenance, NetworkInterface, RestartPolicy, Shielded,
@@ -54,7 +55,7 @@ impl Translation<'_> {
             .set_or_clear_confidential_instance_config(
                 spec.confidential_compute.and_then(confidential),
             )
-            .set_metadata(self.metadata()?))
+            .set_metadata(metadata::of(self.call)?))
     }
 
     /// The cluster's labels, then the user's own, then those that say whose it is.
@@ -133,33 +134,6 @@ impl Translation<'_> {
             .set_or_clear_subnetwork(given(&nic.subnetwork).map(subnetwork))
             .set_access_configs(nic.public_ip.then(model::AccessConfig::new))
     }
-
-    fn metadata(&self) -> Result<model::Metadata> {
-        let unusable = |why| ErrorKind::Unavailable.because(format!("the user data {why}"));
-        let secret = self.call.scope.secret(SecretPurpose::UserData);
-        let bytes = secret.ok_or_else(|| unusable("Secret is missing"))?.require("userData")?;
-        let text = str::from_utf8(bytes.expose())
-            .map_err(|_| unusable("is not UTF-8, which instance metadata must be"))?;
-        let os = self.call.machine.labels.get("machine.openshift.io/os-id");
-        let (key, text) = match os.is_some_and(|os| os == "Windows") {
-            true => ("sysprep-specialize-script-ps1", without_powershell_tags(text)),
-            false => ("user-data", text),
-        };
-        let own = self.call.spec.gcp_metadata.iter();
-        let mut items = BTreeMap::from([(key, Some(text))]);
-        items.extend(own.map(|item| (item.key.as_str(), item.value.as_deref())));
-        Ok(model::Metadata::new().set_items(items.into_iter().map(|(key, value)| {
-            model::metadata::Items::new().set_key(key).set_or_clear_value(value)
-        })))
-    }
-}
-
-/// Windows user data comes wrapped for EC2, and Compute Engine runs it as it is.
-fn without_powershell_tags(text: &str) -> &str {
-    let bare = text.trim_start_matches('\u{feff}').trim();
-    let bare = bare.strip_suffix("<persist>true</persist>").unwrap_or(bare).trim_end();
-    let script = bare.strip_prefix("<powershell>").and_then(|s| s.strip_suffix("</powershell>"));
-    script.unwrap_or(text)
 }
 
 fn scheduling(spec: &GcpSpec) -> model::Scheduling {

@@ -28,7 +28,7 @@ fn state(server: &Server) -> InstanceState {
 }
 
 /// By network, IPv4 first, and floating addresses last.
-fn addresses(server: &Server, name: &str) -> Vec<Address> {
+fn addresses(server: &Server, name: &str, alias: Option<&str>) -> Vec<Address> {
     let mut addresses = Vec::new();
     for (listed_as, kind) in
         [("fixed", AddressKind::InternalIp), ("floating", AddressKind::ExternalIp)]
@@ -40,6 +40,7 @@ fn addresses(server: &Server, name: &str) -> Vec<Address> {
         }
     }
     addresses.extend([AddressKind::Hostname.at(name), AddressKind::InternalDns.at(name)]);
+    addresses.extend(alias.filter(|it| *it != name).map(|it| AddressKind::Hostname.at(it)));
     addresses
 }
 
@@ -54,12 +55,14 @@ pub fn instance(site: &Site<'_>, server: &Server, is_complete: bool) -> Instance
         (labels::ZONE, &server.zone),
     ];
     let labels = labels.into_iter().filter(|(_, value)| !value.is_empty());
+    // The cloud controller manager puts this on the Node, and so in its serving certificate.
+    let alias = site.call.spec.server_metadata.get("hostname").and_then(|it| it.given());
     let state = state(server);
     let is_building = state == InstanceState::Creating;
     let setup_complete = is_complete && provider_id.is_some() && !is_building;
     Instance {
         cloud_state: server.status.clone(),
-        addresses: addresses(server, &machine.name),
+        addresses: addresses(server, &machine.name, alias),
         labels: labels.map(|(key, value)| (key.into(), value.clone())).collect(),
         annotations: provider_id
             .iter()

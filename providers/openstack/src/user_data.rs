@@ -1,6 +1,6 @@
 //! The user data, which the incumbent treats as a Go template unless its Secret says otherwise.
 
-use actuator_api::{Call, ErrorKind, Machine, Result, SecretPurpose};
+use actuator_api::{Call, Machine, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::spec::OpenStackSpec;
@@ -10,20 +10,20 @@ const LONGEST: usize = 65_535;
 
 /// In base64. A fault here lies in the Secret, which can be mended, so it never fails the Machine.
 pub fn encoded(call: &Call<OpenStackSpec>) -> Result<Option<String>> {
-    let unusable = |why: &str| ErrorKind::Unavailable.because(format!("the user data {why}"));
     if call.spec.user_data_secret.is_none() {
         return Ok(None);
     }
-    let secret =
-        call.scope.secret(SecretPurpose::UserData).ok_or_else(|| unusable("is missing"))?;
-    if secret.data.contains_key("postprocessor") {
-        return Err(unusable("asks for a postprocessor; store Ignition in its Secret instead"));
+    let given = call.scope.user_data()?;
+    let (keys, bytes) = (&given.secret().data, given.for_guest());
+    if keys.contains_key("postprocessor") {
+        return Err(
+            given.unusable("asks for a postprocessor; store Ignition in its Secret instead")
+        );
     }
-    let bytes = secret.require("userData")?.expose();
-    let encoded = match str::from_utf8(bytes) {
-        Ok(text) if !secret.data.contains_key("disableTemplating") => {
+    let encoded = match str::from_utf8(&bytes) {
+        Ok(text) if !keys.contains_key("disableTemplating") => {
             BASE64_STANDARD.encode(render(text, &call.machine, &call.spec).map_err(|line| {
-                unusable(&format!(
+                given.unusable(format!(
                     "has a template action on line {line} that is not supported; if it is plain \
                      text, add the key disableTemplating to its Secret"
                 ))
@@ -31,10 +31,7 @@ pub fn encoded(call: &Call<OpenStackSpec>) -> Result<Option<String>> {
         }
         _ => BASE64_STANDARD.encode(bytes),
     };
-    if encoded.len() > LONGEST {
-        let size = encoded.len();
-        return Err(unusable(&format!("is {size} bytes in base64; Nova's limit is {LONGEST}")));
-    }
+    given.require_fit(encoded.len(), LONGEST, "Nova, in base64,")?;
     Ok(Some(encoded).filter(|encoded| !encoded.is_empty()))
 }
 

@@ -99,7 +99,8 @@ async fn only_a_spec_that_can_never_work_is_invalid() -> Result<()> {
     let mut request = rig.request("m", json!({})).await?;
     set_secret(&mut request, SecretPurpose::UserData, &[("userData", &"x".repeat(16385))]);
     let error = rig.create(&request).await.unwrap_err();
-    assert_eq!((error.kind, error.message.contains("16385 bytes")), (Unavailable, true));
+    assert!(error.message.ends_with("is 16385 bytes; EC2 takes at most 16384"), "{error}");
+    assert_eq!((error.kind, error.nothing_made), (Unavailable, true));
     assert_eq!(rig.count("instance").await?, 0);
     rig.finish().await
 }

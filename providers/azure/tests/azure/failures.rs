@@ -5,6 +5,7 @@ use std::time::Duration;
 use actuator_api::{Actuator, Deletion, ErrorKind::*};
 use anyhow::Result;
 use serde_json::json;
+use test_cloud::{MULTIPART, set_generated_user_data};
 
 use crate::rig::Rig;
 
@@ -77,5 +78,26 @@ async fn what_fails_after_it_was_accepted_is_cleared_for_the_next_attempt() -> R
     rig.served.remove(&mut request, false).await?;
     assert_eq!(rig.made().await?, ["a_kept"]);
     assert_eq!(rig.served.client.delete(request, false).await.outcome?, Deletion::Gone);
+    rig.finish().await
+}
+
+#[tokio::test]
+async fn user_data_that_cannot_work_makes_nothing_and_fails_no_machine() -> Result<()> {
+    let rig = Rig::start().await?;
+    let (most, windows) = ("#".repeat(65_535), json!({"osDisk": {"osType": "Windows"}}));
+    for (changes, text, words) in [
+        (json!({}), format!("{most}#"), "is 65536 bytes; Azure takes at most 65535"),
+        (windows, MULTIPART.into(), "is for Linux"),
+    ] {
+        let mut request = rig.request("a", changes).await?;
+        set_generated_user_data(&mut request, text);
+        let error = rig.refusal(&mut request).await?;
+        assert!(error.message.contains(&format!("JoinConfig join {words}")), "{error}");
+        assert_eq!((error.kind, error.nothing_made), (Unavailable, true));
+        assert_eq!(rig.made().await?, [""; 0]);
+    }
+    let mut request = rig.request("a", json!({})).await?;
+    set_generated_user_data(&mut request, most);
+    rig.served.provision(&mut request).await?;
     rig.finish().await
 }

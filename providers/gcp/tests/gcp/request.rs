@@ -1,15 +1,11 @@
 //! What Compute Engine is asked for, and what the Machine is told.
 
-use actuator_api::{Actuator, Resources, Secret, SecretBytes, SecretPurpose, labels};
+use actuator_api::{Actuator, ErrorKind, Resources, labels};
 use fake_gcp::HOST_PROJECT;
 use serde_json::{Value, json};
+use test_cloud::{MULTIPART, set_generated_user_data, set_user_data};
 
 use crate::rig::{Rig, UID_LABEL, set_platform};
-
-fn user_data(text: &str) -> Secret {
-    let data = [("userData".into(), SecretBytes::new(text))].into();
-    Secret { name: "user-data".into(), purpose: SecretPurpose::UserData, data }
-}
 
 #[tokio::test]
 async fn a_full_spec_and_the_clusters_tags_make_this_insert() {
@@ -131,7 +127,7 @@ async fn a_region_and_a_zone_are_enough() {
     let rig = Rig::start().await;
     let spec = json!({"region": "us-central1", "zone": "us-central1-a"});
     let mut request = rig.served.request("bare", &spec).await.unwrap();
-    request.scope.secrets.push(user_data("{}"));
+    set_user_data(&mut request, "{}");
     rig.served.provision(&mut request).await.unwrap();
     let body = rig.inserted();
     for (pointer, ending) in [
@@ -188,7 +184,7 @@ async fn windows_gets_its_script_without_the_wrapping() {
         let mut request = rig.machine(name, json!({"userDataSecret": {"name": "user-data"}})).await;
         request.machine.labels.insert("machine.openshift.io/os-id".into(), "Windows".into());
         let script = format!("<powershell>Start</powershell>{line_end}<persist>true</persist>");
-        request.scope.secrets.push(user_data(&script));
+        set_user_data(&mut request, script);
         rig.create(&mut request).await.unwrap();
         let expected = json!([{"key": "sysprep-specialize-script-ps1", "value": "Start"}]);
         assert_eq!(rig.inserted()["metadata"]["items"], expected);
@@ -211,4 +207,45 @@ async fn capacity_counts_gpus_and_knows_arm() {
     }
     assert_eq!(rig.cloud.calls("machineTypes.get").len(), 3);
     rig.finish().await;
+}
+
+#[tokio::test]
+async fn cloud_init_gets_text_as_it_is_and_binary_data_in_base64() {
+    let rig = Rig::start().await;
+    let item = |key, value| json!({"key": key, "value": value});
+    let encoded = [item("user-data", "H4sI"), item("user-data-encoding", "base64")];
+    for (name, bytes, expected) in [
+        ("text", MULTIPART.as_bytes(), json!([item("user-data", MULTIPART)])),
+        ("gzip", b"\x1f\x8b\x08", json!(encoded)),
+    ] {
+        let mut request = rig.machine(name, json!({})).await;
+        set_user_data(&mut request, bytes);
+        rig.create(&mut request).await.unwrap();
+        assert_eq!(rig.inserted()["metadata"]["items"], expected);
+    }
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn user_data_that_cannot_work_makes_nothing_and_fails_no_machine() {
+    let rig = Rig::start().await;
+    let replacing = json!({"gcpMetadata": [{"key": "user-data", "value": ""}]});
+    for (changes, os, text, words) in [
+        (
+            json!({}),
+            "",
+            "#".repeat(262_145),
+            "is 262145 bytes; Compute Engine takes at most 262144",
+        ),
+        (replacing, "", MULTIPART.into(), "would be replaced by user-data in gcpMetadata"),
+        (json!({}), "Windows", MULTIPART.into(), "is for Linux"),
+    ] {
+        let mut request = rig.machine("m", changes).await;
+        request.machine.labels.insert("machine.openshift.io/os-id".into(), os.into());
+        set_generated_user_data(&mut request, text);
+        let error = rig.create(&mut request).await.unwrap_err();
+        assert!(error.message.contains(&format!("JoinConfig join {words}")), "{error}");
+        assert_eq!((error.kind, error.nothing_made), (ErrorKind::Unavailable, true));
+    }
+    assert_eq!(rig.cloud.calls("instances.insert").len(), 0);
 }

@@ -1,6 +1,9 @@
 //! `clouds.yaml`, tokens, TLS and user data.
 
-use actuator_api::{Actuator, ErrorKind, Presence, Request, Result, SecretPurpose, documents};
+use actuator_api::{
+    Actuator, AddressKind, ErrorKind, Presence, Request, Result, SecretPurpose, documents,
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use fake_openstack::{Answer, PASSWORD};
 use serde_json::{Value, json};
 
@@ -88,11 +91,22 @@ async fn tls_is_verified_with_the_secrets_ca_or_the_clusters_and_never_with_a_lo
 }
 
 #[tokio::test]
+async fn generated_user_data_arrives_whole_and_a_host_name_in_the_metadata_is_reported() {
+    let rig = Rig::model().await;
+    let mut request = rig.machine("m", json!({"serverMetadata": {"hostname": "m.example"}})).await;
+    test_cloud::set_generated_user_data(&mut request, test_cloud::MULTIPART);
+    let addresses = rig.served.provision(&mut request).await.unwrap().addresses;
+    assert!(addresses.contains(&AddressKind::Hostname.at("m.example")), "{addresses:?}");
+    let sent = &rig.cloud.calls("POST nova/servers")[0].body["server"]["user_data"];
+    assert_eq!(*sent, BASE64_STANDARD.encode(test_cloud::MULTIPART));
+}
+
+#[tokio::test]
 async fn unusable_user_data_makes_nothing_and_fails_no_machine() {
     let rig = Rig::model().await;
     let before = rig.held().await;
     for (key, value, words) in [
-        ("userData", "x".repeat(50_000), "limit is 65535"),
+        ("userData", "x".repeat(50_000), "is 66668 bytes; Nova, in base64, takes at most 65535"),
         ("userData", "a\n{{ range .X }}".into(), "line 2"),
         ("postprocessor", "ct".into(), "postprocessor"),
     ] {
