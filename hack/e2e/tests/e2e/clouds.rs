@@ -167,8 +167,8 @@ async fn a_set_scales_on_ovirt() -> Result<()> {
     scale_up_and_down(&*FakeOvirt::start().await?, "ovirt://", traits).await
 }
 
-/// `hack/test` runs this one apart, by name.
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: starts the real services, and needs the CPU to itself"]
 async fn a_set_scales_on_openstack() -> Result<()> {
     // Its real services share the test's two cores, and take seconds for each server.
     let (excuses, patience) = (&["too slow", "timed out"], 3 * PATIENCE);

@@ -55,11 +55,18 @@ async fn each_passes(changes: Value, parts: &[&'static str]) -> Result<()> {
 }
 
 #[tokio::test]
-async fn faults_leak_no_instance_or_registration() -> Result<()> {
-    each_passes(json!({}), &FAULTS).await
+async fn a_failed_create_is_retried_to_one_instance() -> Result<()> {
+    each_passes(json!({}), &FAULTS[..1]).await
 }
 
 #[tokio::test]
+#[ignore = "slow: fails each call in turn, on moto"]
+async fn faults_leak_no_instance_or_registration() -> Result<()> {
+    each_passes(json!({}), &FAULTS[1..]).await
+}
+
+#[tokio::test]
+#[ignore = "slow: fails each call in turn, on moto"]
 async fn faults_leak_no_dedicated_host() -> Result<()> {
     let changes = with(&dynamic_host(), json!({"loadBalancers": []}));
     each_passes(changes, &[&FAULTS[..3], &["_machine_", "copied_manifest"]].concat()).await

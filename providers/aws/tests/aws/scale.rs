@@ -14,6 +14,7 @@ use serde_json::json;
 use crate::rig::Rig;
 
 #[tokio::test]
+#[ignore = "slow: moto launches one instance at a time"]
 async fn a_scale_up_of_100_costs_100_launches_and_a_few_reads() -> Result<()> {
     let rig = Rig::on(FakeAws::start_alone().await?).await?;
     let mut requests = Vec::new();

@@ -44,13 +44,15 @@ async fn it_outlives_kills() {
 }
 
 #[tokio::test]
-async fn it_conforms_and_outlives_a_failure_or_a_kill_at_each_call() {
+async fn it_conforms_and_retries_a_failed_create_to_one_domain() {
+    tokio::join!(it_conforms(), it_passes("failed_create_is_retried"));
+}
+
+#[tokio::test]
+#[ignore = "slow: fails each call in turn, on four daemons"]
+async fn it_outlives_a_failure_or_a_kill_at_each_call() {
     tokio::join!(
-        async {
-            it_conforms().await;
-            it_passes("failed_read_is_never").await;
-        },
-        it_passes("failed_create_is_retried"),
+        it_passes("failed_read_is_never"),
         it_passes("failed_create_is_deleted"),
         it_passes("failed_delete_is_retried"),
         it_outlives_kills(),

@@ -1,7 +1,7 @@
 //! The conformance suite with every hook, and the kills.
 //!
-//! All of it runs on the model. On the real services that takes far longer than CI has, so there a
-//! few cases run by default, and the rest with `--ignored`.
+//! All of it runs on the model. On the real services that takes far longer than CI has, so that
+//! is left to `hack/test slow openstack`.
 
 use std::time::Duration;
 
@@ -76,25 +76,27 @@ async fn a_kill_after_any_call_neither_doubles_nor_leaks_on_the_model() {
 }
 
 #[tokio::test]
+#[ignore = "slow: makes several real servers"]
 async fn it_conforms_in_adoption_on_the_real_services() {
     let cases = ["create_adopts_the_incumbents", "restored_machine_deletes"];
     assert_eq!(run(Rig::real().await, ON_REAL, |suite| suite.only(cases)).await, [""; 0]);
 }
 
 #[tokio::test]
+#[ignore = "slow: makes several real servers"]
 async fn it_conforms_in_clearing_up_on_the_real_services() {
     let cases = ["update_removes_a_duplicate", "delete_clears_up_after_a_vanished"];
     assert_eq!(run(Rig::real().await, ON_REAL, |suite| suite.only(cases)).await, [""; 0]);
 }
 
 #[tokio::test]
-#[ignore = "makes about 200 real servers"]
+#[ignore = "slow: makes about 200 real servers"]
 async fn it_conforms_throughout_on_the_real_services() {
     run_all(Rig::real, ON_REAL).await;
 }
 
 #[tokio::test]
-#[ignore = "makes about 40 real servers"]
+#[ignore = "slow: makes about 40 real servers"]
 async fn a_kill_after_any_call_neither_doubles_nor_leaks_on_the_real_services() {
     kill_after_each_call(Rig::real().await).await;
 }

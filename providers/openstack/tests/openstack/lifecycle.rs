@@ -171,6 +171,7 @@ async fn a_borrowed_floating_ip_and_a_workloads_volume_survive_but_an_allocated_
 }
 
 #[tokio::test]
+#[ignore = "slow: runs on the real services"]
 async fn a_server_that_finds_no_host_says_so_and_leaves_nothing() {
     let rig = Rig::real().await;
     let (admin, before) = (rig.cloud.admin(), rig.held().await);
@@ -187,6 +188,7 @@ async fn a_server_that_finds_no_host_says_so_and_leaves_nothing() {
 }
 
 #[tokio::test]
+#[ignore = "slow: runs on the real services"]
 async fn each_real_refusal_has_its_kind_and_the_clouds_own_words() {
     use ErrorKind::*;
     let rig = Rig::real().await;
@@ -234,6 +236,7 @@ async fn each_real_refusal_has_its_kind_and_the_clouds_own_words() {
 }
 
 #[tokio::test]
+#[ignore = "slow: runs on the real services"]
 async fn list_and_capacity_follow_the_real_services_pages() {
     let rig = Rig::real().await;
     let admin = rig.cloud.admin();

@@ -32,9 +32,14 @@ async fn it_conforms_while_vcenter_works() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_failed_create_is_retried_to_one_vm() {
+    assert_eq!(run(|suite| suite.only(["failed_create_is_retried"])).await, [""; 0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: fails each call in turn, on three simulators"]
 async fn it_conforms_while_each_call_fails_in_turn() {
-    let cases =
-        ["failed_create_is_retried", "failed_create_is_deleted", "failed_delete", "failed_read"];
+    let cases = ["failed_create_is_deleted", "failed_delete", "failed_read"];
     let runs = cases.map(|case| run(move |suite| suite.only([case])));
     assert_eq!(join_all(runs).await.concat(), [""; 0]);
 }

@@ -20,6 +20,7 @@ async fn assert_waits_for_clones(rig: &Rig, request: &mut Request) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: kills the provider after each call in turn"]
 async fn a_kill_after_any_call_ends_in_one_vm_or_in_none() {
     let cloud = FakeVsphere::start_plain().await.unwrap();
     let calls = test_cloud::check_kills(&*cloud, &cloud.faults).await.unwrap();
