@@ -30,6 +30,7 @@ pub fn obstacle() -> Option<&'static str> {
     tun.is_err().then_some("this user may not open /dev/net/tun; run as root")
 }
 
+/// libvirtd, with its guests and their network. Dropping it ends them all.
 pub struct Daemon {
     process: Process,
     prefix: PathBuf,
@@ -37,13 +38,17 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub async fn start() -> Result<Self> {
+    /// Each of `mounts` is a file of this machine, and the path at which the daemon gets it.
+    pub async fn start(mounts: &[(&Path, &str)]) -> Result<Self> {
         let (bin, dir) = (lab::tools("libvirt").await?, Scratch::new()?);
         let prefix = bin.parent().context("the tools are nowhere")?.to_owned();
         let (root, mut command) = (dir.path().join("root"), unshare());
         fs::create_dir(&root)?;
         command.arg(lab::repo_root().join("hack/clouds/libvirt/daemon"));
         command.args([&prefix, &root]).arg(CLUSTER_ID);
+        for (file, inside) in mounts {
+            command.arg(file).arg(inside);
+        }
         let process = Process::from_command(command, dir.path().join("libvirtd.log"))?;
         let daemon = Self { process, prefix, dir };
         let is_up = lab::eventually("libvirtd", PATIENCE, async || {
@@ -64,13 +69,32 @@ impl Daemon {
         self.path("/run/libvirt/libvirt-sock")
     }
 
+    pub fn uri(&self) -> String {
+        crate::uri(&self.socket())
+    }
+
+    /// The network namespace, in which the daemon has the address [`crate::ROUTER`].
+    pub fn network(&self) -> PathBuf {
+        format!("/proc/{}/ns/net", self.process.pid()).into()
+    }
+
+    /// Where `hack/tools libvirt` has unpacked `usr` and `lib`, and built `images`.
+    pub fn prefix(&self) -> &Path {
+        &self.prefix
+    }
+
+    /// Fails, with the end of its log, if it has ended.
+    pub fn ensure_running(&mut self) -> Result<()> {
+        self.process.ensure_running()
+    }
+
     pub async fn virsh(&self, args: &[&str]) -> Result<String> {
         let mut virsh = tokio::process::Command::new(self.prefix.join("usr/bin/virsh"));
         virsh
             .env_clear()
             .env("HOME", self.dir.path())
             .env("LD_LIBRARY_PATH", self.prefix.join("lib"));
-        virsh.args(["--quiet", "--connect", &crate::uri(&self.socket())]).args(args);
+        virsh.args(["--quiet", "--connect", &self.uri()]).args(args);
         let output = virsh.kill_on_drop(true).output().await?;
         ensure!(
             output.status.success(),

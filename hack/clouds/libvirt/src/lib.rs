@@ -15,6 +15,7 @@ mod proxy;
 use std::{
     fs,
     io::{Read, Write},
+    net::Ipv4Addr,
     os::unix::fs::OpenOptionsExt,
     path::Path,
     process::Command,
@@ -27,11 +28,15 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use test_cloud::{CLUSTER_ID, Injector, Secrets, TestCloud};
 
-pub use crate::proxy::Exchange;
-use crate::{daemon::Daemon, proxy::Proxy};
+use crate::proxy::Proxy;
+pub use crate::{daemon::Daemon, proxy::Exchange};
 
 /// The pool's directory, as the daemon sees it.
 pub const IMAGES: &str = "/var/lib/libvirt/images";
+/// The network's name.
+pub const NETWORK: &str = CLUSTER_ID;
+/// The host's address on that network.
+pub const ROUTER: Ipv4Addr = Ipv4Addr::new(192, 168, 126, 1);
 /// The `userData` of the Secret `worker-user-data`.
 pub const IGNITION: &str = r#"{"ignition": {"version": "3.2.0"}, "note": "<a> & 'b'"}"#;
 /// The `userData` of the Secret `script`.
@@ -53,6 +58,12 @@ fn provider_is_linked() -> Result<bool> {
     Ok(String::from_utf8(help.stdout)?.contains("--visibility-window"))
 }
 
+/// Why the daemon cannot be run here, or the provider cannot use it, if that is so.
+pub fn obstacle() -> Result<Option<&'static str>> {
+    let unlinked = "the provider lacks the feature libvirt; see docs/providers/libvirt.md";
+    Ok((!provider_is_linked()?).then_some(unlinked).or_else(daemon::obstacle))
+}
+
 pub struct FakeLibvirt {
     /// For `check_kills`.
     pub faults: Arc<Injector>,
@@ -65,12 +76,11 @@ impl FakeLibvirt {
     /// Where it cannot be run or used, says that the test is skipped and gives `None`, or fails if
     /// `CI` is set.
     pub async fn start() -> Result<Option<Arc<Self>>> {
-        let unlinked = "the provider lacks the feature libvirt; see docs/providers/libvirt.md";
-        if let Some(why) = (!provider_is_linked()?).then_some(unlinked).or_else(daemon::obstacle) {
+        if let Some(why) = obstacle()? {
             lab::skip(why)?;
             return Ok(None);
         }
-        let daemon = Daemon::start().await?;
+        let daemon = Daemon::start(&[]).await?;
         let front = daemon.dir.path().join("proxy");
         let proxy = Proxy::start(&front, daemon.socket())?;
         let example = lab::repo_root().join("examples/libvirt/machine-set.yaml");
@@ -109,7 +119,7 @@ impl FakeLibvirt {
 
     /// A URI of the same daemon that passes the proxy by.
     pub fn direct_uri(&self) -> String {
-        uri(&self.daemon.socket())
+        self.daemon.uri()
     }
 
     /// Runs `virsh`, whose calls are neither logged nor failed.

@@ -1,51 +1,24 @@
 //! What `hack/demo` runs: the controller and kubemark on a throwaway control plane.
 
 mod progress;
+mod terminal;
 
-use std::io::{self, Write};
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use clap::Parser;
 use lab::{Cluster, Process, repo_root};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
+
+use crate::terminal::{quoted, say};
 
 const NAMESPACE: &str = "openshift-machine-api";
 const MACHINE_SET: &str = "workers";
 const REPLICAS: usize = 10;
 
-/// Scales an example MachineSet on a throwaway control plane. Start it with hack/demo.
-#[derive(Parser)]
-struct Options {
-    /// Exit after the scale-up, with 0 if it succeeded
-    #[arg(long)]
-    once: bool,
-}
-
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    run_until_signal(Options::parse()).await.unwrap_or_else(|error| {
-        let _ = writeln!(io::stderr(), "hack/demo: {error:#}");
-        ExitCode::FAILURE
-    })
-}
-
-/// A signal drops the demo wherever it has got to, and with it all that it has started.
-async fn run_until_signal(options: Options) -> Result<ExitCode> {
-    let mut hangup = signal(SignalKind::hangup())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let cut_short = tokio::select! {
-        outcome = demo(options.once) => return outcome.map(|()| ExitCode::SUCCESS),
-        _ = hangup.recv() => 129,
-        _ = interrupt.recv() => 130,
-        _ = terminate.recv() => 143,
-    };
-    say("\nStopped; nothing is left running.");
-    Ok(if options.once { ExitCode::from(cut_short) } else { ExitCode::SUCCESS })
+    terminal::run(demo).await
 }
 
 async fn demo(once: bool) -> Result<()> {
@@ -147,19 +120,4 @@ Ctrl-C stops everything and removes the cluster."#,
         workload = example("workload.yaml"),
         log = quoted(&cluster.dir().join("machine-controller.log")),
     ))
-}
-
-/// A path as it must be typed into a shell.
-fn quoted(path: &Path) -> String {
-    let path = path.to_string_lossy();
-    if path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
-        path.into_owned()
-    } else {
-        format!("'{}'", path.replace('\'', r"'\''"))
-    }
-}
-
-/// Unlike `println!`, does not panic once the terminal has gone.
-fn say(line: &str) {
-    let _ = writeln!(io::stdout(), "{line}");
 }
