@@ -2,6 +2,7 @@
 # bootstrap tokens and to approve kubelets' certificates. docs/trust.md says what that allows.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
+sortOptions: {order: fifo}
 resources:
   # First, so that no right is ever held without its limits.
   - policies.yaml

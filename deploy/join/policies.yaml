@@ -21,8 +21,7 @@ spec:
           secret.type == "bootstrap.kubernetes.io/token" &&
           secret.metadata.name.startsWith("bootstrap-token-") &&
           secret.?data[?"auth-extra-groups"].orValue("") == "c3lzdGVtOmJvb3RzdHJhcHBlcnM6bWlsbHdyaWdodA==" &&
-          secret.data[?"expiration"].orValue("") != "" &&
-          !("usage-bootstrap-signing" in secret.data)))
+          secret.data[?"expiration"].orValue("") != ""))
   validations:
     - expression: variables.makesKey || variables.isOwnToken
       message: the controller may write only bootstrap tokens that expire and are in the group system:bootstrappers:millwright

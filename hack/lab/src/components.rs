@@ -115,6 +115,7 @@ impl Components {
         self.start("kube-apiserver", |server| {
             server.args(flags).args([
                 "--authorization-mode=RBAC",
+                "--enable-bootstrap-token-auth",
                 "--allow-privileged=true",
                 "--service-cluster-ip-range=10.96.0.0/16",
                 "--service-account-issuer=https://127.0.0.1",

@@ -97,7 +97,7 @@ pub enum Blocked {
     NodeNotReady {
         node: String,
         /// The kubelet's own explanation.
-        said: Option<String>,
+        said: String,
     },
     NodeMissing {
         node: String,
@@ -354,11 +354,8 @@ impl fmt::Display for Blocked {
             Self::JoinTimedOut { config, since } => format!(
                 "No Node had joined by {since:.0}, when the bootstrap token expired; delete the Machine, or raise joinTimeout in JoinConfig {config}"
             ),
-            Self::NodeNotReady { node, said: None } => {
-                format!("Node {node} has registered, and is not Ready")
-            }
-            Self::NodeNotReady { node, said: Some(said) } => {
-                format!("Node {node} has registered, and is not Ready. Its kubelet says: {said}")
+            Self::NodeNotReady { node, said } => {
+                format!("Node {node} has registered, but is not Ready. Its kubelet says: {said}")
             }
             Self::NodeMissing { node } => {
                 format!(

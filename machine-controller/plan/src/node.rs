@@ -84,8 +84,8 @@ impl From<core::Node> for Node {
                 _ => Health::NotReady,
             },
             complaint: (ready.filter(|c| c.status == "False"))
-                .and_then(|c| c.message.clone().or(c.reason.clone()))
-                .map(|words| shorten(words).into()),
+                .map(|c| c.message.as_deref().or(c.reason.as_deref()).unwrap_or("nothing"))
+                .map(|words| shorten(words.into()).into()),
             conditions: (status.conditions.iter().flatten())
                 .map(|c| NodeCondition {
                     type_: c.type_.as_str().into(),

@@ -188,10 +188,9 @@ impl Worker {
             Step::ReadAddress { claim, name } => {
                 (self.read_address(&claim, &name).await, Vec::new())
             }
-            Step::WriteToken { token, expires } => (
-                rights.note(api, join::write_token(api, machine, &token, expires).await),
-                Vec::new(),
-            ),
+            Step::WriteToken { token, terms } => {
+                (rights.note(api, join::write_token(api, machine, &token, terms).await), Vec::new())
+            }
             Step::DeleteToken(id) => (join::delete_token(api, &id).await, Vec::new()),
             Step::Approve { request, patch, unless_node } => (
                 rights.note(api, join::approve(api, &request, &patch, unless_node).await),

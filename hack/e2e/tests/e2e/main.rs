@@ -13,6 +13,7 @@ mod examples;
 mod fallback;
 mod fencing;
 mod health;
+mod joining;
 mod libvirt;
 mod machines;
 mod main_job;

@@ -54,7 +54,7 @@ fn every_reason() -> Vec<(Blocked, &'static str)> {
         OlderThanJoinConfig { .. } = OlderThanJoinConfig { config: text("j") } => "Node to join",
         CertificatePending { .. } = CertificatePending { signer: Signer::Client, request: text("csr-7"), why: text("it is large") } => "certificate request",
         JoinTimedOut { .. } = JoinTimedOut { config: text("j"), since: until } => "time to join",
-        NodeNotReady { .. } = NodeNotReady { node: node(), said: Some(text("no CNI")) } => "Node to be Ready",
+        NodeNotReady { .. } = NodeNotReady { node: node(), said: text("no CNI") } => "Node to be Ready",
         NodeMissing { .. } = NodeMissing { node: node() } => "Node to come back",
         NodeTaken { .. } = NodeTaken { node: node(), machine: text("ns/other") } => "another Machine",
         NodesShareAddress { .. } = NodesShareAddress { address: text("10.0.0.1"), nodes: vec![node()] } => "its address",

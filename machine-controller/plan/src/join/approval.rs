@@ -8,8 +8,11 @@ use machine_api::{Machine, Phase};
 use serde_json::{Value, json};
 
 pub(crate) use super::csr::NODE_PREFIX;
-use super::{Csr, Joins, csr::Content};
-use crate::node::Nodes;
+use super::{Csr, Joins, csr::Content, destination::api_servers};
+use crate::{
+    node::{self, Nodes},
+    record,
+};
 
 /// A Machine, and those whose names and addresses it must not get.
 #[derive(Clone, Copy)]
@@ -34,13 +37,9 @@ impl Applicant<'_> {
     }
 
     /// Judges a request that was made by the Machine's Node. `reported` is what the provider says.
-    pub fn serving(
-        &self,
-        request: &Csr,
-        reported: &[NodeAddress],
-        api_server: Option<&str>,
-    ) -> Result<(), String> {
+    pub fn serving(&self, request: &Csr, reported: &[NodeAddress]) -> Result<(), String> {
         let Content { dns_names, ips, .. } = self.for_own_name(request)?;
+        let api_servers = api_servers(self.joins);
         let unreported = |name: &dyn std::fmt::Display| {
             format!("it names {name}, which the provider does not report for the instance")
         };
@@ -53,7 +52,7 @@ impl Applicant<'_> {
             let is_own = name == self.name();
             if !is_own && !reported.iter().any(|it| it.address.eq_ignore_ascii_case(name)) {
                 return Err(unreported(name));
-            } else if is_cluster_name(name) || api_server == Some(name) {
+            } else if is_cluster_name(name) || api_servers.contains(name) {
                 return Err(taken(name, "the API server or a Service"));
             } else if !is_own && self.nodes.named(name).is_some() {
                 return Err(taken(name, "another Node"));
@@ -64,7 +63,7 @@ impl Applicant<'_> {
                 |text: &str| text.parse::<IpAddr>().is_ok_and(|it| it.to_canonical() == *ip);
             if !reported.iter().any(|it| is_it(&it.address)) {
                 return Err(unreported(ip));
-            } else if ip.is_loopback() || api_server.is_some_and(is_it) {
+            } else if ip.is_loopback() || api_servers.iter().any(|it| is_it(it)) {
                 return Err(taken(ip, "the API server"));
             } else if let Some(holder) = self.address_holder(&ip.to_string()) {
                 return Err(taken(ip, &holder));
@@ -94,14 +93,14 @@ impl Applicant<'_> {
         }
         // Of namesakes in several namespaces, one that has begun to join comes first, then the older.
         let rank = |machine: &Machine| {
-            let born = machine.metadata.creation_timestamp.as_ref().map(|time| time.0);
-            (!crate::record::joins(machine), born, machine.key())
+            let born = node::born(machine);
+            (!record::joins(machine), born, machine.key())
         };
         let mut namesakes = self.joins.machines_named(self.name()).into_iter();
         let rival = namesakes.find(|other| {
             other.metadata.name == self.machine.metadata.name
                 && other.key() != self.machine.key()
-                && crate::record::joins(other)
+                && record::joins(other)
                 && rank(other) < rank(self.machine)
         });
         rival.map(|other| format!("the Machine {}", other.key()))

@@ -6,10 +6,11 @@ use actuator_api::manifest;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use machine_api::join::JoinConfigSpec;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 use x509_parser::pem::Pem;
 
-use super::Unusable;
+use super::{Joins, Unusable};
 use crate::metadata::is_object_name;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,9 +25,8 @@ pub struct Destination {
 impl Destination {
     /// `cluster_info` is the kubeconfig in the ConfigMap of that name. The spec overrules it.
     pub fn find(spec: &JoinConfigSpec, cluster_info: Option<&str>) -> Result<Self, Unusable> {
-        let kubeconfig = cluster_info.and_then(|text| manifest::parse(text.as_bytes()).ok()?.pop());
-        let cluster = kubeconfig.as_ref().map(|config| &config["clusters"][0]["cluster"]);
-        let published = |key: &str| cluster.and_then(|cluster| cluster[key].as_str());
+        let cluster = published_cluster(cluster_info);
+        let published = |key: &str| cluster[key].as_str();
         let unpublished = |what: &str, field: &str| {
             let lack =
                 if cluster_info.is_some() { "has no usable" } else { "is missing, and so is the" };
@@ -55,18 +55,28 @@ impl Destination {
         Ok(Self { endpoint, ca_bundle })
     }
 
-    /// The endpoint's name or IP address.
-    pub fn host(&self) -> &str {
-        let host = self.endpoint.rsplit_once(':').map_or("", |(host, _)| host);
-        host.trim_matches(['[', ']'])
-    }
-
     /// The first certificate's pin, as `kubeadm join --discovery-token-ca-cert-hash` takes it.
     pub fn ca_cert_hash(&self) -> Option<String> {
         let pem = Pem::iter_from_buffer(self.ca_bundle.as_bytes()).next()?.ok()?;
         let hash = Sha256::digest(pem.parse_x509().ok()?.public_key().raw);
         Some(hash.iter().fold("sha256:".into(), |text, byte| format!("{text}{byte:02x}")))
     }
+}
+
+/// Every name and IP address at which Nodes are told to find the API server.
+pub(super) fn api_servers(joins: &dyn Joins) -> Vec<String> {
+    let (configs, cluster) = (joins.configs(), published_cluster(joins.cluster_info().as_deref()));
+    let given = configs.iter().filter_map(|config| config.spec.endpoint.as_deref());
+    let endpoints = given.chain(cluster["server"].as_str()).filter_map(endpoint);
+    endpoints
+        .filter_map(|it| Some(it.rsplit_once(':')?.0.trim_matches(['[', ']']).into()))
+        .collect()
+}
+
+/// The cluster in cluster-info's kubeconfig, or null.
+fn published_cluster(cluster_info: Option<&str>) -> Value {
+    let kubeconfig = cluster_info.and_then(|text| manifest::parse(text.as_bytes()).ok()?.pop());
+    kubeconfig.unwrap_or_default()["clusters"][0]["cluster"].clone()
 }
 
 /// Reads `HOST:PORT`, or a URL with no path.

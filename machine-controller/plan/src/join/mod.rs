@@ -30,6 +30,10 @@ pub use self::{
 /// Look-ups in the caches that joining needs.
 pub trait Joins {
     fn config(&self, namespace: &str, name: &str) -> Option<Arc<JoinConfig>>;
+    /// Those of every namespace.
+    fn configs(&self) -> Vec<Arc<JoinConfig>>;
+    /// The kubeconfig in the ConfigMap kube-public/cluster-info.
+    fn cluster_info(&self) -> Option<Arc<str>>;
     /// `None` until the JoinConfig, its Secret and cluster-info have been judged as they are now.
     fn verdict(&self, config: &JoinConfig) -> Option<Verdict>;
     /// `None` until a JoinConfig has needed it.

@@ -105,9 +105,4 @@ impl Usable {
         data.insert(Secret::JOIN_TOKEN.into(), SecretBytes::new(token.expose()));
         Ok(Secret { name: config.into(), purpose: SecretPurpose::UserData, data })
     }
-
-    /// The name or IP address at which Nodes reach the API server.
-    pub(crate) fn api_server(&self) -> &str {
-        self.recipe.destination.host()
-    }
 }

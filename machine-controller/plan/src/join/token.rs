@@ -55,6 +55,14 @@ pub struct Token {
     machine_uid: String,
 }
 
+/// What a token is good for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Terms {
+    pub expires: Timestamp,
+    /// Whether cluster-info is signed with it, as `kubeadm join --token` needs. That costs a write.
+    pub signs: bool,
+}
+
 impl Token {
     pub fn derive(key: &Key, machine_uid: &str, attempt: u32) -> Self {
         let mac = Hmac::<Sha256>::new_from_slice(&key.0).expect("HMAC takes a key of any length");
@@ -69,12 +77,14 @@ impl Token {
     }
 
     /// The Secret that makes the API server accept the token. `machine` is its `namespace/name`.
-    pub fn to_secret(&self, machine: &str, expires: Timestamp) -> Secret {
+    pub fn to_secret(&self, machine: &str, terms: Terms) -> Secret {
+        let Terms { expires, signs } = terms;
         let data = [
             ("token-id", self.id.0.clone()),
             ("token-secret", self.secret.clone()),
             ("expiration", format!("{expires:.0}")),
             ("usage-bootstrap-authentication", "true".into()),
+            ("usage-bootstrap-signing", signs.to_string()),
             ("auth-extra-groups", GROUP.into()),
             ("description", format!("Joins the Machine {machine}")),
         ];

@@ -13,7 +13,7 @@ use crate::{
     drain::Pod,
     join::{
         Csr, Joins,
-        token::{Token, TokenId},
+        token::{Terms, Token, TokenId},
     },
     node::{Node, Nodes},
     pace::Account,
@@ -102,7 +102,7 @@ pub enum Step {
     /// Create or replace the Secret of the Machine's bootstrap token.
     WriteToken {
         token: Token,
-        expires: Timestamp,
+        terms: Terms,
     },
     /// Delete that Secret, if it exists.
     DeleteToken(TokenId),

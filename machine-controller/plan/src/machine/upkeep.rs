@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Blocked,
-    node::{self, Health, Node},
+    node::{self, Node},
     record::{Record, State},
     routing,
     time::{after, sooner},
@@ -189,9 +189,8 @@ impl Planner<'_> {
     fn lack_of_node(&self) -> Option<Blocked> {
         match (&self.node, self.machine.node_ref()) {
             (Ok(Some(node)), _) => self.lack_of_serving_certificate().or_else(|| {
-                let said = node.complaint.as_deref().map(Into::into);
-                (node.health == Health::NotReady)
-                    .then(|| Blocked::NodeNotReady { node: node.name.clone(), said })
+                let said = node.complaint.as_deref()?.into();
+                Some(Blocked::NodeNotReady { node: node.name.clone(), said })
             }),
             (Ok(None), None) => Some(self.join_progress()),
             (Ok(None), Some(to)) => {

@@ -10,6 +10,7 @@ mod fallback;
 mod fence;
 mod fleet;
 mod health;
+mod join;
 mod machine_scenarios;
 mod model;
 mod node;

@@ -47,6 +47,7 @@ fn step(machine: &Machine, nodes: &Nodes) -> Step {
         set: None,
         nodes,
         claims: &crate::model::Pools::default(),
+        joins: &crate::join::Joins::default(),
         providers: &[],
         cluster: &Cluster::default(),
         secret_version: &|_| None,

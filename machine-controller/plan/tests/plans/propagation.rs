@@ -110,6 +110,7 @@ impl Site {
             set: Some(&self.set),
             nodes: &Nodes::from_iter([Node::from(self.node.clone())]),
             claims: &Pools::default(),
+            joins: &crate::join::Joins::default(),
             providers: &[],
             cluster: &Cluster::default(),
             secret_version: &|_| None,

@@ -3,6 +3,7 @@
 use machine_api::{MachineSet, fence::Fence, fleet::Report};
 use machine_plan::{
     deployment::{self, Change},
+    join::token::{Key, Token},
     record::Record,
     set,
 };
@@ -16,6 +17,16 @@ fn stored_records_open_whole() {
     stored::opens_whole::<Report>("fleet report");
     for text in stored::samples::<String>("fence") {
         assert_eq!(text.parse::<Fence>().unwrap().to_string(), text);
+    }
+}
+
+/// Or an upgrade would strand the Machines that are joining.
+#[test]
+fn a_machine_keeps_its_token() {
+    for (byte, uid, attempt, token) in
+        stored::samples::<(u8, String, u32, String)>("bootstrap token")
+    {
+        assert_eq!(Token::derive(&Key([byte; 32]), &uid, attempt).expose(), token);
     }
 }
 

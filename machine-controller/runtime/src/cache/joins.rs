@@ -27,7 +27,7 @@ use super::{
 #[derive(Default)]
 pub(crate) struct Joining {
     pub configs: Jobs<JoinConfig>,
-    pub key: Mutex<Option<Key>>,
+    key: Mutex<Option<Key>>,
     /// By the JoinConfig's UID.
     verdicts: Mutex<HashMap<String, (Basis, Verdict)>>,
     cluster_info: Mutex<Store<Arc<str>>>,
@@ -87,7 +87,7 @@ impl Cache {
 
     pub fn basis(&self, config: &JoinConfig) -> Basis {
         let (namespace, name) = namespace_and_name(config);
-        let cluster_info = self.joining.cluster_info.lock().iter().next().map(|(_, it)| it.clone());
+        let cluster_info = self.cluster_info();
         let secret_version = self.secret_version(namespace, name);
         Basis { generation: config.metadata.generation, secret_version, cluster_info }
     }
@@ -98,6 +98,12 @@ impl Cache {
         if old.is_none_or(|(was, old)| was != basis || old.err() != verdict.err()) {
             self.machines.wake_all(config.metadata.namespace.as_deref());
         }
+    }
+
+    pub fn set_key(&self, key: Key) -> Key {
+        *self.joining.key.lock() = Some(key);
+        self.machines.wake_all(None);
+        key
     }
 
     pub fn forget_verdict(&self, uid: &str) {
@@ -118,6 +124,14 @@ impl Cache {
 impl Joins for Cache {
     fn config(&self, namespace: &str, name: &str) -> Option<Arc<JoinConfig>> {
         Some(self.joining.configs.store().get(&format!("{namespace}/{name}"))?.object.clone())
+    }
+
+    fn configs(&self) -> Vec<Arc<JoinConfig>> {
+        self.joining.configs.all()
+    }
+
+    fn cluster_info(&self) -> Option<Arc<str>> {
+        self.joining.cluster_info.lock().iter().next().map(|(_, kubeconfig)| kubeconfig.clone())
     }
 
     fn verdict(&self, config: &JoinConfig) -> Option<Verdict> {

@@ -1,6 +1,5 @@
 //! The requests that joining makes for a Machine.
 
-use jiff::Timestamp;
 use k8s_openapi::api::{
     certificates::v1::CertificateSigningRequest,
     core::v1::{Node, Secret},
@@ -10,7 +9,7 @@ use machine_api::Machine;
 use machine_plan::{
     join::{
         Csr,
-        token::{self, Token, TokenId},
+        token::{self, Terms, Token, TokenId},
     },
     node::Nodes,
 };
@@ -30,9 +29,9 @@ pub(crate) async fn write_token(
     api: &Api,
     machine: &Machine,
     token: &Token,
-    expires: Timestamp,
+    terms: Terms,
 ) -> Result<(), Failure> {
-    let (secret, params) = (token.to_secret(&machine.key(), expires), PostParams::default());
+    let (secret, params) = (token.to_secret(&machine.key(), terms), PostParams::default());
     let (secrets, name) = (secrets(api), TokenId::of(machine.uid()).secret_name());
     match api.send(secrets.create(&params, &secret)).await {
         Err(failure) if failure.has_code(409) => {

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use jiff::Timestamp;
 use k8s_openapi::{
     ByteString,
     api::{
@@ -14,8 +13,8 @@ use k8s_openapi::{
 };
 use kube::api::{ObjectMeta, PostParams};
 use machine_plan::join::{
-    Signer, Unusable,
-    token::{self, Key, Token},
+    Joins, Signer, Unusable,
+    token::{self, Key, Terms, Token},
 };
 
 use super::{REQUEST_FAILED, requests::secrets};
@@ -49,15 +48,14 @@ impl Rights {
     /// The key, once the controller is known to have every right that joining takes.
     pub(super) async fn key(&self, api: &Api) -> Result<Key, Unusable> {
         let _alone = self.checking.lock().await;
-        let cached = *api.cache().joining.key.lock();
+        let cached = api.cache().key();
         if let Some(key) = cached.filter(|_| self.are_confirmed()) {
             return Ok(key);
         }
         let key = match cached {
             Some(key) => key,
-            None => fetch_key(api).await?,
+            None => api.cache().set_key(fetch_key(api).await?),
         };
-        *api.cache().joining.key.lock() = Some(key);
         try_token(api, &key).await?;
         require(api, "watch", "certificatesigningrequests", "", "").await?;
         require(api, "patch", "certificatesigningrequests", "approval", "").await?;
@@ -116,7 +114,7 @@ fn new_key() -> Result<Secret, Unusable> {
 
 /// A dry run, which admission policies see too.
 async fn try_token(api: &Api, key: &Key) -> Result<(), Unusable> {
-    let secret = Token::derive(key, "trial", 0).to_secret("", Timestamp::UNIX_EPOCH);
+    let secret = Token::derive(key, "trial", 0).to_secret("", Terms::default());
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
     api.send(secrets(api).create(&dry_run, &secret)).await.map(drop).map_err(refused)
 }

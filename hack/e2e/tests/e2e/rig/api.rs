@@ -21,7 +21,11 @@ pub enum Kind {
     Clusters,
     /// Any other namespaced kind: `apis/GROUP/VERSION`, and its plural.
     Other(&'static str, &'static str),
+    JoinConfigs,
     Nodes,
+    CertificateRequests,
+    /// The Secrets of kube-system.
+    Tokens,
     Claims,
     Addresses,
     Secrets,
@@ -47,6 +51,11 @@ impl Rig {
     fn path(&self, kind: Kind) -> String {
         let (group, namespace, plural) = match kind {
             Kind::Nodes => return "/api/v1/nodes".into(),
+            Kind::CertificateRequests => {
+                return "/apis/certificates.k8s.io/v1/certificatesigningrequests".into();
+            }
+            Kind::Tokens => ("api/v1", "kube-system", "secrets"),
+            Kind::JoinConfigs => ("apis/millwright.dev/v1", self.namespace, "joinconfigs"),
             Kind::Machines => (OURS, self.namespace, "machines"),
             Kind::Sets => (OURS, self.namespace, "machinesets"),
             Kind::Deployments => (OURS, self.namespace, "machinedeployments"),

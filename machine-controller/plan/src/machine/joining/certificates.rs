@@ -97,14 +97,9 @@ impl Planner<'_> {
             self.memory.suspect = true;
             return None;
         };
-        let (reported, api_server) = (node_addresses(instance), self.api_server());
+        let reported = node_addresses(instance);
         self.alarm = sooner(self.alarm, stale_at);
-        let judge = |it: &Csr| self.applicant().serving(it, &reported, api_server.as_deref());
-        pending.into_iter().find(|request| judge(request).is_ok())
-    }
-
-    fn api_server(&self) -> Option<String> {
-        Some(self.usable(&self.join()?.config).ok()?.api_server().to_owned())
+        pending.into_iter().find(|request| self.applicant().serving(request, &reported).is_ok())
     }
 
     /// How far an instance that has no Node yet has got.
@@ -146,8 +141,7 @@ impl Planner<'_> {
     pub(in crate::machine) fn lack_of_serving_certificate(&self) -> Option<Blocked> {
         self.join()?;
         let request = self.serving_requests().into_iter().next().filter(is_pending)?;
-        let verdict =
-            self.applicant().serving(&request, &self.addresses(), self.api_server().as_deref());
+        let verdict = self.applicant().serving(&request, &self.addresses());
         (verdict.is_err() || self.refusal(Request::Approve).is_some()).then(|| {
             let (request, why) = (request.name.clone(), self.why_pending(verdict));
             Blocked::CertificatePending { signer: Signer::Serving, request, why }

@@ -7,7 +7,7 @@ use crate::{
     Blocked,
     join::{
         Timing,
-        token::{Token, TokenId},
+        token::{Terms, Token, TokenId},
     },
     machine::{Flow, Memory, Planner, Request, Step, Stop},
     record::State,
@@ -107,10 +107,12 @@ impl Planner<'_> {
             return None;
         }
         let lifetime = self.timing().token_lifetime;
-        let step = Step::WriteToken {
-            token: Token::derive(&self.seen.joins.key()?, self.machine.uid(), attempt),
+        let token = Token::derive(&self.seen.joins.key()?, self.machine.uid(), attempt);
+        let terms = Terms {
             expires: after(self.now, lifetime).min(deadline.unwrap_or(Timestamp::MAX)),
+            signs: self.join_config(&self.join()?.config)?.spec.template.is_some(),
         };
+        let step = Step::WriteToken { token, terms };
         Some((step, Known::Stored { attempt, renew_at: after(self.now, lifetime / 3) }))
     }
 

@@ -100,6 +100,7 @@ impl World {
             set: machine.controller().and(shared.cache.set()).map(|set| &**set),
             nodes: &shared.cache,
             claims: &Pools(shared.cache.claims.rows.values().cloned().collect()),
+            joins: &crate::join::Joins::default(),
             providers: &self.providers,
             cluster: &Cluster::default(),
             secret_version: &|name| self.api.secrets.get(name).map(u64::to_string),
@@ -208,6 +209,9 @@ impl World {
                     .memory
                     .address_read(&claim, &pools::address(&name))
                     .map_err(Failure::Other)?;
+            }
+            Step::WriteToken { .. } | Step::DeleteToken(_) | Step::Approve { .. } => {
+                panic!("{step:?}, though there is no JoinConfig")
             }
         }
         Ok(())
