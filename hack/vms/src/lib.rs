@@ -4,7 +4,7 @@
 //! ControlPlane <─ machine-controller ─> actuator-libvirt ─> libvirtd ─> QEMU ─> kubeadm join
 //! ```
 //!
-//! The guests boot the disk that `hack/tools vms` builds. The control plane listens in libvirtd's
+//! The guests boot the disks that `hack/tools vms` builds. The control plane listens in libvirtd's
 //! network namespace, which has no uplink. All of it needs root.
 
 mod joining;
@@ -12,4 +12,4 @@ mod kvm;
 mod site;
 
 pub use joining::Certificate;
-pub use site::{DEADLINE, MACHINE_SET, Site, obstacle};
+pub use site::{DEADLINE, Format, MACHINE_SET, Site, obstacle};

@@ -20,7 +20,30 @@ pub const DEADLINE: Duration = Duration::from_secs(20 * 60);
 pub const MACHINE_SET: &str = "demo-worker";
 /// Each look at the cluster starts a kubectl, which takes CPU from the guest.
 const PAUSE: Duration = Duration::from_secs(2);
-const BASE_VOLUME: &str = "node.qcow2";
+
+/// The kind of user data that a guest reads. Each has a disk image of its own.
+#[derive(Clone, Copy)]
+pub enum Format {
+    CloudInit,
+    Ignition,
+}
+
+impl Format {
+    fn image(self) -> &'static str {
+        match self {
+            Self::CloudInit => "cloud-init.qcow2",
+            Self::Ignition => "ignition.qcow2",
+        }
+    }
+
+    /// The providerSpec's field that names the user data.
+    fn field(self) -> &'static str {
+        match self {
+            Self::CloudInit => "cloudInit",
+            Self::Ignition => "ignition",
+        }
+    }
+}
 
 /// Why this machine cannot run a [`Site`], if it cannot.
 pub fn obstacle() -> Result<Option<&'static str>> {
@@ -41,22 +64,23 @@ pub struct Site {
     pub image: PathBuf,
     /// Why the guests are emulated, unless they have KVM.
     pub no_kvm: Option<String>,
+    format: Format,
 }
 
 impl Site {
     /// Starts libvirtd and the control plane, with nothing of Millwright's.
-    pub async fn start() -> Result<Self> {
-        let image = lab::tools("vms").await?.with_file_name(BASE_VOLUME);
+    pub async fn start(format: Format) -> Result<Self> {
+        let image = lab::tools("vms").await?.with_file_name(format.image());
         let libvirt = lab::tools("libvirt").await?.with_file_name("");
         let no_kvm = kvm::probe(&libvirt).await.err().map(|why| format!("{why:#}"));
-        let volume = format!("{IMAGES}/{BASE_VOLUME}");
+        let volume = format!("{IMAGES}/{}", format.image());
         let mut mounts = vec![(image.as_path(), volume.as_str())];
         if no_kvm.is_none() {
             mounts.push((Path::new(kvm::DEVICE), kvm::DEVICE));
         }
         let host = Daemon::start(&mounts).await?;
         let plane = ControlPlane::start(host.network(), ROUTER).await?;
-        let site = Self { programs: Vec::new(), console: None, plane, host, image, no_kvm };
+        let site = Self { programs: Vec::new(), console: None, plane, host, image, no_kvm, format };
         site.write_wrappers()?;
         Ok(site)
     }
@@ -98,17 +122,16 @@ impl Site {
         Ok(())
     }
 
-    /// The MachineSet of examples/libvirt, for this host. `format` is the providerSpec's field that
-    /// names the user data: `cloudInit` or `ignition`.
-    pub fn machine_set(&self, format: &str) -> Result<Value> {
+    /// The MachineSet of examples/libvirt, for this host and its image.
+    pub fn machine_set(&self) -> Result<Value> {
         let example = lab::repo_root().join("examples/libvirt/machine-set.yaml");
         let mut set: Value = serde_saphyr::from_str(&fs::read_to_string(example)?)?;
         let spec = &mut set["spec"]["template"]["spec"]["providerSpec"]["value"];
         let user_data = spec.as_object_mut().and_then(|fields| fields.remove("ignition"));
-        spec[format] = user_data.context("the example names no user data")?;
+        spec[self.format.field()] = user_data.context("the example names no user data")?;
         spec["uri"] = self.host.uri().into();
         spec["domainMemory"] = 1024.into();
-        spec["volume"] = json!({"poolName": "default", "baseVolumeID": BASE_VOLUME});
+        spec["volume"] = json!({"poolName": "default", "baseVolumeID": self.format.image()});
         spec["networkInterfaceName"] = NETWORK.into();
         Ok(set)
     }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nodes::{BUSYBOX_IMAGE, NAMESPACE};
 use serde_json::json;
 use tokio::time::sleep;
-use vms::{Certificate, MACHINE_SET, Site};
+use vms::{Certificate, Format, MACHINE_SET, Site};
 
 use crate::terminal::{quoted, say};
 
@@ -28,7 +28,7 @@ async fn demo(once: bool) -> Result<()> {
         bail!(why);
     }
     say("Starting libvirtd and a kubeadm control plane, in a network namespace of their own");
-    let mut site = Site::start().await?;
+    let mut site = Site::start(Format::CloudInit).await?;
     match &site.no_kvm {
         None => say("The guest has KVM"),
         Some(why) => say(&format!("No KVM: {why}\nThe guest is emulated, and takes a few minutes")),
@@ -52,7 +52,7 @@ async fn make_a_node(site: &mut Site) -> Result<()> {
     site.start_millwright().await?;
     say(&format!("Applying {JOIN_CONFIG}, and a MachineSet of one"));
     site.plane.apply(&fs::read_to_string(lab::repo_root().join(JOIN_CONFIG))?).await?;
-    site.plane.apply(&site.machine_set("cloudInit")?.to_string()).await?;
+    site.plane.apply(&site.machine_set()?.to_string()).await?;
 
     let start = Instant::now();
     let report = |line: &str| say(&format!("{:4} s  {line}", start.elapsed().as_secs()));

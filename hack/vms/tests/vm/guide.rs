@@ -11,14 +11,14 @@ use anyhow::{Context, Result, ensure};
 use fake_libvirt::{NETWORK, ROUTER};
 use lab::Process;
 use nodes::BUSYBOX_IMAGE;
-use vms::Site;
+use vms::{Format, Site};
 
 use crate::{joined_node, nothing_is_left, on_a_site};
 
 #[tokio::test]
 #[ignore = "slow: boots a virtual machine"]
 async fn the_guide_leads_to_a_node_that_runs_a_pod_and_back() -> Result<()> {
-    on_a_site(async |site| {
+    on_a_site(Format::CloudInit, async |site| {
         let mut guide = Guide::open(site)?;
         guide.follow(site, "The image").await?;
         let output = guide.follow(site, "The cluster").await?;
@@ -52,6 +52,8 @@ struct Guide {
 impl Guide {
     fn open(site: &Site) -> Result<Self> {
         let page = fs::read_to_string(lab::repo_root().join("docs/kubeadm.md"))?;
+        // The guests' BusyBox image has no links for its commands.
+        let page = page.replace("--command -- ", "--command -- /busybox ");
         let sections = page.split("\n## ").map(|section| {
             let blocks = section.split("```").filter_map(|block| block.strip_prefix("sh\n"));
             (section.lines().next().unwrap_or_default().to_owned(), String::from_iter(blocks))
@@ -85,7 +87,7 @@ impl Guide {
         let system = ["/usr/bin", "/bin"].map(PathBuf::from);
         let path = [site.plane.tools().into(), site.wrappers(), programs].into_iter().chain(system);
         let mut shell = site.plane.command("bash");
-        shell.args(["-euxo", "pipefail", "-c", &format!("{}{commands}", self.settings)]);
+        shell.args(["-euvo", "pipefail", "-c", &format!("{}{commands}", self.settings)]);
         shell.env("PATH", env::join_paths(path)?).env("KUBECONFIG", site.plane.kubeconfig());
         let log = site.plane.dir().join(format!("{heading}.log"));
         let mut shell = Process::from_command(shell, log)?;

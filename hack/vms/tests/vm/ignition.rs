@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use nodes::NAMESPACE;
 use serde_json::{Value, json};
-use vms::MACHINE_SET;
+use vms::{Format, MACHINE_SET};
 
 use crate::{joined_node, nothing_is_left, on_a_site};
 
@@ -40,10 +40,10 @@ fn user_data() -> Value {
 #[tokio::test]
 #[ignore = "slow: boots a virtual machine"]
 async fn an_ignition_guest_joins_after_its_own_config_and_leaves_nothing() -> Result<()> {
-    on_a_site(async |site| {
+    on_a_site(Format::Ignition, async |site| {
         site.start_millwright().await?;
         site.plane.apply(&user_data().to_string()).await?;
-        let mut set = site.machine_set("ignition")?;
+        let mut set = site.machine_set()?;
         // Without a fixed address, nothing gives the guest its Machine's name as a host name.
         let spec = set["spec"]["template"]["spec"]["providerSpec"]["value"].as_object_mut();
         spec.context("there is no providerSpec")?.remove("networkInterfaceAddress");

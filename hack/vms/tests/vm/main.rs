@@ -6,13 +6,13 @@ mod ignition;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tokio::time::timeout;
-use vms::{DEADLINE, Site};
+use vms::{DEADLINE, Format, Site};
 
-async fn on_a_site(test: impl AsyncFnOnce(&mut Site) -> Result<()>) -> Result<()> {
+async fn on_a_site(format: Format, test: impl AsyncFnOnce(&mut Site) -> Result<()>) -> Result<()> {
     if let Some(why) = vms::obstacle()? {
         return lab::skip(why);
     }
-    let mut site = Site::start().await?;
+    let mut site = Site::start(format).await?;
     let outcome = timeout(DEADLINE, test(&mut site)).await.context("the test's time is up");
     match outcome.flatten() {
         Ok(()) => Ok(()),
