@@ -1,6 +1,6 @@
 //! The command line, which needs no libvirt: `validate` on other people's manifests and on mistakes.
 
-use std::{path::Path, process::Command};
+use std::path::Path;
 
 use actuator_conformance::Subject;
 use serde_json::json;
@@ -64,12 +64,12 @@ fn each_mistake_is_one_message_at_its_field() {
 }
 
 #[test]
-#[cfg_attr(feature = "libvirt", ignore = "this build has libvirt")]
+#[cfg(not(feature = "libvirt"))]
 fn a_build_without_libvirt_says_so_when_asked_to_serve() {
     let dir = tempfile::tempdir().unwrap();
     let listen = format!("--listen=unix://{}/s", dir.path().display());
     let program = lab::binary("actuator-libvirt").unwrap();
-    let output = Command::new(program).args(["serve", &listen]).output().unwrap();
+    let output = std::process::Command::new(program).args(["serve", &listen]).output().unwrap();
     let message = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && message.contains("--features"), "{message}");
 }
