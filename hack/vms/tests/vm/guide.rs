@@ -28,9 +28,9 @@ async fn the_guide_leads_to_a_node_that_runs_a_pod_and_back() -> Result<()> {
         }
         // No waiting here: the page's own commands must have done that.
         site.kubectl("wait nodes --all --for=condition=Ready --timeout=0").await?;
+        let node = joined_node(site).await?;
         let output = guide.follow(site, "Run a pod").await?;
         ensure!(output.lines().any(|line| line == "Hello from a Machine"), "{output}");
-        let node = joined_node(site).await?;
         guide.follow(site, "When a Machine does not join").await?;
         guide.follow(site, "Scale down").await?;
         nothing_is_left(site, &node).await?;
