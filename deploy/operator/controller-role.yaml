@@ -86,6 +86,11 @@ rules:
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests]
     verbs: [get, list, watch]
+  # So that no kubelet gets a certificate for the API server's address.
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kubernetes]
+    verbs: [list, watch]
   - apiGroups: [config.openshift.io]
     resources: [infrastructures]
     resourceNames: [cluster]

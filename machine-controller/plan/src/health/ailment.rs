@@ -73,7 +73,12 @@ pub(super) fn node_of(machine: &Machine, seen: Observed<'_>) -> Result<Option<Ar
     if seen.unreadable.contains(machine.uid()) {
         return Err("It cannot be parsed; see its events".into());
     }
-    let found = node::find(machine, machine.addresses(), true, node::Origin::Unknown, seen.nodes);
+    // The last holder of a joining Machine's address would make it look long unhealthy.
+    let origin = match machine.node_ref().is_none() && crate::record::joins(machine) {
+        true => node::Origin::JoinConfig { certified_at: None },
+        false => node::Origin::Unknown,
+    };
+    let found = node::find(machine, machine.addresses(), true, origin, seen.nodes);
     found.map_err(|why| why.to_string())
 }
 

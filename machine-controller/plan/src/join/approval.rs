@@ -1,6 +1,6 @@
 //! Which certificates a Machine's kubelet may have. An error completes "It is not approved, since …".
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::NodeAddress;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub(crate) use super::csr::NODE_PREFIX;
 use super::{Csr, Joins, csr::Content, destination::api_servers};
 use crate::{
-    node::{self, Nodes},
+    node::{self, Node, Nodes},
     record,
 };
 
@@ -56,6 +56,10 @@ impl Applicant<'_> {
                 return Err(taken(name, "the API server or a Service"));
             } else if !is_own && self.nodes.named(name).is_some() {
                 return Err(taken(name, "another Node"));
+            } else if !is_own
+                && let Some(holder) = self.others(self.joins.machines_named(name)).min()
+            {
+                return Err(taken(name, &holder));
             }
         }
         for ip in ips {
@@ -106,16 +110,27 @@ impl Applicant<'_> {
         rival.map(|other| format!("the Machine {}", other.key()))
     }
 
+    /// Those of `machines` that are not this one, and may still have their instances.
+    fn others(&self, machines: Vec<Arc<Machine>>) -> impl Iterator<Item = String> {
+        let is_other =
+            |it: &Arc<Machine>| it.uid() != self.machine.uid() && !it.is_in(Phase::Failed);
+        machines
+            .into_iter()
+            .filter(is_other)
+            .map(|machine| format!("the Machine {}", machine.key()))
+    }
+
     fn address_holder(&self, ip: &str) -> Option<String> {
-        let machines = self.joins.machines_at(ip).into_iter();
-        let machines =
-            machines.filter(|it| it.uid() != self.machine.uid() && !it.is_in(Phase::Failed));
-        // A Node that has a Machine is not believed, or it could claim any address to hold another up.
+        // A worker that has a Machine is not believed, or it could claim any address to hold another
+        // up. One that is not Ready may be the address's last holder.
+        let counts = |node: &Arc<Node>| {
+            node.is_control_plane() || (node.machine().is_none() && node.is_ready())
+        };
         let nodes = self.nodes.with_internal_ip(ip).into_iter();
-        let nodes =
-            nodes.filter(|it| it.name != self.name() && it.machine().is_none() && it.is_ready());
-        let machines = machines.map(|machine| format!("the Machine {}", machine.key()));
-        machines.chain(nodes.map(|node| format!("the Node {}", node.name))).min()
+        let nodes = nodes.filter(|node| node.name != self.name() && counts(node));
+        self.others(self.joins.machines_at(ip))
+            .chain(nodes.map(|node| format!("the Node {}", node.name)))
+            .min()
     }
 }
 

@@ -123,7 +123,7 @@ pub fn judge(seen: Observed<'_>) -> Verdict {
         secrets: Digest::default(),
     };
     // A trial run, so that what cannot work shows here before any Machine needs it.
-    recipe.user_data(name, &own_part, "node", &Token::derive(&Key([0; 32]), "", 0))?;
+    recipe.user_data(name, &own_part, "node", &Token::derive(&Key([0; 32]), ""))?;
 
     let key = key?;
     // With the key in it, this digest is no help in guessing a password in the user's part.

@@ -63,14 +63,13 @@ impl Destination {
     }
 }
 
-/// Every name and IP address at which Nodes are told to find the API server.
+/// Every name and IP address at which Nodes and pods are told to find the API server.
 pub(super) fn api_servers(joins: &dyn Joins) -> Vec<String> {
     let (configs, cluster) = (joins.configs(), published_cluster(joins.cluster_info().as_deref()));
     let given = configs.iter().filter_map(|config| config.spec.endpoint.as_deref());
     let endpoints = given.chain(cluster["server"].as_str()).filter_map(endpoint);
-    endpoints
-        .filter_map(|it| Some(it.rsplit_once(':')?.0.trim_matches(['[', ']']).into()))
-        .collect()
+    let host = |it: String| Some(it.rsplit_once(':')?.0.trim_matches(['[', ']']).into());
+    endpoints.filter_map(host).chain(joins.api_service_ips()).collect()
 }
 
 /// The cluster in cluster-info's kubeconfig, or null.

@@ -34,6 +34,8 @@ pub trait Joins {
     fn configs(&self) -> Vec<Arc<JoinConfig>>;
     /// The kubeconfig in the ConfigMap kube-public/cluster-info.
     fn cluster_info(&self) -> Option<Arc<str>>;
+    /// The addresses of the Service `kubernetes`, at which pods reach the API server.
+    fn api_service_ips(&self) -> Vec<String>;
     /// `None` until the JoinConfig, its Secret and cluster-info have been judged as they are now.
     fn verdict(&self, config: &JoinConfig) -> Option<Verdict>;
     /// `None` until a JoinConfig has needed it.
@@ -42,7 +44,7 @@ pub trait Joins {
     fn requests_from(&self, user: &str) -> Vec<Arc<Csr>>;
     /// The kubelet certificate requests whose subject is the Node of this name.
     fn requests_for(&self, node: &str) -> Vec<Arc<Csr>>;
-    /// The Machines, of any namespace, that have this name. Others may be among them.
+    /// The Machines, of any namespace, that have this name, or whose instance or Node has.
     fn machines_named(&self, name: &str) -> Vec<Arc<Machine>>;
     /// The Machines, of any namespace, that have this internal or external IP address.
     fn machines_at(&self, ip: &str) -> Vec<Arc<Machine>>;

@@ -10,7 +10,7 @@ use super::{
     destination::Destination,
     kubeadm, template,
     token::Token,
-    user_data::{self, OwnPart},
+    user_data::{self, OwnPart, Start},
 };
 use crate::{
     Digest,
@@ -53,12 +53,16 @@ impl Recipe {
         node: &str,
         token: &Token,
     ) -> Result<String, Unusable> {
-        let join = match &self.method {
-            Method::Kubeadm(settings) => kubeadm::user_data(self, settings, node, token),
-            Method::Template(text) => template::user_data(self, text, node, token)
-                .map_err(|why| Unusable::spec("template", why))?,
+        let (join, start) = match &self.method {
+            Method::Kubeadm(settings) => {
+                (kubeadm::user_data(self, settings, node, token), Start::ThroughUnit)
+            }
+            Method::Template(text) => {
+                let filled = template::user_data(self, text, node, token);
+                (filled.map_err(|why| Unusable::spec("template", why))?, Start::AtOnce)
+            }
         };
-        user_data::combine(self.format, own_part, join)
+        user_data::combine(self.format, own_part, join, start)
             .map_err(|why| Unusable::user_data(config, why))
     }
 }
@@ -88,6 +92,11 @@ impl Usable {
             return Err(format!("spec.taints[{index}].{flaw}"));
         }
         Ok(Recipe { taints: kept, ..self.recipe.clone() })
+    }
+
+    /// Whether the recipe was made for this very Secret and key.
+    pub(crate) fn fits(&self, recipe: &Recipe) -> bool {
+        recipe.secrets == self.recipe.secrets
     }
 
     /// What the provider gets in place of the Secret `config`.

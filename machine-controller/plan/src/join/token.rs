@@ -27,8 +27,8 @@ impl fmt::Debug for Key {
     }
 }
 
-/// The public half of a Machine's token. It is the same in every attempt, so a Machine has one
-/// Secret at most, which can be removed without the key.
+/// The public half of a Machine's token. It does not depend on the key, so the token's Secret can be
+/// removed without that.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TokenId(String);
 
@@ -47,7 +47,8 @@ impl TokenId {
     }
 }
 
-/// The token of one attempt of one Machine.
+/// The token of one Machine. It is the same in every attempt, since `kubectl replace` drops the record
+/// that counts them.
 #[derive(Clone, PartialEq)]
 pub struct Token {
     id: TokenId,
@@ -64,9 +65,9 @@ pub struct Terms {
 }
 
 impl Token {
-    pub fn derive(key: &Key, machine_uid: &str, attempt: u32) -> Self {
+    pub fn derive(key: &Key, machine_uid: &str) -> Self {
         let mac = Hmac::<Sha256>::new_from_slice(&key.0).expect("HMAC takes a key of any length");
-        let mac = mac.chain_update(attempt.to_be_bytes()).chain_update(machine_uid).finalize();
+        let mac = mac.chain_update(machine_uid).finalize();
         let secret = base36(&mac.into_bytes(), 16);
         Self { id: TokenId::of(machine_uid), secret, machine_uid: machine_uid.into() }
     }

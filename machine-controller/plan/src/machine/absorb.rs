@@ -142,7 +142,9 @@ impl Planner<'_> {
                     // The next leader reads it by a clock that may be ahead.
                     let visible_by = visible_by.map(|time| after(time, CLOCK_SKEW));
                     let state = State::Settled { visible_by, synced };
-                    record = Some(Record { state, home: Some(cloud.home), ..self.own_record() });
+                    let join = self.join().cloned().or(self.presumed_join(&cloud.home.secrets));
+                    let home = Some(cloud.home);
+                    record = Some(Record { state, home, join, ..self.own_record() });
                 }
             }
             if let Some(record) = &mut record {

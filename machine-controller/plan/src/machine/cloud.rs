@@ -300,6 +300,9 @@ impl<'a> Planner<'a> {
             conclusive: self.visible_by(cloud).is_none_or(|time| time <= self.now),
             jitter: Digest::of([self.machine.uid()]).0 as u8,
         });
+        if let Some(generated) = &clearance.generated {
+            self.memory.user_data = Some((record.number, generated.clone()));
+        }
         let request = actuator_api::Request {
             machine: self.identity(verb),
             scope: Scope {

@@ -4,7 +4,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use actuator_api::{ClaimedAddress, Error, ErrorKind, Instance, InstanceState, Reply, Validation};
+use actuator_api::{
+    ClaimedAddress, Error, ErrorKind, Instance, InstanceState, Reply, Secret, Validation,
+};
 use jiff::Timestamp;
 
 use super::{Request, Verb, absorb, fallback, fence, joining::TokenSecret};
@@ -62,6 +64,8 @@ pub struct Memory {
     pub(super) power: fence::Power,
     pub(super) search: fallback::Search,
     pub(super) token: TokenSecret,
+    /// The user data from a JoinConfig that was last sent, and the number of its attempt.
+    pub(super) user_data: Option<(u32, Secret)>,
     pub drain: Drain,
 }
 

@@ -129,6 +129,7 @@ impl Planner<'_> {
         if is_unsettled || (verb == Verb::Update && !is_synced) {
             return self.call(&cloud, verb);
         }
+        self.memory.user_data = None;
         self.resync(&cloud, verb)
     }
 

@@ -23,10 +23,8 @@ fn stored_records_open_whole() {
 /// Or an upgrade would strand the Machines that are joining.
 #[test]
 fn a_machine_keeps_its_token() {
-    for (byte, uid, attempt, token) in
-        stored::samples::<(u8, String, u32, String)>("bootstrap token")
-    {
-        assert_eq!(Token::derive(&Key([byte; 32]), &uid, attempt).expose(), token);
+    for (byte, uid, token) in stored::samples::<(u8, String, String)>("bootstrap token") {
+        assert_eq!(Token::derive(&Key([byte; 32]), &uid).expose(), token);
     }
 }
 

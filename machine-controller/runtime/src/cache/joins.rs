@@ -1,11 +1,15 @@
-//! JoinConfigs, the verdicts on them, cluster-info and kubelets' certificate requests, in the cache.
+//! JoinConfigs, the verdicts on them, where the API server is, and kubelets' certificate requests, in
+//! the cache.
 
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
 };
 
-use k8s_openapi::api::{certificates::v1::CertificateSigningRequest, core::v1::ConfigMap};
+use k8s_openapi::api::{
+    certificates::v1::CertificateSigningRequest,
+    core::v1::{ConfigMap, Service},
+};
 use kube::{Api, Client, Resource, api::ObjectMeta, runtime::watcher::Config};
 use machine_api::{
     Machine,
@@ -31,6 +35,7 @@ pub(crate) struct Joining {
     /// By the JoinConfig's UID.
     verdicts: Mutex<HashMap<String, (Basis, Verdict)>>,
     cluster_info: Mutex<Store<Arc<str>>>,
+    api_service_ips: Mutex<Store<Vec<String>>>,
     requests: Mutex<Store<Arc<Csr>>>,
 }
 
@@ -56,6 +61,8 @@ parts! { JoinConfig: JoinConfigSpec, JoinConfigStatus; }
 impl Indexed for Held<JoinConfig> {}
 
 impl Indexed for Arc<str> {}
+
+impl Indexed for Vec<String> {}
 
 impl Indexed for Arc<Csr> {
     fn terms(&self) -> Vec<String> {
@@ -83,6 +90,9 @@ impl Cache {
         let public = Api::<ClusterInfo>::namespaced(client.clone(), "kube-public");
         let named = Config::default().fields("metadata.name=cluster-info");
         self.follow("cluster-info", public, named, Need::IfPermitted);
+        let services = Api::<Service>::namespaced(client.clone(), "default");
+        let named = Config::default().fields("metadata.name=kubernetes");
+        self.follow("the Service kubernetes", services, named, Need::IfPermitted);
     }
 
     pub fn basis(&self, config: &JoinConfig) -> Basis {
@@ -132,6 +142,10 @@ impl Joins for Cache {
 
     fn cluster_info(&self) -> Option<Arc<str>> {
         self.joining.cluster_info.lock().iter().next().map(|(_, kubeconfig)| kubeconfig.clone())
+    }
+
+    fn api_service_ips(&self) -> Vec<String> {
+        self.joining.api_service_ips.lock().iter().flat_map(|(_, ips)| ips.clone()).collect()
     }
 
     fn verdict(&self, config: &JoinConfig) -> Option<Verdict> {
@@ -187,6 +201,19 @@ impl Cached for ClusterInfo {
     fn remove(id: &Identity, cache: &Cache) {
         cache.joining.cluster_info.lock().remove(id);
         cache.joining.configs.wake_all(None);
+    }
+}
+
+impl Cached for Service {
+    listed_into!(cache => cache.joining.api_service_ips.lock());
+
+    fn put(self, cache: &Cache) {
+        let ips = self.spec.and_then(|spec| spec.cluster_ips).unwrap_or_default();
+        cache.joining.api_service_ips.lock().put((&self.metadata).into(), ips);
+    }
+
+    fn remove(id: &Identity, cache: &Cache) {
+        cache.joining.api_service_ips.lock().remove(id);
     }
 }
 

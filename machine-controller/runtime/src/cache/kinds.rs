@@ -38,14 +38,13 @@ impl Indexed for Held<Machine> {
         let ips = machine.addresses().iter().filter(|address| address.type_.ends_with("IP"));
         let mut terms: Vec<String> = ips.map(|address| by_ip(&address.address)).collect();
         terms.extend(machine.provider_id().map(by_id));
-        if let Some(node) = machine.node_ref().and_then(|to| to.name.as_deref()) {
-            terms.push(by_node(node));
-        } else {
-            terms.extend(
-                likely_names(machine, machine.addresses()).iter().map(|name| by_node(name)),
-            );
-            terms.push(by_user(&TokenId::of(machine.uid()).user()));
+        let mut names = likely_names(machine, machine.addresses());
+        match machine.node_ref().and_then(|to| to.name.clone()) {
+            Some(node) if names.contains(&node) => {}
+            Some(node) => names.push(node),
+            None => terms.push(by_user(&TokenId::of(machine.uid()).user())),
         }
+        terms.extend(names.iter().map(|name| by_node(name)));
         terms
     }
 }

@@ -114,7 +114,7 @@ fn new_key() -> Result<Secret, Unusable> {
 
 /// A dry run, which admission policies see too.
 async fn try_token(api: &Api, key: &Key) -> Result<(), Unusable> {
-    let secret = Token::derive(key, "trial", 0).to_secret("", Terms::default());
+    let secret = Token::derive(key, "trial").to_secret("", Terms::default());
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
     api.send(secrets(api).create(&dry_run, &secret)).await.map(drop).map_err(refused)
 }

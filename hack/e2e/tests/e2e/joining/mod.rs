@@ -55,6 +55,8 @@ async fn promise_10_a_token_is_good_for_one_node_and_a_node_for_its_own_addresse
         site.approved(name).await;
     }
 
+    assert!(!rig.controller.log().contains("going on without"), "the roles lack a watch");
+
     // The others are neither approved nor denied.
     let mut settled = rig.list(CertificateRequests).await?;
     settled.retain(|request| !request["status"]["conditions"].is_null());

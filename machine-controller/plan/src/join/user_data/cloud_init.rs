@@ -3,13 +3,11 @@
 use actuator_api::UserDataFormat;
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use super::Installation;
+use super::{Installation, Start};
 use crate::Digest;
 
-/// cloud-init runs scripts in the order of their file names, and by default lets a later
-/// cloud-config's lists replace an earlier one's. These put the join after the user's part instead.
-const JOIN_HEADERS: &str = "Content-Disposition: attachment; filename=\"zz-millwright-join\"\n\
-                            Merge-Type: list(append)+dict(no_replace,recurse_list)+str()\n";
+/// By default a later cloud-config's lists replace an earlier one's.
+const APPEND: &str = "Merge-Type: list(append)+dict(no_replace,recurse_list)+str()";
 
 /// Whether it is of a kind that can be made to run after the user's part.
 pub(in crate::join) fn can_join(text: &str) -> bool {
@@ -29,7 +27,7 @@ pub(in crate::join) fn script(installation: &Installation) -> String {
 }
 
 /// A MIME message of two parts. The user's own message is nested whole, and cloud-init walks into it.
-pub(super) fn combine(own: &str, join: &str) -> Result<String, String> {
+pub(super) fn combine(own: &str, join: &str, start: Start) -> Result<String, String> {
     let first = match UserDataFormat::of(own.as_bytes()) {
         UserDataFormat::CloudConfig | UserDataFormat::CloudInitPart => part("", own),
         UserDataFormat::Mime => own.into(),
@@ -44,7 +42,14 @@ pub(super) fn combine(own: &str, join: &str) -> Result<String, String> {
             );
         }
     };
-    let second = part(JOIN_HEADERS, join);
+    // cloud-init runs scripts in the order of their names, and only once.
+    let name = match start {
+        Start::AtOnce => "zz-millwright-join",
+        // The unit must be installed before a script of the user's can reboot the machine.
+        Start::ThroughUnit => "00-millwright-join",
+    };
+    let second =
+        part(&format!("Content-Disposition: attachment; filename={name}\n{APPEND}\n"), join);
     // A text cannot hold its own digest.
     let boundary = format!("millwright-{}", Digest::of([&first, &second]));
     Ok(format!(

@@ -22,6 +22,14 @@ pub(super) struct Installation {
     pub unit: (&'static str, &'static str),
 }
 
+/// When our part of the user data joins.
+#[derive(Clone, Copy)]
+pub(super) enum Start {
+    AtOnce,
+    /// It installs a unit, which waits for the user's part to end.
+    ThroughUnit,
+}
+
 /// What the Secret with a JoinConfig's name holds.
 #[derive(Default)]
 pub(super) struct OwnPart {
@@ -69,10 +77,15 @@ pub(super) fn tidy(text: &str) -> String {
 }
 
 /// User data that does what the user's own part says, and then joins.
-pub(super) fn combine(format: Format, own: &OwnPart, join: String) -> Result<String, String> {
+pub(super) fn combine(
+    format: Format,
+    own: &OwnPart,
+    join: String,
+    start: Start,
+) -> Result<String, String> {
     match format {
         _ if own.text.is_empty() => Ok(join),
-        Format::CloudInit => cloud_init::combine(&own.text, &join),
+        Format::CloudInit => cloud_init::combine(&own.text, &join, start),
         Format::Ignition => ignition::combine(&own.text, &join),
     }
 }

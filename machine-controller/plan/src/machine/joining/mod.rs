@@ -18,6 +18,7 @@ use super::{Flow, Planner, Stop};
 use crate::{
     Blocked,
     join::{Usable, approval::Applicant, token::Token},
+    node,
     record::{Join, State},
 };
 
@@ -58,7 +59,10 @@ impl<'a> Planner<'a> {
 
     /// How an attempt that began now, with these Secrets, would join.
     fn wanted_join(&self, secrets: &[SecretRef]) -> Flow<Option<Join>> {
-        let Some(config) = self.join_config_among(secrets) else { return Ok(None) };
+        // Once a Machine has had a JoinConfig, the Secret alone is only a part of its user data.
+        let had = self.join().map(|join| &*join.config);
+        let had = had.filter(|name| secrets.iter().any(|secret| secret.name == *name));
+        let Some(config) = self.join_config_among(secrets).or(had) else { return Ok(None) };
         let recipe = self.usable(config)?.recipe_with(&self.machine.spec.taints);
         let recipe = Some(recipe.map_err(Blocked::CannotJoin)?);
         Ok(Some(Join { config: config.into(), recipe, running_since: None }))
@@ -93,11 +97,32 @@ impl<'a> Planner<'a> {
 
     /// What the provider gets in place of the Secret that has the JoinConfig's name.
     pub(super) fn user_data(&self, join: &Join) -> Flow<Secret> {
+        if let Some((attempt, sent)) = &self.memory.user_data
+            && *attempt == self.own_record().number
+        {
+            return Ok(sent.clone());
+        }
         let usable = self.usable(&join.config)?;
-        let recipe = join.recipe.as_ref().unwrap_or(&usable.recipe);
-        let token = Token::derive(&usable.key, self.machine.uid(), self.own_record().number);
-        let secret = usable.secret(&join.config, recipe, self.name(), &token);
+        // The Secret has no stored copy. Once it is edited, the stored recipe may no longer fit it.
+        let recipe = match join.recipe.clone().filter(|recipe| usable.fits(recipe)) {
+            Some(stored) => stored,
+            None => usable.recipe_with(&self.machine.spec.taints).map_err(Blocked::CannotJoin)?,
+        };
+        let token = Token::derive(&usable.key, self.machine.uid());
+        let secret = usable.secret(&join.config, &recipe, self.name(), &token);
         secret.map_err(|why| unusable(&join.config, why.message))
+    }
+
+    /// For an instance that is found with no record, as after `kubectl replace`. It has joined through
+    /// a JoinConfig if one stood for its Secret when the Machine was created.
+    pub(super) fn presumed_join(&self, secrets: &[SecretRef]) -> Option<Join> {
+        let name = self.join_config_among(secrets).filter(|_| self.record.is_none())?;
+        let created = self.join_config(name)?.metadata.creation_timestamp.clone()?;
+        (created.0 <= node::born(self.machine)).then(|| Join {
+            config: name.into(),
+            recipe: None,
+            running_since: None,
+        })
     }
 }
 

@@ -33,7 +33,6 @@ enum Known {
     /// A request has failed, and may or may not have taken effect.
     InDoubt,
     Stored {
-        attempt: u32,
         renew_at: Timestamp,
     },
     Removed,
@@ -97,23 +96,22 @@ impl Planner<'_> {
     }
 
     fn renewal(&mut self) -> Option<(Step, Known)> {
-        let (attempt, deadline) = (self.own_record().number, self.join_deadline());
+        let deadline = self.join_deadline();
         self.alarm = sooner(self.alarm, deadline);
-        if let Known::Stored { attempt: stored, renew_at } = self.memory.token.known
-            && stored == attempt
+        if let Known::Stored { renew_at } = self.memory.token.known
             && self.now < renew_at
         {
             self.alarm = sooner(self.alarm, Some(renew_at));
             return None;
         }
         let lifetime = self.timing().token_lifetime;
-        let token = Token::derive(&self.seen.joins.key()?, self.machine.uid(), attempt);
+        let token = Token::derive(&self.seen.joins.key()?, self.machine.uid());
         let terms = Terms {
             expires: after(self.now, lifetime).min(deadline.unwrap_or(Timestamp::MAX)),
             signs: self.join_config(&self.join()?.config)?.spec.template.is_some(),
         };
         let step = Step::WriteToken { token, terms };
-        Some((step, Known::Stored { attempt, renew_at: after(self.now, lifetime / 3) }))
+        Some((step, Known::Stored { renew_at: after(self.now, lifetime / 3) }))
     }
 
     fn removal(&self) -> Option<(Step, Known)> {
@@ -132,9 +130,7 @@ impl Planner<'_> {
     /// No instance is made that could not join.
     pub(in crate::machine) fn require_token(&self) -> Flow<()> {
         let Some(join) = self.join() else { return Ok(()) };
-        if let Known::Stored { attempt, .. } = self.memory.token.known
-            && attempt == self.own_record().number
-        {
+        if matches!(self.memory.token.known, Known::Stored { .. }) {
             return Ok(());
         }
         self.require_unrefused(Request::WriteToken)?;

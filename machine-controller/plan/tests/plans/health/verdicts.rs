@@ -42,6 +42,24 @@ fn a_node_that_node_ref_does_not_show_yet_is_not_missing() {
 }
 
 #[test]
+fn a_joining_machine_is_not_judged_by_the_last_holder_of_its_address() {
+    for (join, repairs) in [(json!({"config": "boot"}), 0), (json!(null), 1)] {
+        let mut ward = Ward::of(1, json!({}));
+        ward.ready(0, "Unknown");
+        let dead = &mut ward.fleet.nodes.hosts[0].node;
+        (dead.provider_id, dead.internal_ips) = (None, vec!["10.0.0.1".into()]);
+        let record = json!({"number": 1, "state": {"settled": {}}, "join": join}).to_string();
+        let addresses = json!([{"type": "InternalIP", "address": "10.0.0.1"}]);
+        let metadata = json!({"creationTimestamp": at(1000), "annotations": {"millwright.dev/attempt": record}});
+        ward.fleet.edit(
+            0,
+            json!({"metadata": metadata, "status": {"nodeRef": null, "addresses": addresses}}),
+        );
+        assert_eq!(ward.run_at(1010), repairs, "{join}");
+    }
+}
+
+#[test]
 fn the_startup_timeout_runs_from_the_instances_coming_and_zero_turns_it_off() {
     for (timeout, expected) in [("10m", [0, 1, 0, 1]), ("0", [0; 4])] {
         let mut ward = Ward::empty(2, json!({"spec": {"nodeStartupTimeout": timeout}}));

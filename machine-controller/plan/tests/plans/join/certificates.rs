@@ -120,6 +120,9 @@ fn a_guest_that_claims_another_s_name_or_address_does_not_get_it() {
     let other = json!({"metadata": {"namespace": "ns", "name": "n"}, "spec": {}, "status": {"addresses": addresses}});
     site.joins.other_machines.push(object(other));
     site.joins.config = Some(super::judged(json!({"endpoint": "10.0.0.4:6443"}), None));
+    let rebooting = site.register("rebooting");
+    rebooting.internal_ips = vec!["10.0.0.5".into()];
+    rebooting.labels.insert(machine_plan::node::CONTROL_PLANE[0].into(), String::new());
     let master = site.register("master");
     (master.internal_ips, master.health) =
         (vec!["10.0.0.3".into()], Health::Ready { since: at(0) });
@@ -127,6 +130,9 @@ fn a_guest_that_claims_another_s_name_or_address_does_not_get_it() {
         ("10.0.0.2", "the Machine ns/n"),
         ("10.0.0.3", "the Node master"),
         ("10.0.0.4", "the API server"),
+        ("10.96.0.1", "the API server"),
+        ("n", "the Machine ns/n"),
+        ("10.0.0.5", "the Node rebooting"),
         ("127.0.0.1", "the API server"),
         ("master", "another Node"),
         ("api.example.com", "the API server"),

@@ -157,6 +157,14 @@ fn the_user_s_part_is_the_same_however_it_was_saved_and_comes_first() {
     assert_eq!(user_data(json!({}), Some(b"\n")), user_data(json!({}), None));
 }
 
+/// cloud-init runs scripts in the order of their names, among which are `part-001` and `runcmd`.
+#[test]
+fn the_unit_is_installed_before_the_user_can_reboot_and_a_template_runs_last() {
+    let own = Some(&b"#!/bin/sh\nreboot\n"[..]);
+    assert!(user_data(json!({}), own).contains("filename=00-"));
+    assert!(user_data(json!({"template": "#!/bin/sh"}), own).contains("filename=zz-"));
+}
+
 #[test]
 fn the_user_s_ignition_config_is_kept_whole_and_the_join_is_merged_last() {
     let own = json!({

@@ -147,16 +147,15 @@ fn deleting_the_config_revokes_its_tokens_and_no_node_s_right_to_a_serving_certi
 }
 
 #[test]
-fn mended_user_data_goes_out_at_once_in_a_new_attempt_with_a_new_token() {
+fn mended_user_data_goes_out_at_once_in_a_new_attempt() {
     let mut site = Site::new(json!({}));
     site.joins.config = Some(judged(json!({}), Some(b"#!/bin/sh\ntoo large")));
     site.create_fails = Some(ErrorKind::Unavailable.because("too large").with_nothing_made());
     site.run(HOUR);
-    let (old, _) = site.token.clone().unwrap();
     (site.joins.config, site.create_fails) =
         (Some(judged(json!({}), Some(b"#!/bin/sh\nsmall"))), None);
     site.run(1);
-    assert!(site.user_data().contains("small") && !site.user_data().contains(&old));
+    assert!(site.user_data().contains("small"));
     assert!(site.creates.last().unwrap().0 == 2 && site.token_works());
 }
 
@@ -171,6 +170,41 @@ fn an_edit_does_not_change_the_user_data_of_an_instance_that_is_being_built() {
     site.restart();
     site.run(100);
     assert!(site.creates.len() > before && site.user_data() == first);
+
+    let ignition = br#"{"ignition": {"version": "3.0.0"}}"#;
+    site.joins.config = Some(judged(json!({"format": "Ignition"}), Some(ignition)));
+    site.run(100);
+    assert_eq!(site.user_data(), first);
+    // The Secret has no stored copy, but the instance is still finished.
+    site.restart();
+    site.run(100);
+    assert!(site.user_data().starts_with('{') && site.token_works());
+}
+
+#[test]
+fn kubectl_replace_ends_neither_a_join_nor_the_renewal_of_certificates() {
+    let replace = json!({"metadata": {"annotations": null, "finalizers": null}, "spec": {"providerID": null}});
+    let mut site = Site::booting();
+    site.edit(replace.clone());
+    site.restart();
+    site.run(HOUR / 2);
+    assert!(site.token_works() && site.creates.len() == 1);
+    assert_eq!(site.ask_as_token("m"), Outcome::Approved);
+
+    let mut site = Site::joined();
+    site.edit(replace);
+    assert_eq!((site.ask_as_node(&["m", IP]), &site.token), (Outcome::Approved, &None));
+}
+
+#[test]
+fn a_machine_whose_config_is_deleted_does_not_boot_with_the_secret_alone() {
+    let mut site = Site::new(json!({}));
+    site.create_fails = Some(ErrorKind::NoCapacity.because("full").with_nothing_made());
+    site.run(100);
+    (site.joins.config, site.has_secret, site.create_fails) = (None, true, None);
+    site.run(HOUR);
+    assert_waits(&site, &["JoinConfigUnusable", "deleted"]);
+    assert_eq!(site.instance, None);
 }
 
 #[test]

@@ -10,7 +10,10 @@ use std::sync::Arc;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use machine_api::{Machine, join::JoinConfig};
-use machine_plan::join::{self, Csr, Verdict, token::Key};
+use machine_plan::{
+    join::{self, Csr, Verdict, token::Key},
+    node::likely_names,
+};
 use serde_json::{Value, json};
 
 const KEY: Key = Key([7; 32]);
@@ -36,6 +39,10 @@ impl join::Joins for Joins {
         Some(cluster_info().into())
     }
 
+    fn api_service_ips(&self) -> Vec<String> {
+        vec!["10.96.0.1".into()]
+    }
+
     fn verdict(&self, _config: &JoinConfig) -> Option<Verdict> {
         Some(self.config.clone()?.1)
     }
@@ -52,8 +59,9 @@ impl join::Joins for Joins {
         self.requests.iter().filter(|it| it.node() == Some(node)).cloned().collect()
     }
 
-    fn machines_named(&self, _name: &str) -> Vec<Arc<Machine>> {
-        self.other_machines.clone()
+    fn machines_named(&self, name: &str) -> Vec<Arc<Machine>> {
+        let has_it = |it: &&Arc<Machine>| likely_names(it, it.addresses()).contains(&name.into());
+        self.other_machines.iter().filter(has_it).cloned().collect()
     }
 
     fn machines_at(&self, ip: &str) -> Vec<Arc<Machine>> {
@@ -80,7 +88,9 @@ fn cluster_info() -> String {
 
 /// The JoinConfig `boot` with this spec, and the verdict on it beside a Secret with this user data.
 fn judged(spec: Value, own: Option<&[u8]>) -> (Arc<JoinConfig>, Verdict) {
-    let config: JoinConfig = crate::object(json!({"metadata": {"name": "boot"}, "spec": spec}));
+    let config: JoinConfig = crate::object(
+        json!({"metadata": {"name": "boot", "creationTimestamp": crate::at(0)}, "spec": spec}),
+    );
     let secret = own.map(|own| [("userData".into(), actuator_api::SecretBytes::new(own))].into());
     let published = cluster_info();
     let cluster_info = Some(published.as_str());
