@@ -17,7 +17,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-const BOOT_UNLESS_HELD: &str = r#"while [ -e ../hold ]; do sleep 0.2; done; exec "$@""#;
+const BOOT_UNLESS_HELD: &str =
+    r#"while [ -e ../hold ]; do [ ! -e deleted ] || exit; sleep 0.2; done; exec "$@""#;
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -192,6 +193,7 @@ impl Provider for Containers {
         let mut made = self.made.lock();
         let Some(container) = find(&mut made, call) else { return Ok(Deletion::Gone) };
         container.process.stdin = None;
+        File::create(container.folder.join("deleted")).map_err(unavailable)?;
         if container.process.try_wait().map_err(unavailable)?.is_none() {
             return container.instance().map(Deletion::InProgress);
         }
