@@ -339,7 +339,7 @@ impl fmt::Display for Blocked {
                 "The cloud shows no instance, yet Node {node} is Ready; the Machine fails only once it is not"
             ),
             Self::NodeToJoin(None) => {
-                "Waiting for the instance's kubelet to register a Node; no certificate request of its has been seen".into()
+                "Waiting for the instance's kubelet to register a Node; there is no certificate request from it yet".into()
             }
             Self::NodeToJoin(Some(request)) => format!(
                 "Certificate request {request} is approved; waiting for it to be signed, and for the kubelet to register a Node"
