@@ -82,6 +82,11 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # To keep the credentials that a deleted namespace's Machines need.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [openshift-machine-api]
+    verbs: [list, watch]
   # To say which request a Machine waits for. Only deploy/join lets it approve one.
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests]

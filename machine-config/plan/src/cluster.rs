@@ -29,6 +29,10 @@ pub struct Cluster {
     pub nodes: Vec<Arc<Node>>,
     /// The Machines that are being repaired or deleted, as `namespace/name`.
     pub in_repair: BTreeSet<String>,
+    /// The control plane's Machines, each with the name of the Node that it last had.
+    pub control_plane: BTreeMap<String, String>,
+    /// The Machines that a person has exempted from the control plane's quorum.
+    pub ignore_quorum: BTreeSet<String>,
 }
 
 /// An object, with a blank spec or status if that has a `flaw`.
@@ -138,6 +142,24 @@ impl Cluster {
             () if node.is_cordoned => Some("is cordoned"),
             () => None,
         }
+    }
+
+    /// Whether the node may go out of service only while the rest of the control plane is in it.
+    pub fn needs_quorum(&self, node: &Node) -> bool {
+        let machine = node.annotation(machine_api::names::NODE_MACHINE);
+        node.is_control_plane() && !self.ignore_quorum.contains(machine)
+    }
+
+    /// A Machine of the control plane that has lost its Node, as in a fencing. etcd still counts it.
+    pub fn missing_member(&self) -> Option<&str> {
+        let has_node = |machine: &str, last: &str| {
+            let mut nodes = self.nodes.iter();
+            nodes.any(|it| {
+                it.name() == last || it.annotation(machine_api::names::NODE_MACHINE) == machine
+            })
+        };
+        let missing = self.control_plane.iter().find(|(machine, last)| !has_node(machine, last));
+        missing.map(|(machine, _)| machine.as_str())
     }
 
     pub fn is_unavailable(&self, node: &Node) -> bool {

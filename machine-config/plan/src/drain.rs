@@ -54,10 +54,13 @@ pub fn need(cluster: &Cluster, node: &Node) -> Option<Need> {
         });
     }
     // Another may have gone since this one was chosen.
+    if let Some(wait) = missing_member(cluster, node) {
+        return Some(Need::Wait(wait));
+    }
     let others =
         cluster.nodes.iter().filter(|it| it.is_control_plane() && it.name() != node.name());
     let other = { others }.find_map(|it| Some((it.name(), cluster.outage(it)?)));
-    Some(match other.filter(|_| node.is_control_plane()) {
+    Some(match other.filter(|_| cluster.needs_quorum(node)) {
         Some((other, outage)) => Need::Wait(Wait::new(
             "ControlPlaneBusy",
             format!("it is not drained while {other} {outage}"),
@@ -65,6 +68,14 @@ pub fn need(cluster: &Cluster, node: &Node) -> Option<Need> {
         None if node.is_cordoned => Need::Evictions,
         None => Need::Forecast,
     })
+}
+
+/// The wait of a control-plane Node while a Machine of the control plane has no Node.
+pub(crate) fn missing_member(cluster: &Cluster, node: &Node) -> Option<Wait> {
+    let machine = cluster.needs_quorum(node).then(|| cluster.missing_member())??;
+    let why =
+        format!("the control plane's Machine {machine} has no Node. Bring it back, or delete it");
+    Some(Wait::new("ControlPlaneBusy", why))
 }
 
 /// A cordon that was there before the drain is the administrator's, and stays.

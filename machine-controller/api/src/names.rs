@@ -25,6 +25,12 @@ pub const NODE_MACHINE: &str = "machine.openshift.io/machine";
 /// Annotation on a Machine: how long its drain may take, such as `10m`.
 pub const DRAIN_TIMEOUT: &str = "millwright.dev/drain-timeout";
 
+/// Annotation on a Machine, with the value `true`: its Node may go though the control plane needs it.
+pub const IGNORE_QUORUM: &str = "millwright.dev/ignore-quorum";
+
+/// Label on a Machine: `master` for one of the control plane.
+pub const ROLE: &str = "machine.openshift.io/cluster-api-machine-role";
+
 /// Annotation on a Machine: the controller's record of what it has asked the cloud for.
 pub const ATTEMPT: &str = "millwright.dev/attempt";
 
@@ -60,6 +66,9 @@ pub const REPLACE_FAILED: &str = "millwright.dev/replace-failed";
 /// Annotation on a MachineSet: its latest round of replacing Machines that never worked. On a
 /// Machine: the round in which it was made.
 pub const BACK_OFF: &str = "millwright.dev/back-off";
+
+/// Annotation on a MachineSet: how many Machines it has released lately, and which replacements wait.
+pub const RELEASES: &str = "millwright.dev/releases";
 
 /// Whether it can be an object's name, and so a part of a URL's path.
 pub fn is_name(text: &str) -> bool {

@@ -10,7 +10,8 @@ use crate::{
     Event,
     conditions::some_of,
     join::Signer,
-    machine::{Request, Verb},
+    machine::{OWNER_GONE, Request, Verb},
+    quorum,
 };
 
 /// What a Machine waits for.
@@ -79,6 +80,18 @@ pub enum Blocked {
     AbsentButReady {
         node: String,
     },
+    /// The same, for a Machine that is being deleted.
+    AbsentButAlive {
+        node: String,
+    },
+    /// It is a copy of this Machine.
+    InstanceTaken {
+        machine: String,
+    },
+    /// It was restored with an owner of this kind and name, whose UID no longer exists.
+    OwnerGone {
+        owner: String,
+    },
     /// With the name of its client certificate request, once that is approved.
     NodeToJoin(Option<String>),
     /// The instance got the user's Secret as it was, with no join in it.
@@ -126,6 +139,12 @@ pub enum Blocked {
     PreDrainHooks(Vec<Hook>),
     ControlPlaneBusy {
         node: String,
+    },
+    /// Without this Node, `remaining` of `size` would be left.
+    ControlPlaneQuorum {
+        node: String,
+        remaining: usize,
+        size: usize,
     },
     /// Pods, each with why its eviction was refused.
     Evictions(Vec<(String, String)>),
@@ -177,7 +196,9 @@ impl Blocked {
             Self::Instance { .. } => "InstanceBusy",
             Self::InstanceStopped => "InstanceStopped",
             Self::InstanceFailed(_) => "InstanceFailed",
-            Self::AbsentButReady { .. } => "InstanceAbsentNodeReady",
+            Self::AbsentButReady { .. } | Self::AbsentButAlive { .. } => "InstanceAbsentNodeReady",
+            Self::InstanceTaken { .. } => "InstanceTaken",
+            Self::OwnerGone { .. } => OWNER_GONE,
             Self::NodeToJoin(_) | Self::OlderThanJoinConfig { .. } => "NodeNotJoined",
             Self::CertificatePending { .. } => "CertificatePending",
             Self::JoinTimedOut { .. } => "JoinTimedOut",
@@ -192,6 +213,7 @@ impl Blocked {
             Self::FenceAwaitingNode => "FenceAwaitingNode",
             Self::PreDrainHooks(_) => "PreDrainHook",
             Self::ControlPlaneBusy { .. } => "ControlPlaneBusy",
+            Self::ControlPlaneQuorum { .. } => quorum::REASON,
             Self::Evictions(_) => "EvictionRefused",
             Self::PodsLeaving(_) => "PodsTerminating",
             Self::PreTerminateHooks(_) => "PreTerminateHook",
@@ -240,6 +262,10 @@ impl Blocked {
             | Self::ClaimUnusable { .. }
             | Self::UnreadableRecord(_)
             | Self::CannotFence(_)
+            | Self::InstanceTaken { .. }
+            | Self::OwnerGone { .. }
+            | Self::ControlPlaneQuorum { .. }
+            | Self::AbsentButAlive { .. }
             | Self::AbsentButReady { .. } => (Event::warning, self.reason()),
             Self::PreDrainHooks(_) => (Event::normal, "DrainBlocked"),
             Self::Evictions(_) | Self::ControlPlaneBusy { .. } => (Event::normal, "DrainRequeued"),
@@ -338,6 +364,15 @@ impl fmt::Display for Blocked {
             Self::AbsentButReady { node } => format!(
                 "The cloud shows no instance, yet Node {node} is Ready; the Machine fails only once it is not"
             ),
+            Self::AbsentButAlive { node } => format!(
+                "The cloud shows no instance, yet the kubelet of Node {node} still reports, so the deletion waits. Check that the credentials and the providerSpec name the instance's account and region. If the instance is gone, this ends when the Node goes silent or is deleted"
+            ),
+            Self::InstanceTaken { machine } => format!(
+                "Its spec.providerID names the instance of Machine {machine}; delete this Machine, which leaves that instance alone"
+            ),
+            Self::OwnerGone { owner } => format!(
+                "It was restored with the UID of an earlier {owner} as its owner; remove metadata.ownerReferences. If it is deleted before that, its instance is kept"
+            ),
             Self::NodeToJoin(None) => {
                 "Waiting for the instance's kubelet to register a Node; there is no certificate request from it yet".into()
             }
@@ -395,6 +430,10 @@ impl fmt::Display for Blocked {
             }
             Self::ControlPlaneBusy { node } => format!(
                 "One control-plane Node drains at a time; waiting for {node} to be deleted or uncordoned"
+            ),
+            Self::ControlPlaneQuorum { node, remaining, size } => format!(
+                "Without Node {node}, {remaining} of a control plane of {size} would stay Ready, which is no majority. Bring the others back or add one. To overrule this, annotate the Machine with {}=true; its etcd member is yours to remove",
+                names::IGNORE_QUORUM
             ),
             Self::Evictions(refused) => format!(
                 "{}. Let the pods move, or limit the drain with the annotation {}",

@@ -1,6 +1,10 @@
 //! Emptying a cordoned Node through the Eviction API.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -13,6 +17,8 @@ pub struct Pod {
     pub namespace: String,
     pub name: String,
     pub uid: String,
+    /// The UID of the object that controls it. Empty if none does.
+    pub owner: String,
     pub terminating: bool,
     /// A DaemonSet's pod would come straight back, and a mirror pod is only the image of a file.
     pub stays: bool,
@@ -20,9 +26,10 @@ pub struct Pod {
 
 impl From<ObjectMeta> for Pod {
     fn from(meta: ObjectMeta) -> Self {
-        let mut owners = meta.owner_references.iter().flatten();
+        let owner = meta.owner_references.iter().flatten().find(|it| it.controller == Some(true));
         Self {
-            stays: owners.any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet")
+            owner: owner.map(|owner| owner.uid.clone()).unwrap_or_default(),
+            stays: owner.is_some_and(|owner| owner.kind == "DaemonSet")
                 || meta.annotations.is_some_and(|a| a.contains_key("kubernetes.io/config.mirror")),
             terminating: meta.deletion_timestamp.is_some(),
             namespace: meta.namespace.unwrap_or_default(),
@@ -59,6 +66,10 @@ pub struct Drain {
     pods: Option<Vec<Pod>>,
     /// By the pod's UID.
     refusals: BTreeMap<String, Refusal>,
+    /// The UIDs of the pods that the drain is to remove.
+    awaited: BTreeSet<String>,
+    /// The namespaces and owners of the pods that it has evicted.
+    evicted_from: BTreeSet<(String, String)>,
 }
 
 #[derive(Clone, Debug)]
@@ -92,8 +103,15 @@ impl Drain {
         Next::Wait(Blocked::PodsLeaving(leaving.iter().map(ToString::to_string).collect()), None)
     }
 
+    /// Takes in the Node's pods. One that has come in the place of an evicted pod is left alone, as
+    /// `kubectl drain` leaves it: it tolerates the cordon or names the Node, and so would its successor.
     pub fn listed(&mut self, mut pods: Vec<Pod>) {
-        pods.retain(|pod| !pod.stays);
+        let has_come_back = |pod: &Pod| {
+            !self.awaited.contains(&pod.uid)
+                && self.evicted_from.contains(&(pod.namespace.clone(), pod.owner.clone()))
+        };
+        pods.retain(|pod| !pod.stays && !has_come_back(pod));
+        self.awaited = pods.iter().map(|pod| pod.uid.clone()).collect();
         self.refusals.retain(|uid, _| pods.iter().any(|pod| pod.uid == *uid));
         self.pods = Some(pods);
     }
@@ -105,7 +123,10 @@ impl Drain {
 
     /// Takes in the outcome of one eviction. A refusal by a disruption budget names the budget.
     pub fn evicted(&mut self, pod: &Pod, outcome: Result<(), String>, now: Timestamp) {
-        let Err(why) = outcome else { return self.stir() };
+        let Err(why) = outcome else {
+            self.evicted_from.insert((pod.namespace.clone(), pod.owner.clone()));
+            return self.stir();
+        };
         let streak = self.refusals.get(&pod.uid).map_or(1, |r| r.streak.saturating_add(1));
         let delay = backoff(Duration::from_millis(500), Duration::from_secs(5), streak);
         self.refusals.insert(pod.uid.clone(), Refusal { why, streak, retry_at: after(now, delay) });

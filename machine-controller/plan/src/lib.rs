@@ -31,6 +31,7 @@ pub mod pace;
 pub mod patch;
 pub mod place;
 mod portion;
+pub mod quorum;
 pub mod record;
 pub mod routing;
 pub mod selector;

@@ -103,6 +103,11 @@ impl Node {
         matches!(self.health, Health::Ready { .. })
     }
 
+    /// Whether its kubelet still reports, Ready or not.
+    pub fn is_alive(&self) -> bool {
+        self.is_ready() || self.complaint.is_some()
+    }
+
     pub fn is_control_plane(&self) -> bool {
         CONTROL_PLANE.iter().any(|label| self.labels.contains_key(*label))
     }
@@ -194,7 +199,7 @@ pub(crate) fn find(
 }
 
 /// Whether the instance is known to be gone, and its ID and addresses free for others.
-fn has_vanished(machine: &Machine) -> bool {
+pub(crate) fn has_vanished(machine: &Machine) -> bool {
     machine.condition(INSTANCE_EXISTS).is_some_and(|c| c.reason == INSTANCE_MISSING)
 }
 

@@ -5,6 +5,8 @@
 //!   ^               │ │
 //!   ├─ nothing made ┘ └─ absent, or it never ran ─> Abandoned
 //!   └──────────────────────── gone ─────────────────────┘
+//!
+//! Lost ─> Settled if an instance is found, and Open once none can turn up
 //! ```
 //!
 //! Each move is a conditional write, and each is stored before the call that it permits.
@@ -96,6 +98,9 @@ pub enum State {
         #[serde(skip_serializing_if = "Option::is_none")]
         rejected: Option<Rejection>,
     },
+    /// The record was dropped, as by `kubectl replace`. A create of which nothing is known may take
+    /// effect until `not_after`.
+    Lost { not_after: Timestamp },
     /// The instance has been seen, and the Machine has its provider ID.
     Settled {
         /// Before this time, "absent" and "gone" prove nothing.
@@ -140,6 +145,13 @@ impl Record {
         Ok(counts.then_some(record))
     }
 
+    /// Whether the provider has vouched that the Machine's provider ID is this very Machine's.
+    pub(crate) fn confirms(&self, machine: &Machine) -> bool {
+        machine.provider_id().is_some()
+            && self.uid == machine.uid()
+            && matches!(self.state, State::Settled { .. })
+    }
+
     /// The annotation's value.
     pub fn encode(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
@@ -149,7 +161,7 @@ impl Record {
     pub fn frozen_spec(&self) -> Option<&RawJson> {
         match &self.state {
             State::Open { spec, .. } | State::Abandoned { spec, .. } => Some(spec),
-            State::Clear { .. } | State::Settled { .. } => None,
+            State::Clear { .. } | State::Lost { .. } | State::Settled { .. } => None,
         }
     }
 }

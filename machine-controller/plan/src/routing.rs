@@ -67,6 +67,11 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// Whether it has OpenShift's Infrastructure, or a document that stands for one.
+    pub(crate) fn has_infrastructure(&self) -> bool {
+        self.documents.contains_key(actuator_api::documents::INFRASTRUCTURE)
+    }
+
     pub fn new(id: Option<String>, documents: BTreeMap<String, String>) -> Self {
         let documents = documents.into_iter().map(|(name, text)| {
             let digest = Digest::of([&name, &text]);

@@ -156,6 +156,7 @@ async fn serve(
         }),
         clusters.staff(|job| cluster::work(controller.clone(), job)),
         joining.configs.staff(|job| join::work(controller.clone(), job)),
+        controller.cloud.keep_credentials(),
         health::serve(controller.clone()),
         fleet::serve(controller.clone(), &flags.namespace, flags.own_namespace()),
     );

@@ -100,13 +100,59 @@ async fn an_unreachable_node_is_not_waited_for() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_pod_that_comes_back_or_has_lost_its_instance_holds_no_drain() -> Result<()> {
+    let rig = Setup::whole().start().await?;
+    rig.run(machine("m")).await?;
+    let template = with(pod("web", ""), json!({"spec": {"tolerations": [{"operator": "Exists"}]}}));
+    let deployment = json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web", "namespace": "default"},
+        "spec": {"selector": {"matchLabels": {"app": "web"}}, "template": template},
+    });
+    rig.cluster.apply(&deployment.to_string()).await?;
+    rig.until("its pod to run", async || {
+        holds!(rig.list(Pods).await?.iter().any(|pod| pod["status"]["phase"] == "Running"))
+    })
+    .await;
+    // It keeps the drain going until the Deployment's next pod has come back.
+    let slow = with(pod("slow", "m"), json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    run_pod(&rig, slow).await?;
+    let before = rig.list(Pods).await?;
+    rig.delete(Machines, "m").await?;
+    rig.until("a pod to come back", async || {
+        let is_back = |pod: &Value| {
+            !names(&before).contains(&name(pod)) && pod["status"]["phase"] == "Running"
+        };
+        holds!(rig.list(Pods).await?.iter().any(is_back))
+    })
+    .await;
+    rig.patch(Pods, "slow", json!({"metadata": {"finalizers": null}})).await?;
+    rig.gone(Machines, "m").await;
+    rig.cluster.kubectl(&["-n", "default", "delete", "deployment", "web"]).await?;
+
+    rig.run(machine("lost")).await?;
+    run_pod(
+        &rig,
+        with(pod("db", "lost"), json!({"spec": {"tolerations": [{"operator": "Exists"}]}})),
+    )
+    .await?;
+    rig.cluster.apply(&strict_budget("db", "db")).await?;
+    rig.delete(Machines, "lost").await?;
+    rig.waiting("lost", "EvictionRefused").await;
+    rig.destroy_instance("lost").await?;
+    rig.mark_unreachable("lost", async || Ok(rig.find(Machines, "lost").await?.is_none())).await;
+    assert_says(&rig.event("lost", "DrainSkipped").await, &["went with its instance"]);
+    rig.require_nothing_left().await
+}
+
+#[tokio::test]
 async fn control_plane_nodes_drain_one_at_a_time() -> Result<()> {
     let mut rig = Setup::default().start().await?;
     let all = ["a", "b", "c"];
     for name in all {
         let role = json!({"spec": label("node-role.kubernetes.io/control-plane", "")});
         let hook = json!({"spec": {"lifecycleHooks": {"preTerminate": [{"name": "Etcd", "owner": "tests"}]}}});
-        rig.run(with(with(machine(name), role), hook)).await?;
+        let overruled = annotation("millwright.dev/ignore-quorum", "true");
+        rig.run(with(with(with(machine(name), role), hook), overruled)).await?;
     }
     // So that all three are planned in the same moment.
     rig.controller.kill();

@@ -353,3 +353,26 @@ async fn promise_8_a_machine_names_only_secrets_of_its_own_namespace() -> Result
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn promise_9_the_control_plane_keeps_its_quorum() -> Result<()> {
+    let mut rig = Setup::default().start().await?;
+    let all = ["a", "b", "c"];
+    for name in all {
+        let role = json!({"spec": label("node-role.kubernetes.io/control-plane", "")});
+        let undrained = annotation("machine.openshift.io/exclude-node-draining", "");
+        rig.run(with(with(machine(name), role), undrained)).await?;
+    }
+    // So that no deletion is under way before all three have been asked for.
+    rig.controller.kill();
+    rig.kubectl("delete machines --all --wait=false").await?;
+    rig.controller.restart()?;
+    for name in all {
+        let why = rig.waiting(name, "ControlPlaneQuorum").await;
+        assert_says(&why, &["0 of a control plane of 3", "millwright.dev/ignore-quorum=true"]);
+    }
+    rig.kubectl("annotate machine a millwright.dev/ignore-quorum=true").await?;
+    rig.gone(Machines, "a").await;
+    assert_eq!(rig.list(Instances).await?.len(), 2);
+    Ok(())
+}

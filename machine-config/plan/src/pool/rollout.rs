@@ -127,7 +127,9 @@ fn advance<'a>(
                 "spec.maxUnavailable allows {most}. Bring Nodes back, delete them, or raise it"
             );
             wait = wait.or_else(|| held("MaxUnavailable", cluster, &others(&out), &way_out));
-        } else if node.is_control_plane() && !others(control_plane_out).is_empty() {
+        } else if let Some(missing) = crate::drain::missing_member(cluster, node) {
+            wait = wait.or(Some(missing));
+        } else if cluster.needs_quorum(node) && !others(control_plane_out).is_empty() {
             let way_out =
                 "The control plane is updated one Node at a time, with all others in service";
             wait = wait.or(held("ControlPlaneBusy", cluster, &others(control_plane_out), way_out));

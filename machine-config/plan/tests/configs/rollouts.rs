@@ -195,6 +195,27 @@ fn a_node_that_is_being_repaired_or_was_cordoned_by_hand_takes_a_place() {
 }
 
 #[test]
+fn no_control_plane_node_reboots_while_a_fenced_one_has_no_node() {
+    let mut fleet = Fleet::of(&["master-1", "master-2"]);
+    let machines = ["master-1", "master-2", "master-3"].map(|it| (format!("ns/{it}"), it.into()));
+    fleet.world.rest.control_plane = machines.into();
+    fleet.world.config("a", "master", file("/etc/a", ""));
+    fleet.settle();
+    fleet.world.says("master", "Waiting", "Machine ns/master-3 has no Node");
+    assert_eq!(fleet.having("/etc/a"), 0);
+
+    let linked = json!({machine_api::names::NODE_MACHINE: "ns/master-1"});
+    fleet.world.put(Kind::Node, "master-1", json!({"metadata": {"annotations": linked}}));
+    fleet.world.rest.ignore_quorum.insert("ns/master-1".into());
+    fleet.settle();
+    assert_eq!(fleet.having("/etc/a"), 1);
+
+    fleet.world.rest.control_plane.remove("ns/master-3");
+    fleet.settle();
+    assert_eq!(fleet.having("/etc/a"), 2);
+}
+
+#[test]
 fn a_node_is_in_one_pool_and_is_not_sent_what_it_cannot_take() {
     let mut fleet =
         Fleet::of(&["infra.master.worker-1", "infra.worker-1", "gpu.infra-1", "worker-1"]);

@@ -10,7 +10,7 @@ use machine_config_plan::{
     Cluster, Kind, Source, cluster::Parsed, config::Contents, generated::CONTROLLER_CONFIG,
     node::Node,
 };
-use machine_plan::health::is_in_repair;
+use machine_plan::{health::is_in_repair, quorum};
 use machine_requests::{Failure, Requests};
 use tokio::sync::Notify;
 
@@ -24,15 +24,29 @@ pub(super) struct Mirrors {
     kubelets: Mirror<Parsed<KubeletConfig>>,
     controller_config: Mirror<Parsed<ControllerConfig>>,
     nodes: Mirror<Node>,
-    machines: Mirror<InRepair>,
+    machines: Mirror<MachineSummary>,
 }
 
-/// A Machine's `namespace/name`, if it is being repaired.
-struct InRepair(Option<String>);
+/// What matters of a Machine.
+struct MachineSummary {
+    /// `namespace/name`.
+    key: String,
+    is_in_repair: bool,
+    ignores_quorum: bool,
+    /// If it is of the control plane, the name of the Node that it last had.
+    control_plane_node: Option<String>,
+}
 
-impl From<&Raw> for InRepair {
-    fn from(machine: &Raw) -> Self {
-        Self(is_in_repair(&machine.metadata).then(|| machine.key()))
+impl From<&Raw> for MachineSummary {
+    fn from(raw: &Raw) -> Self {
+        let machine = raw.read::<Machine>().0;
+        let node = || machine.node_ref().and_then(|to| to.name.clone()).unwrap_or_default();
+        Self {
+            key: raw.key(),
+            is_in_repair: is_in_repair(&raw.metadata),
+            ignores_quorum: quorum::is_overruled(&machine),
+            control_plane_node: quorum::is_member(&machine).then(node),
+        }
     }
 }
 
@@ -71,6 +85,9 @@ impl Mirrors {
         let controller_config =
             self.controller_config.read_if_served(api).await?.and_then(|mut it| it.pop());
         let named = controller_config.as_ref().and_then(|it| it.spec.pull_secret.as_ref());
+        let keys_of = |test: fn(&MachineSummary) -> bool| {
+            machines.iter().flatten().filter(|it| test(it)).map(|it| it.key.clone()).collect()
+        };
         Ok(Cluster {
             pull_secret: match named.filter(|it| it.name.is_some()) {
                 Some(named) => Some(pull_secret(api, named).await?),
@@ -87,7 +104,11 @@ impl Mirrors {
                 .map(|it| (it.name().into(), it))
                 .collect(),
             nodes: self.nodes.read(api).await?,
-            in_repair: machines.iter().flatten().filter_map(|it| it.0.clone()).collect(),
+            in_repair: keys_of(|it| it.is_in_repair),
+            ignore_quorum: keys_of(|it| it.ignores_quorum),
+            control_plane: (machines.iter().flatten())
+                .filter_map(|it| Some((it.key.clone(), it.control_plane_node.clone()?)))
+                .collect(),
         })
     }
 }

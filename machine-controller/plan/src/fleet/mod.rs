@@ -57,7 +57,7 @@ pub struct Order {
     pub request: Request,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Suspect {
     orphan: Orphan,
     /// `None` for one read from the stored report, until it is listed again.
@@ -66,6 +66,8 @@ struct Suspect {
     doubt_until: Option<Timestamp>,
     /// The checkpoint, once `Delete` has been called. Its parts may outlive its row.
     deleting: Option<String>,
+    /// Whether it is a Ready Node of the control plane.
+    is_control_plane: bool,
 }
 
 /// What is remembered from one survey to the next.
@@ -109,7 +111,7 @@ impl<'a> Owners<'a> {
 impl Census {
     /// Goes on from what an earlier leader reported.
     pub fn resume(stored: &Stored) -> Self {
-        let known = |orphan| Suspect { orphan, place: None, doubt_until: None, deleting: None };
+        let known = |orphan| Suspect { orphan, ..Suspect::default() };
         let report = stored.report();
         let suspects = report.orphans.into_iter().map(known).collect();
         Self { suspects, blind_spots: report.blind_spots, ..Self::default() }
@@ -173,6 +175,10 @@ impl Census {
         };
         self.suspects.extend(before.into_iter().filter(may_remain));
         self.suspects.retain(|s| !owners.own(&s.orphan.machine_uid, &s.orphan.provider_id));
+        for suspect in &mut self.suspects {
+            let nodes = seen.nodes.with_provider_id(&suspect.orphan.provider_id);
+            suspect.is_control_plane = nodes.iter().any(|it| it.is_control_plane() && it.is_ready());
+        }
         self.blind_spots.sort();
         self.blind_spots.dedup();
     }
@@ -190,12 +196,12 @@ impl Census {
                     orphan: Orphan { since: old.orphan.since, error: old.orphan.error, ..new },
                     place,
                     doubt_until: old.doubt_until.filter(|until| now < *until),
-                    deleting: old.deleting,
+                    ..old
                 }
             }
             None => {
                 let doubt_until = Some(after(now, window.max(PAUSE)));
-                Suspect { orphan: new, place, doubt_until, deleting: None }
+                Suspect { orphan: new, place, doubt_until, ..Suspect::default() }
             }
         });
     }
@@ -223,6 +229,11 @@ impl Census {
         for request in self.open(requests) {
             match self.suspects.iter_mut().find(|suspect| suspect.orphan.is_same(request)) {
                 Some(Suspect { doubt_until: Some(_), .. }) => {}
+                Some(Suspect { orphan, is_control_plane: true, deleting: None, .. }) => {
+                    let why = "It is a Ready Node of the control plane; delete that Node first";
+                    orphan.error = Some(why.into());
+                    self.answered.push((request.clone(), Answer::Declined));
+                }
                 Some(_) if orders.iter().any(|order| order.orphan.is_same(request)) => {}
                 Some(Suspect { orphan, place: Some(place), deleting, .. }) => {
                     let request = deletion(orphan, deleting.get_or_insert_default());

@@ -200,6 +200,15 @@ impl<'a> Planner<'a> {
         Err(self.send(cloud, verb, clearance))
     }
 
+    /// Goes on asking for an instance that the cloud has said is absent, and meanwhile waits as `blocked`.
+    pub(super) fn look_again(&mut self, cloud: &Cloud, blocked: Blocked) -> Flow {
+        let Err(mut stop) = self.call(cloud, Verb::Exists);
+        if let Stop::Wait(wait) = &mut stop {
+            wait.blocked = Some(blocked);
+        }
+        Err(stop)
+    }
+
     /// Passes when a call may go out this very moment.
     pub(super) fn clear(&self, cloud: &Cloud, verb: Verb) -> Flow<Clearance> {
         self.require_no_call()?;
@@ -216,6 +225,11 @@ impl<'a> Planner<'a> {
             .map_or(Blocked::Queued, Blocked::AccountPaused);
         let blocked = Some(self.meanwhile(verb, queued));
         Err(Wait { blocked, queue: Some(clearance.account), ..Wait::default() }.into())
+    }
+
+    /// The account that a `Delete` would go to.
+    pub(super) fn account(&self, cloud: &Cloud) -> Flow<Account> {
+        Ok(self.gather_secrets(cloud, Verb::Delete)?.account)
     }
 
     fn gather_secrets(&self, cloud: &Cloud, verb: Verb) -> Flow<Clearance> {
@@ -294,6 +308,8 @@ impl<'a> Planner<'a> {
         self.memory.in_flight = Some(Sent {
             verb,
             attempt: record.number,
+            account: clearance.account,
+            is_for_deletion: self.machine.is_deleting(),
             inputs: clearance.inputs,
             desired: cloud.desired(spec),
             provider_id: self.machine.provider_id().map(Into::into),

@@ -1,20 +1,18 @@
 //! A Machine that is being deleted: hooks, cordon, eviction, hooks, instance, Node, claims, finalizer.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use actuator_api::GoDuration;
-use jiff::Timestamp;
-use machine_api::{Condition, names};
-use serde_json::json;
+use machine_api::Condition;
 
-use super::{Flow, Planner, Step, Stop, Verb, Wait, cloud::Cloud};
+use super::{Flow, Planner, Step, Verb, cloud::Cloud, evacuation::EXCLUDED};
 use crate::{
     Blocked, Event,
-    conditions::{DRAINED, shorten},
-    drain::Next,
-    node::{self, Health, Node},
+    conditions::{DRAINED, INSTANCE_EXISTS},
+    node::{self, Health},
+    pace::Account,
+    quorum::Outage,
     record::State,
-    time::{after, sooner},
+    time::after,
 };
 
 /// How long volumes get to detach. A DaemonSet's never do.
@@ -23,10 +21,19 @@ const VOLUME_WAIT: Duration = Duration::from_secs(120);
 /// A look can go stale in the queue for `Delete`. Past this many new ones, that queue might never end.
 const LOOKS_REDONE: u8 = 3;
 
-/// The reasons of a true `Drained` condition, besides none at all for a drain that finished.
-pub(super) const NO_NODE: &str = "NoNode";
-pub(super) const EXCLUDED: &str = "DrainExcluded";
-pub(super) const TIMED_OUT: &str = "DrainTimedOut";
+/// The reason of a true `InstanceExists` condition that stores a [`Sighting`] for the next leader.
+const SEEN: &str = "SeenBeforeDelete";
+
+/// Whether the instance has been seen since the Machine's deletion was asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Sighting {
+    /// This process has not needed to know.
+    #[default]
+    Unknown,
+    In(Account),
+    /// It was seen, but the account has changed since.
+    Lapsed,
+}
 
 impl Planner<'_> {
     pub(super) fn delete(&mut self) -> Flow {
@@ -38,13 +45,15 @@ impl Planner<'_> {
                 return Err(Blocked::PreTerminateHooks(hooks.clone()).into());
             }
             if !self.has_made_nothing() {
+                self.require_volumes_detached()?;
+                self.require_quorum()?;
+                self.require_sighting()?;
                 // Stored first: a restart must not begin a drain's time limit anew, and once the
                 // instance is gone only these addresses lead to its Node.
                 self.require_drained_stored()?;
                 if self.addresses() != self.machine.addresses() {
                     self.require_status_stored()?;
                 }
-                self.require_volumes_detached()?;
                 let cloud = self.cloud()?;
                 self.require_creates_expired(&cloud)?;
                 self.require_instance_looked_for()?;
@@ -57,55 +66,60 @@ impl Planner<'_> {
         self.remove_node()?;
         self.release_claims(&[])?;
         self.require_token_removed()?;
-
-        let mut finalizers = self.machine.metadata.finalizers.clone().unwrap_or_default();
-        finalizers.retain(|name| name != names::FINALIZER);
-        let event = Event::normal("Delete", "Nothing of it remains in the cloud");
-        Err(self.patch(json!({"metadata": {"finalizers": finalizers}}), Some(event)))
+        Err(self.let_go(Event::normal("Delete", "Nothing of it remains in the cloud")))
     }
 
-    /// Passes once the workloads have left, or need not.
-    fn evacuate(&mut self) -> Flow<()> {
-        let stored = self.machine.condition(DRAINED).filter(|condition| condition.is_true());
-        // A Node may join after a drain was skipped for the lack of one, or go back into service.
-        let holds_for =
-            |node: &Node, reason: &str| reason == EXCLUDED || (reason != NO_NODE && node.cordoned);
-        if let Some(stored) = stored {
-            match self.node() {
-                Some(node) if !holds_for(&node, &stored.reason) => {}
-                Some(node) if stored.reason.is_empty() && self.has_pods_again(&node)? => {}
-                _ => return Ok(()),
-            }
+    /// Passes unless the control plane needs the Node. Once the cloud is deleting it, it is too late.
+    pub(super) fn require_quorum(&mut self) -> Flow<()> {
+        if self.memory.is_released() && self.memory.instance().is_some() {
+            return Ok(());
         }
-        let hooks = &self.machine.spec.lifecycle_hooks.pre_drain;
-        if !hooks.is_empty() {
-            return Err(Blocked::PreDrainHooks(hooks.clone()).into());
-        }
-        if stored.is_some() {
-            // Stored before the cordon, which would make the old condition look true again.
-            let again = Condition::new(DRAINED, Some(false), self.now);
-            self.drained = Some(again.because("Draining", "Its Node has been back in service"));
-            self.require_drained_stored()?;
-        }
-        self.require_instance_looked_for()?;
-        let (reason, message) = match self.node() {
-            None => (NO_NODE, "It has no Node to drain".into()),
-            Some(_) if self.machine.annotation(names::EXCLUDE_NODE_DRAINING).is_some() => {
-                (EXCLUDED, format!("It has the annotation {}", names::EXCLUDE_NODE_DRAINING))
-            }
-            Some(node) => self.drain(&node)?,
+        self.lack_of_quorum(Outage::Deletion).map_or(Ok(()), |blocked| Err(blocked.into()))
+    }
+
+    /// Passes once the account that `Delete` goes to has shown the instance, or its kubelet is silent.
+    ///
+    /// `Delete` says "gone" both when it has removed the instance and when it looked in the wrong account
+    /// or region. A Node seems alive for a while in either case, so only a look beforehand tells them apart.
+    fn require_sighting(&mut self) -> Flow<()> {
+        let Some(node) = self.node().filter(|node| node.is_alive()) else { return Ok(()) };
+        let cloud = self.cloud()?;
+        let account = self.account(&cloud)?;
+        let answer = self.memory.answer.as_ref();
+        let is_current = answer.is_some_and(|it| it.to.is_for_deletion && it.to.account == account);
+        self.memory.sighting = match self.memory.sighting {
+            _ if is_current && self.memory.instance().is_some() => Sighting::In(account),
+            Sighting::Unknown if self.is_sighting_stored() => Sighting::In(account),
+            Sighting::In(other) if other != account => Sighting::Lapsed,
+            unchanged => unchanged,
         };
-        self.drained =
-            Some(Condition::new(DRAINED, Some(true), self.now).because(reason, shorten(message)));
-        Ok(())
+        match self.memory.sighting {
+            Sighting::In(_) if self.is_sighting_stored() => Ok(()),
+            Sighting::In(_) => self.require_status_stored(),
+            _ if is_current && self.memory.proved_nothing(Verb::Exists) => {
+                match self
+                    .look_again(&cloud, Blocked::AbsentButAlive { node: node.name.clone() })? {}
+            }
+            _ => match self.call(&cloud, Verb::Exists)? {},
+        }
     }
 
-    /// The cordon may be newer than the end of the drain, so each process looks for itself.
-    fn has_pods_again(&self, node: &Node) -> Flow<bool> {
-        match self.memory.drain.next(node.health == Health::Unreachable, self.now) {
-            _ if self.memory.is_released() => Ok(false),
-            Next::List => Err(self.request(Step::ListPods { node: node.name.clone() })),
-            next => Ok(!matches!(next, Next::Done)),
+    fn is_sighting_stored(&self) -> bool {
+        self.machine.condition(INSTANCE_EXISTS).is_some_and(|it| it.reason == SEEN)
+    }
+
+    /// A deleted Machine's `InstanceExists` condition. `None` leaves it as it is.
+    pub(super) fn sighting_condition(&self) -> Option<Condition> {
+        let new = |holds| Condition::new(INSTANCE_EXISTS, holds, self.now);
+        match self.memory.sighting {
+            Sighting::Unknown => None,
+            Sighting::In(_) => {
+                Some(new(Some(true)).because(SEEN, "It was there when its deletion began"))
+            }
+            Sighting::Lapsed => Some(new(None).because(
+                "ErrorCheckingProvider",
+                "It has not been seen since the credentials or the providerSpec changed",
+            )),
         }
     }
 
@@ -125,7 +139,7 @@ impl Planner<'_> {
     }
 
     /// An instance that was never recorded may have joined the cluster and taken workloads.
-    fn require_instance_looked_for(&mut self) -> Flow<()> {
+    pub(super) fn require_instance_looked_for(&mut self) -> Flow<()> {
         let is_in_line = self.seen.turn.is_some() || self.memory.is_queued;
         if (!is_in_line || self.memory.looks_redone < LOOKS_REDONE)
             && self.memory.looked_until.take_if(|until| *until <= self.now).is_some()
@@ -147,86 +161,11 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Gives the reason and message of the `Drained` condition once the drain is over.
-    fn drain(&mut self, node: &Arc<Node>) -> Flow<(&'static str, String)> {
-        self.cordon(node)?;
-        let (blocked, retry_at) =
-            match self.memory.drain.next(node.health == Health::Unreachable, self.now) {
-                Next::Done => return Ok(("", format!("Node {} is drained", node.name))),
-                Next::List => return Err(self.request(Step::ListPods { node: node.name.clone() })),
-                Next::Evict { pods, grace_seconds }
-                    if self.drain_deadline().0.is_none_or(|end| self.now < end) =>
-                {
-                    return Err(Stop::Do(Step::Evict { pods, grace_seconds }));
-                }
-                Next::Evict { pods, .. } => {
-                    (Blocked::PodsLeaving(pods.iter().map(ToString::to_string).collect()), None)
-                }
-                Next::Wait(blocked, retry_at) => (blocked, retry_at),
-            };
-        let (deadline, complaint) = self.drain_deadline();
-        if deadline.is_some_and(|end| end <= self.now) {
-            let left = self.machine.condition(DRAINED).map_or("", |condition| &condition.message);
-            return Ok((
-                TIMED_OUT,
-                format!("The drain of Node {} ran out of time. {left}", node.name),
-            ));
-        }
-        let reason =
-            if matches!(blocked, Blocked::Evictions(_)) { "DrainError" } else { "Draining" };
-        let message = shorten(format!("{blocked}{complaint}"));
-        self.drained =
-            Some(Condition::new(DRAINED, Some(false), self.now).because(reason, message));
-        let (until, watch_pods) = (sooner(retry_at, deadline), Some(node.name.clone()));
-        Err(Wait { blocked: Some(blocked), until, watch_pods, queue: None }.into())
-    }
-
-    /// When the drain's time limit ends, and what is wrong with its annotation. The clock starts when
-    /// `Drained` is first stored as false, so hooks do not use it up and a restart does not reset it.
-    fn drain_deadline(&self) -> (Option<Timestamp>, String) {
-        let began = self.machine.condition(DRAINED).filter(|condition| !condition.is_true());
-        match self.machine.annotation(names::DRAIN_TIMEOUT).map(str::parse) {
-            // As with `kubectl drain --timeout`, zero means no limit.
-            None | Some(Ok(GoDuration(Duration::ZERO))) => (None, String::new()),
-            // The stored time is rounded down to a second.
-            Some(Ok(GoDuration(limit))) => (
-                began.map(|c| after(c.last_transition_time.0, limit + Duration::from_secs(1))),
-                String::new(),
-            ),
-            Some(Err(why)) => (None, format!(". {} is ignored: {why}", names::DRAIN_TIMEOUT)),
-        }
-    }
-
-    fn cordon(&mut self, node: &Arc<Node>) -> Flow<()> {
-        let is_draining =
-            |node: &Node| node.cordoned && node.annotations.contains_key(names::DRAINING);
-        let exclusive = node.is_control_plane();
-        if is_draining(node) || (node.cordoned && !exclusive) {
-            return Ok(());
-        }
-        if exclusive {
-            // A Node that someone else cordoned is out of service already, and may go first.
-            let others =
-                self.seen.nodes.control_plane().into_iter().filter(|other| other.uid != node.uid);
-            let busy =
-                others.filter(|other| is_draining(other) || (other.cordoned && !node.cordoned));
-            if let Some(node) = busy.map(|other| other.name.clone()).min() {
-                return Err(Blocked::ControlPlaneBusy { node }.into());
-            }
-        }
-        self.memory.drain.stir();
-        let patch = json!({
-            "metadata": {"uid": node.uid, "annotations": {names::DRAINING: self.machine.key()}},
-            "spec": {"unschedulable": true},
-        });
-        Err(self.request(Step::PatchNode { node: node.clone(), patch, exclusive }))
-    }
-
-    fn require_drained_stored(&self) -> Flow<()> {
-        if self.drained.is_some() { self.require_status_stored() } else { Ok(()) }
-    }
-
     fn require_volumes_detached(&self) -> Flow<()> {
+        if self.may_have_volumes() {
+            // The time for them is counted from the stored condition.
+            self.require_drained_stored()?;
+        }
         let drained =
             self.machine.condition(DRAINED).filter(|condition| condition.reason != EXCLUDED);
         if let Some((node, drained)) = self.node().zip(drained)

@@ -9,8 +9,11 @@ use actuator_api::{
 };
 use jiff::Timestamp;
 
-use super::{Request, Verb, absorb, fallback, fence, joining::TokenSecret};
-use crate::{Digest, backoff, drain::Drain, time::after};
+use super::{
+    Request, Verb, absorb, deletion::Sighting, fallback, fence, finalizer::Stored,
+    joining::TokenSecret,
+};
+use crate::{Digest, backoff, drain::Drain, pace::Account, time::after};
 
 /// How far the clocks of controllers and providers may differ.
 pub(super) const CLOCK_SKEW: Duration = Duration::from_secs(5);
@@ -30,6 +33,7 @@ pub enum Found {
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
     pub(super) first_seen: Option<Timestamp>,
+    pub(super) stored: Option<Stored>,
     pub(super) doubt: Doubt,
     pub(super) validation: Option<Verdict>,
     pub(super) in_flight: Option<Sent>,
@@ -66,6 +70,7 @@ pub struct Memory {
     pub(super) token: TokenSecret,
     /// The user data from a JoinConfig that was last sent, and the number of its attempt.
     pub(super) user_data: Option<(u32, Secret)>,
+    pub(super) sighting: Sighting,
     pub drain: Drain,
 }
 
@@ -102,6 +107,9 @@ pub(super) struct Verdict {
 pub(super) struct Sent {
     pub verb: Verb,
     pub attempt: u32,
+    pub account: Account,
+    /// Whether the Machine was being deleted.
+    pub is_for_deletion: bool,
     /// All that, when changed, is a reason to retry at once.
     pub inputs: Digest,
     /// The spec and context alone.

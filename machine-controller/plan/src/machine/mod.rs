@@ -1,19 +1,22 @@
 //! What to do next about one Machine.
 //!
 //! ```text
-//! finalizer ─> absorb the last reply ─> joining ─┬─> provision ─┐
-//!                                                ├─> upkeep ────┼─> a step, or a wait that the
-//!                                                └─> deletion ──┘   status explains
+//! finalizer ─> ownership ─> absorb the last reply ─> joining ─┬─> provision ─┐   a step, or a wait
+//!                                                             ├─> upkeep ────┼─> that the status
+//!                                                             └─> deletion ──┘   explains
 //! ```
 
 mod absorb;
 mod claims;
 mod cloud;
 mod deletion;
+mod evacuation;
 pub mod fallback;
 mod fence;
+mod finalizer;
 mod joining;
 mod memory;
+mod ownership;
 pub mod propagation;
 mod provision;
 mod status;
@@ -29,8 +32,11 @@ use serde_json::{Value, json};
 
 pub use claims::Claims;
 pub(crate) use cloud::flaw;
-pub(crate) use fence::awaits_new_node;
+pub(crate) use fence::{awaits_new_node, fenced_node_labels};
+pub(crate) use finalizer::dropped_by_replace;
 pub use memory::{Found, Memory};
+pub use ownership::Machines;
+pub(crate) use ownership::OWNER_GONE;
 pub use step::{Call, Observed, Request, Step, Verb};
 
 use self::propagation::Wanted;
@@ -39,8 +45,9 @@ use crate::{
     node::{self, Node},
     pace::Account,
     patch,
-    record::{self, Record, State},
-    time::sooner,
+    quorum::{self, Outage},
+    record::{Record, State},
+    time::{after, sooner},
 };
 
 /// Whether a change to a set may change what its Machines do. Most changes, such as to its status
@@ -113,7 +120,7 @@ struct Planner<'a> {
     fault: Option<Fault>,
     drained: Option<Condition>,
     fencing: Option<Blocked>,
-    /// When joining needs another round, whatever else the Machine waits for.
+    /// When joining or fencing needs another round, whatever else the Machine waits for.
     alarm: Option<Timestamp>,
 }
 
@@ -157,6 +164,8 @@ impl Planner<'_> {
     fn decide(&mut self) -> Flow {
         self.record = Record::of(self.machine).map_err(Blocked::UnreadableRecord)?;
         self.hold()?;
+        self.require_no_original()?;
+        self.require_owner()?;
         self.assume_the_worst();
         let addresses = if self.memory.is_released() { Vec::new() } else { self.addresses() };
         let (confirmed, origin) = (self.is_confirmed(), self.node_origin());
@@ -186,22 +195,6 @@ impl Planner<'_> {
         }
     }
 
-    /// Puts the finalizer on. Every controller does that before its first create, so a Machine that
-    /// lacks it, and shows no sign of an instance, is known to have sent none.
-    fn hold(&self) -> Flow<()> {
-        if self.machine.has_finalizer() {
-            return Ok(());
-        }
-        let mut finalizers = self.machine.metadata.finalizers.clone().unwrap_or_default();
-        finalizers.push(names::FINALIZER.into());
-        let mut patch = json!({"metadata": {"finalizers": finalizers}});
-        if self.record.is_none() && !self.has_phase() && !record::has_traces(self.machine) {
-            let clear = Record { uid: self.machine.uid().into(), ..Record::default() };
-            patch["metadata"]["annotations"] = json!({names::ATTEMPT: clear.encode()});
-        }
-        Err(self.patch(patch, None))
-    }
-
     /// Counts every create that another process may have sent.
     fn assume_the_worst(&mut self) {
         if self.memory.first_seen.is_none() {
@@ -227,7 +220,7 @@ impl Planner<'_> {
         }
         let doubt = &mut self.memory.doubt;
         match self.record.as_ref().map(|record| &record.state) {
-            Some(State::Open { not_after, .. })
+            Some(State::Open { not_after, .. } | State::Lost { not_after })
                 if ![doubt.stamp, doubt.inherited].contains(&Some(*not_after)) =>
             {
                 doubt.inherited = Some(*not_after);
@@ -240,7 +233,7 @@ impl Planner<'_> {
                 *doubt = memory::Doubt::default();
                 (self.memory.answer, self.memory.checkpoint) = (None, None);
             }
-            Some(State::Open { .. } | State::Clear { .. }) => {}
+            Some(State::Open { .. } | State::Lost { .. } | State::Clear { .. }) => {}
             Some(State::Settled { .. }) if self.machine.provider_id().is_some() => {}
             None if self.machine.provider_id().and(self.machine.node_ref()).is_some() => {}
             // Something may have been made, and nothing says when.
@@ -261,12 +254,8 @@ impl Planner<'_> {
         self.record.as_ref().map(|record| &record.state)
     }
 
-    /// Whether the provider has vouched that the Machine's provider ID is this very Machine's.
     fn is_confirmed(&self) -> bool {
-        self.machine.provider_id().is_some()
-            && self.record.as_ref().is_some_and(|record| {
-                record.uid == self.machine.uid() && matches!(record.state, State::Settled { .. })
-            })
+        self.record.as_ref().is_some_and(|record| record.confirms(self.machine))
     }
 
     /// Only a Machine that this controller failed for its spec gets another try.
@@ -278,6 +267,14 @@ impl Planner<'_> {
 
     fn node(&self) -> Option<Arc<Node>> {
         self.node.clone().ok().flatten()
+    }
+
+    /// Why the Machine's Node may not be taken out just now, if the control plane needs it.
+    fn lack_of_quorum(&mut self, outage: Outage) -> Option<Blocked> {
+        let (node, Observed { nodes, machines, .. }) = (self.node()?, self.seen);
+        let blocked = quorum::require(outage, self.machine, &node, nodes, machines).err()?;
+        self.alarm = sooner(self.alarm, Some(after(self.now, ownership::LOOK_AGAIN)));
+        Some(blocked)
     }
 
     /// Makes a request to the API server, unless one of its sort was refused a moment ago.

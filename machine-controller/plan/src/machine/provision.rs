@@ -10,14 +10,14 @@ use super::{
     Fault, Flow, Planner, Request, Stop, Verb, Wait, cloud::Cloud, fallback, memory::stillborn,
 };
 use crate::{
-    Digest,
+    Blocked, Digest,
     conditions::shorten,
     record::{Join, Record, Rejection, State},
     time::after,
 };
 
 /// How long a stamp lets the provider start things, and so how long a lost reply is waited out.
-const STAMP: Duration = Duration::from_secs(30);
+pub(super) const STAMP: Duration = Duration::from_secs(30);
 /// A stamp with less than this to run is renewed before a create goes out under it.
 const STAMP_NEEDED: Duration = Duration::from_secs(15);
 
@@ -36,7 +36,7 @@ impl Planner<'_> {
                 self.call(&self.cloud()?, if has_looked { Verb::Delete } else { Verb::Exists })
             }
             // Settled, too, is in doubt once someone has removed the provider ID.
-            None | Some(State::Settled { .. }) => self.inherit(),
+            None | Some(State::Lost { .. } | State::Settled { .. }) => self.inherit(),
         }
     }
 
@@ -56,10 +56,20 @@ impl Planner<'_> {
         }
     }
 
-    /// Another implementation may have sent a create, which none of our tokens would match.
+    /// Another implementation, or an attempt whose record was lost, may have sent a create that no token
+    /// of the next attempt would match.
     fn inherit(&mut self) -> Flow {
         let cloud = self.cloud()?;
         self.require_no_instance(&cloud)?;
+        if self.machine.node_ref().is_some() {
+            // It has had its instance, and a replace dropped the provider ID. It never gets a second.
+            return match self.node().filter(|node| node.is_ready()) {
+                Some(node) => {
+                    self.look_again(&cloud, Blocked::AbsentButReady { node: node.name.clone() })
+                }
+                None => self.fail(),
+            };
+        }
         match &cloud.invalid {
             None if self.memory.instance().is_none() => self.create(&cloud),
             invalid => {
@@ -129,7 +139,11 @@ impl Planner<'_> {
 
     /// Sends a create under a stamp of this process, which is stored only when its turn has come.
     fn create(&mut self, cloud: &Cloud) -> Flow {
-        if self.machine.is_in(Phase::Failed) {
+        // A status is all that a `kubectl replace` leaves of an attempt. A set's Machines are spared
+        // that write, since they come from no manifest.
+        let is_from_set = self.record.as_ref().is_some_and(|record| record.uid.is_empty());
+        let is_begun = matches!(self.state(), Some(State::Open { .. }));
+        if self.machine.is_in(Phase::Failed) || !(self.has_phase() || is_from_set || is_begun) {
             self.require_status_stored()?;
         }
         // Queueing for a turn that cannot be used would hide why the Machine waits.

@@ -5,7 +5,7 @@ use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta:
 use machine_api::{Condition, Conditions, MachineStatus, Phase, RawJson};
 use serde_json::json;
 
-use super::{Fault, Flow, Found, Planner, Step, Stop, Verb, Wait, deletion};
+use super::{Fault, Flow, Found, Planner, Step, Stop, Verb, Wait, evacuation};
 use crate::{
     Blocked, Event,
     conditions::{
@@ -172,8 +172,10 @@ impl Planner<'_> {
             self.node().is_some() || all.get(WAITING).is_some()
         } else {
             let answer = self.memory.answer.as_ref();
-            answer.is_some_and(|a| a.found == Found::Nothing && !a.to.conclusive)
-                && all.get(WAITING).is_some()
+            let is_unseen = answer.is_some_and(|a| a.found == Found::Nothing && !a.to.conclusive);
+            let is_looking_again = matches!(blocked, Some(Blocked::Calling(Verb::Exists)))
+                && (self.machine.is_deleting() || self.machine.node_ref().is_some());
+            (is_unseen || is_looking_again) && all.get(WAITING).is_some()
         };
         if is_polling && matches!(blocked, Some(Blocked::Queued | Blocked::Calling(_))) {
             return;
@@ -182,14 +184,21 @@ impl Planner<'_> {
             all.put(WAITING, None);
         }
         let waiting = || Condition::new(WAITING, Some(true), self.now);
-        all.put(WAITING, blocked.map(|b| waiting().because(b.reason(), shorten(b.to_string()))));
+        all.put(WAITING, blocked.map(|b| waiting().because(b.reason(), shorten(self.describe(b)))));
+    }
+
+    fn describe(&self, blocked: &Blocked) -> String {
+        match self.too_old_to_join(blocked) {
+            Some(warning) => format!("{warning}. {blocked}"),
+            None => blocked.to_string(),
+        }
     }
 
     /// `None` leaves the condition as it is.
     fn instance_exists(&self, blocked: Option<&Blocked>) -> Option<Condition> {
         let new = |holds| Condition::new(INSTANCE_EXISTS, holds, self.now);
         match blocked {
-            _ if self.machine.is_deleting() => None,
+            _ if self.machine.is_deleting() => self.sighting_condition(),
             _ if matches!(self.fault, Some(Fault::Vanished)) => Some(
                 new(Some(false)).because(INSTANCE_MISSING, "The cloud no longer has the instance"),
             ),
@@ -222,10 +231,10 @@ impl Planner<'_> {
         if let Some(drained) = changed(DRAINED) {
             let message = drained.message.as_str();
             events.extend(match drained.reason.as_str() {
-                deletion::NO_NODE | deletion::EXCLUDED => {
+                evacuation::NO_NODE | evacuation::EXCLUDED | evacuation::INSTANCE_GONE => {
                     Some(Event::normal("DrainSkipped", message))
                 }
-                deletion::TIMED_OUT => Some(Event::warning(deletion::TIMED_OUT, message)),
+                evacuation::TIMED_OUT => Some(Event::warning(evacuation::TIMED_OUT, message)),
                 _ if drained.is_true() => Some(Event::normal("DrainSucceeded", message)),
                 _ if old.conditions.get(DRAINED).is_some_and(|c| !c.is_true()) => None,
                 _ => Some(Event::normal(

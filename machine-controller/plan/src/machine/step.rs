@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use machine_api::{Machine, MachineSet, RawJson, ipam::Claim};
 use serde_json::Value;
 
-use super::Claims;
+use super::{Claims, Machines};
 use crate::{
     Digest, Event,
     drain::Pod,
@@ -26,6 +26,7 @@ pub struct Observed<'a> {
     pub machine: &'a Machine,
     /// The set that controls it.
     pub set: Option<&'a MachineSet>,
+    pub machines: &'a dyn Machines,
     pub nodes: &'a dyn Nodes,
     pub claims: &'a dyn Claims,
     pub joins: &'a dyn Joins,

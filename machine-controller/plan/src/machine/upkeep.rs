@@ -90,7 +90,7 @@ impl Planner<'_> {
         }
     }
 
-    fn fail(&mut self) -> Flow {
+    pub(super) fn fail(&mut self) -> Flow {
         if self.machine.annotation(names::INSTANCE_STATE) != Some("Unknown") {
             let patch = json!({"metadata": {"annotations": {names::INSTANCE_STATE: "Unknown"}}});
             return Err(self.patch(patch, None));

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     at,
-    model::{Fault, Origin, Traits, World},
+    model::{Fault, Life, Origin, Traits, World},
     object,
 };
 
@@ -115,4 +115,44 @@ fn volumes_get_a_bounded_time_to_detach() {
     assert_eq!(world.waiting(), Some("VolumesAttached"));
     world.run(30);
     assert!(world.calls.contains(&Verb::Delete));
+}
+
+fn replica(name: &str, of: &str) -> Pod {
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": of, "uid": of, "controller": true});
+    pod(name, json!({"ownerReferences": [owner]}))
+}
+
+#[test]
+fn a_pod_that_comes_back_is_not_evicted_again() {
+    let pods = [replica("web-1", "web"), replica("web-2", "web"), pod("bare-1", json!({}))];
+    let mut drain = drain_of(&pods);
+    drain.evicted(&pods[0], Ok(()), at(0));
+    drain.evicted(&pods[2], Ok(()), at(0));
+    let back = [replica("web-3", "web"), pod("bare-2", json!({}))];
+    // The scheduler chose this Node for `db-1` just before the cordon.
+    let due = [pods[1].clone(), replica("db-1", "db")];
+    drain.listed([&back[..], &due].concat());
+    assert_eq!(drain.next(false, at(0)), Next::Evict { pods: due.to_vec(), grace_seconds: None });
+    drain.listed(back.to_vec());
+    assert_eq!(drain.next(false, at(0)), Next::Done);
+}
+
+#[test]
+fn a_budget_does_not_hold_the_pods_of_an_instance_that_is_gone() {
+    let mut world = blocked("note", "");
+    world.suffer(Fault::Vanish);
+    world.run(60);
+    assert_eq!(drained(&world), ("True", "InstanceGone"));
+    world.suffer(Fault::HooksRemoved);
+    world.run(10);
+    assert!(world.stored().is_none() && world.nodes.hosts.is_empty());
+}
+
+#[test]
+fn a_budget_holds_the_pods_of_a_silent_node_whose_instance_exists() {
+    let mut world = blocked("note", "");
+    world.clouds[0].servers[0].life = Life::Stopped;
+    world.run(120);
+    assert!(world.run_quietly().iter().all(|verb| *verb == Verb::Exists));
+    assert_eq!(world.waiting(), Some("EvictionRefused"));
 }

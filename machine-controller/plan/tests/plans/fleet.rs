@@ -178,6 +178,26 @@ fn a_deletion_goes_on_with_its_checkpoint_until_all_parts_are_gone() {
 }
 
 #[test]
+fn an_orphan_that_is_a_ready_node_of_the_control_plane_is_not_deleted() {
+    let mut world = World::with(vec![row("a")]);
+    world.nodes.push(Arc::new(Node {
+        provider_id: Some("id-a".into()),
+        labels: [(machine_plan::node::CONTROL_PLANE[0].into(), String::new())].into(),
+        health: machine_plan::node::Health::Ready { since: at(0) },
+        ..Node::default()
+    }));
+    world.survey();
+    world.request("a");
+    assert!(world.survey().is_empty());
+    let error = world.stored.report().orphans.remove(0).error;
+    assert!(error.is_some_and(|why| why.contains("control plane")));
+    world.nodes.clear();
+    world.survey();
+    world.request("a");
+    assert_eq!(world.survey().len(), 1);
+}
+
+#[test]
 fn an_unreadable_request_is_reported_and_kept() {
     let mut world = World::with(vec![row("a")]);
     world.stored.data.insert(TO_DELETE.into(), Value::from("all").to_string());

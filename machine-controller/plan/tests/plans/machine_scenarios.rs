@@ -247,7 +247,7 @@ fn an_inherited_machine_s_delete_gets_its_checkpoint_back() {
     world.suffer(Fault::Delete);
     world.suffer(Fault::Crash);
     world.delete_and_check();
-    assert_eq!(world.calls, [Verb::Delete; 3]);
+    assert_eq!(world.calls, [Verb::Exists, Verb::Delete, Verb::Delete, Verb::Delete]);
 }
 
 #[test]

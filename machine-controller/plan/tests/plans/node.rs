@@ -45,6 +45,7 @@ fn step(machine: &Machine, nodes: &Nodes) -> Step {
     let seen = Observed {
         machine,
         set: None,
+        machines: &crate::model::Peers::default(),
         nodes,
         claims: &crate::model::Pools::default(),
         joins: &crate::join::Joins::default(),

@@ -108,6 +108,7 @@ impl Site {
         let seen = Observed {
             machine: &self.machine,
             set: Some(&self.set),
+            machines: &crate::model::Peers::default(),
             nodes: &Nodes::from_iter([Node::from(self.node.clone())]),
             claims: &Pools::default(),
             joins: &crate::join::Joins::default(),

@@ -120,10 +120,6 @@ impl Cache {
         self.joining.verdicts.lock().remove(uid);
     }
 
-    fn machines_with(&self, term: &str) -> Vec<Arc<Machine>> {
-        self.machines.store().find(term).into_iter().map(|held| held.object).collect()
-    }
-
     fn wake_for_request(&self, request: &Arc<Csr>) {
         for machine in request.terms().iter().flat_map(|term| self.machines_with(term)) {
             self.machines.wake(&machine.key());

@@ -7,8 +7,9 @@ use kube::api::PartialObjectMeta;
 use machine_api::{Machine, MachineSet};
 use machine_plan::{
     join::token::TokenId,
-    machine::concerns_machines,
+    machine::{Machines, concerns_machines},
     node::{Node, Nodes, likely_names},
+    quorum,
 };
 
 use super::{Cache, Cached, Held, Identity, Loose, store::Indexed};
@@ -38,6 +39,7 @@ impl Indexed for Held<Machine> {
         let ips = machine.addresses().iter().filter(|address| address.type_.ends_with("IP"));
         let mut terms: Vec<String> = ips.map(|address| by_ip(&address.address)).collect();
         terms.extend(machine.provider_id().map(by_id));
+        terms.extend(quorum::is_member(machine).then(|| CONTROL_PLANE.to_owned()));
         let mut names = likely_names(machine, machine.addresses());
         match machine.node_ref().and_then(|to| to.name.clone()) {
             Some(node) if names.contains(&node) => {}
@@ -84,7 +86,34 @@ impl Nodes for Cache {
     }
 }
 
+impl Machines for Cache {
+    fn with_name(&self, name: &str) -> Vec<Arc<Machine>> {
+        // A Machine's own name is among those that its Node may have.
+        let mut found = self.machines_with(&by_node(name));
+        found.retain(|machine| machine.metadata.name.as_deref() == Some(name));
+        found
+    }
+
+    fn with_instance(&self, provider_id: &str) -> Vec<Arc<Machine>> {
+        self.machines_with(&by_id(provider_id))
+    }
+
+    fn for_node(&self, node: &Node) -> Vec<Arc<Machine>> {
+        let ips = node.internal_ips.iter().map(|ip| by_ip(ip));
+        let terms = ips.chain(node.provider_id.as_deref().map(by_id)).chain([by_node(&node.name)]);
+        terms.flat_map(|term| self.machines_with(&term)).collect()
+    }
+
+    fn of_control_plane(&self) -> Vec<Arc<Machine>> {
+        self.machines_with(CONTROL_PLANE)
+    }
+}
+
 impl Cache {
+    pub(super) fn machines_with(&self, term: &str) -> Vec<Arc<Machine>> {
+        self.machines.store().find(term).into_iter().map(|held| held.object).collect()
+    }
+
     /// Wakes the Machine's set, or every set that might adopt it; and whoever else counts Machines.
     fn wake_set_of(&self, machine: &Machine) {
         let namespace = machine.metadata.namespace.as_deref().unwrap_or_default();

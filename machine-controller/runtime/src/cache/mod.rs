@@ -9,6 +9,7 @@ mod jobs;
 mod joins;
 mod kinds;
 mod loose;
+mod namespaces;
 mod store;
 mod watch;
 
@@ -44,6 +45,7 @@ pub(crate) struct Cache {
     pub clusters: Jobs<Cluster>,
     pub fleet: fleet::Fleet,
     pub joining: joins::Joining,
+    pub namespaces: namespaces::Namespaces,
     nodes: Mutex<Store<Arc<Node>>>,
     claims: Mutex<Store<Arc<Claim>>>,
     secrets: Mutex<Store<String>>,
@@ -91,6 +93,7 @@ impl Cache {
         self.follow_deployments(client, namespace);
         self.follow_health(client, namespace);
         self.follow_joining(client, namespace);
+        self.follow_namespaces(client, namespace);
     }
 
     /// Waits until every watch has listed: before that, a missing object proves nothing.

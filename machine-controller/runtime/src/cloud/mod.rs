@@ -2,20 +2,20 @@
 
 mod gate;
 mod providers;
+mod secrets;
 mod survey;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use actuator_api::{
-    Actuator, Client, Deletion, ErrorKind, Listed, Lookups, Power, Presence, Reply, Result, Scope,
-    Secret, SecretBytes, SecretRef,
+    Actuator, Client, Deletion, Listed, Lookups, Power, Presence, Reply, Result, Scope,
+    Secret, SecretPurpose, SecretRef,
 };
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1 as core;
 use machine_plan::{
     machine::{Call, Found, Memory, Verb, fallback::Misses},
     pace::Account,
@@ -38,8 +38,7 @@ pub(crate) struct Shared {
     api: Api,
     /// By the UID of the set.
     misses: Mutex<HashMap<String, Misses>>,
-    /// By namespace, name and resourceVersion.
-    secrets: Lookups<[String; 3], BTreeMap<String, SecretBytes>>,
+    secrets: secrets::Secrets,
     listings: Lookups<(Account, Timestamp), Arc<[Listed]>>,
 }
 
@@ -58,7 +57,7 @@ impl Cloud {
             gates: gate::Gates::new(most_calls),
             api,
             misses: Mutex::default(),
-            secrets: Lookups::new(Duration::from_secs(60)),
+            secrets: secrets::Secrets::default(),
             listings: Lookups::new(Duration::from_secs(5)),
         }))
     }
@@ -134,7 +133,11 @@ impl Cloud {
         turn: Option<Turn>,
     ) -> Result<Turn> {
         for SecretRef { name, purpose, .. } in secrets {
-            let data = self.read_secret(namespace, name).await?;
+            let data = if *purpose == SecretPurpose::Credentials {
+                self.read_credentials(namespace, name).await?
+            } else {
+                self.read_secret(namespace, name).await?
+            };
             scope.secrets.push(Secret { name: name.clone(), purpose: *purpose, data });
         }
         let turn = match turn {
@@ -155,25 +158,6 @@ impl Cloud {
             turn.end(sent.at, error);
         }
         outcome
-    }
-
-    pub async fn read_secret(
-        &self,
-        namespace: &str,
-        name: &str,
-    ) -> Result<BTreeMap<String, SecretBytes>> {
-        let version = self.api.cache().secret_version(namespace, name).unwrap_or_default();
-        let key = [namespace.to_owned(), name.to_owned(), version];
-        let api = &self.api;
-        let fetch = async {
-            let secrets = kube::Api::<core::Secret>::namespaced(api.client().clone(), namespace);
-            let unreadable =
-                |why| ErrorKind::Unavailable.because(format!("cannot read Secret {name}: {why}"));
-            let data =
-                api.send(secrets.get(name)).await.map_err(unreadable)?.data.unwrap_or_default();
-            Ok(data.into_iter().map(|(key, bytes)| (key, SecretBytes::new(bytes.0))).collect())
-        };
-        self.secrets.get(key, fetch).await
     }
 }
 

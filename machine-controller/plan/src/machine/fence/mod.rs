@@ -9,6 +9,8 @@
 mod power;
 mod progress;
 
+use std::collections::BTreeMap;
+
 use actuator_api::{ErrorKind, InstanceState, OptionalCall};
 use machine_api::{
     Machine,
@@ -19,12 +21,22 @@ use serde_json::json;
 pub(super) use self::power::{Power, is_off};
 use self::progress::{Direction, OldNode, Progress};
 use super::{Flow, Found, Planner, Step, Stop, Verb, Wait};
-use crate::{Blocked, Event, conditions::WAITING, time::sooner};
+use crate::{
+    Blocked, Event,
+    conditions::WAITING,
+    quorum::{self, Outage},
+    time::sooner,
+};
 
 /// Whether `nodeRef` names a Node that fencing has deleted, so that another is to be expected.
 pub(crate) fn awaits_new_node(machine: &Machine) -> bool {
     let linked = machine.node_ref().and_then(|to| to.uid.as_deref());
     Progress::of(machine).zip(linked).is_some_and(|(progress, uid)| progress.is_old(uid))
+}
+
+/// The labels of the Node that fencing has deleted, or is about to.
+pub(crate) fn fenced_node_labels(machine: &Machine) -> BTreeMap<String, String> {
+    Progress::of(machine).and_then(|progress| progress.node).map(|old| old.labels).unwrap_or_default()
 }
 
 /// The event for dropping a request that cannot have been meant for this instance.
@@ -85,6 +97,12 @@ impl Planner<'_> {
                 self.begin_fence(progress.node)
             }
             (Some(Fence::Requested), Some(progress)) => {
+                // The power-off may have been held up for long, as by a provider that was down.
+                if !self.memory.power.is_off(self.now)
+                    && let Some(blocked) = self.lack_of_quorum(Outage::Fencing)
+                {
+                    return Ok(Some(blocked));
+                }
                 self.require_off()?;
                 let node = self.node().map(|node| OldNode::of(&node, self.machine));
                 let progress = Progress { node: node.or(progress.node), ..progress }.encode();
@@ -104,9 +122,16 @@ impl Planner<'_> {
         }
     }
 
-    fn begin_fence(&self, node: Option<OldNode>) -> Flow<Option<Blocked>> {
+    fn begin_fence(&mut self, node: Option<OldNode>) -> Flow<Option<Blocked>> {
         if let Err(doubt) = &self.node {
             return cannot(doubt.to_string());
+        }
+        if let Some(blocked) = self.lack_of_quorum(Outage::Fencing) {
+            return Ok(Some(blocked));
+        }
+        if quorum::is_held(self.machine) {
+            // Other Machines count on this one for as long as its status says that it is held.
+            self.require_status_stored()?;
         }
         // A create, too, may start the instance.
         let in_doubt = self.memory.power.in_doubt_until.max(self.memory.doubt.latest());

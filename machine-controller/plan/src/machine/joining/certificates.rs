@@ -18,6 +18,9 @@ use crate::{
 /// pending for long. The provider is asked again when it is older.
 const FRESH: (Duration, Duration) = (Duration::from_secs(5), Duration::from_mins(5));
 
+/// OpenShift's approver refuses a Machine's first certificate request once the Machine is this old.
+const OLDEST_ON_OPENSHIFT: Duration = Duration::from_hours(2);
+
 /// The requests to one signer, newest first.
 fn newest_first(mut requests: Vec<Arc<Csr>>, signer: Signer) -> Vec<Arc<Csr>> {
     requests.retain(|request| request.signer == signer);
@@ -135,6 +138,19 @@ impl Planner<'_> {
             Some(config) => Blocked::OlderThanJoinConfig { config: config.into() },
             None => Blocked::NodeToJoin(None),
         }
+    }
+
+    /// What a Machine says beside its wait, once OpenShift's approver would no longer let it join.
+    pub(in crate::machine) fn too_old_to_join(&self, blocked: &Blocked) -> Option<&'static str> {
+        let needs_approver = self.join().is_none()
+            && (self.seen.cluster.has_infrastructure()
+                || matches!(blocked, Blocked::CertificatePending { .. }));
+        let is_joining = self.machine.node_ref().is_none() && !self.machine.is_deleting();
+        let is_too_old = after(node::born(self.machine), OLDEST_ON_OPENSHIFT) < self.now;
+        (needs_approver && is_joining && is_too_old).then_some(
+            "It is over two hours old, so OpenShift's approver refuses its kubelet's certificate request; \
+             create the Machine anew, or approve that request yourself",
+        )
     }
 
     /// The wait for the Node's latest serving certificate, without which `kubectl logs` fails.

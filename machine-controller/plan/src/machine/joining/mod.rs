@@ -116,7 +116,8 @@ impl<'a> Planner<'a> {
     /// For an instance that is found with no record, as after `kubectl replace`. It has joined through
     /// a JoinConfig if one stood for its Secret when the Machine was created.
     pub(super) fn presumed_join(&self, secrets: &[SecretRef]) -> Option<Join> {
-        let name = self.join_config_among(secrets).filter(|_| self.record.is_none())?;
+        let is_unrecorded = matches!(self.state(), None | Some(State::Lost { .. }));
+        let name = self.join_config_among(secrets).filter(|_| is_unrecorded)?;
         let created = self.join_config(name)?.metadata.creation_timestamp.clone()?;
         (created.0 <= node::born(self.machine)).then(|| Join {
             config: name.into(),

@@ -231,6 +231,9 @@ fn a_request_that_another_program_approves_is_named() {
     request["spec"]["username"] = json!("system:serviceaccount:openshift:node-bootstrapper");
     assert_eq!(site.ask(request), Outcome::Pending);
     assert_waits(&site, &["CertificatePending", "csr-0", "another program"]);
+    assert!(!format!("{:?}", site.machine.status).contains("two hours"));
+    site.run(3 * 3600);
+    assert_waits(&site, &["CertificatePending", "over two hours old", "csr-0"]);
 }
 
 #[test]

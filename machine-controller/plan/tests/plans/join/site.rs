@@ -210,6 +210,7 @@ impl Site {
         let seen = Observed {
             machine: &self.machine,
             set: None,
+            machines: &crate::model::Peers::default(),
             nodes: &Nodes::from_iter(self.nodes.clone()),
             claims: &Pools::default(),
             joins: &self.joins,

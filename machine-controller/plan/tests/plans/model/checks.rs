@@ -16,10 +16,11 @@ use super::{
     cloud::{Server, Tag},
     controller::Shared,
     pools, secs,
+    tools::is_copy,
     worker::Worker,
 };
 
-/// The first six are those of `docs/guarantees.md`.
+/// The first seven are among those of `docs/guarantees.md`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Promise {
     OneInstance,
@@ -28,6 +29,7 @@ pub enum Promise {
     SetSize,
     Order,
     Explained,
+    Quorum,
     /// Calls carry what `actuator.proto` says that they do.
     Protocol,
     /// It converges, and then writes nothing.
@@ -38,12 +40,14 @@ impl World {
     #[track_caller]
     pub fn require(&self, promise: Promise, holds: bool, otherwise: &str) {
         let is_checked = self.without.is_none_or(|(_, guarded)| guarded == promise);
+        // A set cannot count the Machines that still name its former self as their owner.
+        let is_checked = is_checked && (promise != Promise::SetSize || self.collects_at.is_none());
         assert!(holds || !is_checked, "{promise:?}: {otherwise}");
     }
 
     /// For what only the Lease secures: a call or an unconditional write cannot tell that it is stale.
     #[track_caller]
-    fn require_of_sole_leader(&self, promise: Promise, holds: bool, otherwise: &str) {
+    pub(super) fn require_of_sole_leader(&self, promise: Promise, holds: bool, otherwise: &str) {
         let is_excused = self.has_overlapped && !self.lacks(Safeguard::Lease);
         self.require(promise, holds || is_excused, otherwise);
     }
@@ -128,6 +132,8 @@ impl World {
         if !self.has_overlapped {
             self.check_request(worker, call);
         }
+        self.check_quorum(shared, &worker.uid, call);
+        self.check_ownership(worker, call);
         if call.verb != Verb::Delete {
             return;
         }
@@ -161,6 +167,21 @@ impl World {
         }
     }
 
+    fn check_ownership(&self, worker: &Worker, call: &Call) {
+        let servers = self.clouds[call.account.provider].servers.iter();
+        let hit = servers.filter(|server| server.is_live() && server.matches(&call.request));
+        for server in hit.filter(|_| matches!(call.verb, Verb::Update | Verb::Delete)) {
+            let is_own = server.tag.owner.as_ref().is_none_or(|uid| *uid == worker.uid);
+            self.require(Promise::NoDoubt, is_own, "a call for another Machine's instance");
+            let is_kept = call.verb == Verb::Delete && self.kept.contains(&server.id);
+            self.require(
+                Promise::NoDoubt,
+                !is_kept,
+                "Delete, for a restored Machine's stale owner",
+            );
+        }
+    }
+
     fn check_request(&self, worker: &Worker, call: &Call) {
         let (request, cloud) = (&call.request, &self.clouds[call.account.provider]);
         let require = |holds, otherwise| self.require(Promise::Protocol, holds, otherwise);
@@ -186,7 +207,8 @@ impl World {
             let record = self.api.with_uid(&worker.uid).and_then(|m| Record::of(m).ok()?);
             let is_stored = matches!(record.map(|record| record.state), Some(State::Open { not_after, spec, .. })
                 if request.attempt.not_after == Some(not_after) && request.scope.spec_json == spec.as_str());
-            require(is_stored, "a create is not the stored attempt's");
+            // A replace may have dropped the record since the planner saw it.
+            require(is_stored || self.was_replaced, "a create is not the stored attempt's");
             let wanted = cloud.validate(&request.scope.spec_json).address_claims;
             let held = self.api.held_for(&worker.name, &wanted);
             let is_held = held.len() == wanted.len() && request.machine.claimed_addresses == held;
@@ -204,7 +226,9 @@ impl World {
                 "Failed, and its Node is Ready",
             );
         }
-        if patch["metadata"]["finalizers"].as_array().is_some_and(Vec::is_empty) {
+        let keeps_instance = is_copy(machine) || self.has_stale_owner(machine);
+        if patch["metadata"]["finalizers"].as_array().is_some_and(Vec::is_empty) && !keeps_instance
+        {
             self.check_hooks(machine);
         }
     }
@@ -232,7 +256,8 @@ impl World {
         for machine in self.machines() {
             require(!machine.is_deleting(), "a deletion is stuck");
             let own = machine.provider_id().and_then(|id| self.server(id));
-            require(own.is_some(), "a Machine has no instance");
+            // The provider ID of an instance that has vanished cannot be found again.
+            require(own.is_some() || self.was_replaced, "a Machine has no instance");
             let has_vanished = own.is_none_or(|server| server.life == Life::Gone);
             let phase = if has_vanished { Phase::Failed } else { Phase::Running };
             require(machine.is_in(phase), "a Machine is in the wrong phase");
@@ -261,6 +286,11 @@ impl World {
 
     /// Deletes every Machine, and sees that nothing remains or turns up later.
     pub fn delete_and_check(&mut self) {
+        self.overrules_quorum = true;
+        self.delete_copies();
+        if self.api.set().is_none() {
+            self.choose("m");
+        }
         self.suffer(if self.api.set().is_some() {
             super::Fault::Scale(0)
         } else {

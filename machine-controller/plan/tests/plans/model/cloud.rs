@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use machine_plan::machine::{Found, Verb};
 use serde_json::json;
 
-use super::secs;
+use super::{secs, tools::plain};
 
 /// How clouds differ. The default is the kindest. Times are in seconds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -125,6 +125,8 @@ pub struct Cloud {
     pub skew: Duration,
     /// Until then it refuses every call, and says for how long.
     pub throttles_until: Timestamp,
+    /// The credentials are another account's, in which nothing is found.
+    pub is_wrong_account: bool,
     /// How long a power-off takes, in seconds.
     pub stop_time: u64,
     /// A create is refused for lack of capacity if its spec has one of these in it.
@@ -156,7 +158,7 @@ impl Server {
     pub fn matches(&self, request: &Request) -> bool {
         let id = request.machine.provider_id.as_ref();
         self.tag.matches(request)
-            || (self.tag.name == request.machine.name
+            || (self.tag.name == plain(&request.machine.name)
                 && id.is_some_and(|id| id.as_str() == self.id))
     }
 
@@ -211,6 +213,7 @@ impl Cloud {
             nics: Vec::new(),
             skew: Duration::ZERO,
             throttles_until: Timestamp::MIN,
+            is_wrong_account: false,
             stop_time: 0,
             full: Vec::new(),
             fails_late: false,
@@ -277,6 +280,9 @@ impl Cloud {
                 return timeout();
             }
             _ => {}
+        }
+        if self.is_wrong_account && verb != Verb::Create {
+            return Ok(Found::Nothing).into();
         }
         if verb == Verb::Create {
             self.asked_for.push(request.scope.spec_json.clone());
@@ -434,6 +440,14 @@ impl Cloud {
             if server.goes_at.take_if(|time| *time <= now).is_some() {
                 server.life = Life::Gone;
             }
+        }
+    }
+
+    /// Makes orphans of all that this Machine answers for.
+    pub(super) fn disown(&mut self, uid: &str) {
+        let servers = self.servers.iter_mut().map(|server| &mut server.tag);
+        for tag in servers.chain(self.nics.iter_mut().map(|nic| &mut nic.tag)) {
+            tag.owner.take_if(|owner| owner == uid);
         }
     }
 

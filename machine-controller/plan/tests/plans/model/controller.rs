@@ -145,7 +145,10 @@ impl Controller {
             set_worker.wake();
         }
         for node in cache.nodes.news.drain(..) {
-            for worker in workers.iter_mut().filter(|w| may_be_of(&node, &machines[&w.name])) {
+            // In this model, either all Nodes are of the control plane or none is.
+            let is_concerned =
+                |w: &&mut Worker| node.is_control_plane() || may_be_of(&node, &machines[&w.name]);
+            for worker in workers.iter_mut().filter(is_concerned) {
                 worker.wake();
                 set_worker.wake();
             }

@@ -36,6 +36,11 @@ pub enum Fault {
     SecretRemoved(&'static str),
     SecretsRestored,
     Delete,
+    /// As `kubectl replace` does it.
+    Replace,
+    Copy {
+        keeps_annotations: bool,
+    },
     Vanish,
     /// `preDrain` or `preTerminate`.
     Hook(&'static str),
@@ -132,6 +137,11 @@ impl World {
             Fault::Edit(Spec::OtherKind)
                 if self.stored().is_none_or(|m| Record::of(m) == Ok(None)) => {}
             Fault::Edit(spec) => self.edit(spec.patch()),
+            // With no finalizer it would go at once. Only admission can prevent that.
+            Fault::Delete
+                if self.was_replaced && self.stored().is_some_and(|m| !m.has_finalizer()) => {}
+            Fault::Replace => self.replace(),
+            Fault::Copy { keeps_annotations } => self.copy(keeps_annotations),
             Fault::Delete => self.stored().cloned().iter().for_each(|machine| self.delete(machine)),
             // Hooks cannot be added to a Machine that is being deleted.
             Fault::Hook(_) if self.stored().is_none_or(|m| m.is_deleting()) => {}
@@ -247,6 +257,7 @@ impl World {
     }
 
     pub fn mend(&mut self) {
+        self.delete_copies();
         MENDS.into_iter().for_each(|mend| self.suffer(mend));
         self.for_each_machine(|world| {
             MENDS_OF_A_MACHINE.into_iter().for_each(|mend| world.suffer(mend))

@@ -25,11 +25,13 @@ mod faults;
 mod fleet;
 mod nodes;
 mod pools;
+mod quorum_checks;
 mod restore;
 mod safeguards;
 mod set_checks;
 mod set_worker;
 mod table;
+mod tools;
 mod worker;
 mod writes;
 
@@ -59,6 +61,7 @@ pub use self::{
     pools::Pools,
     restore::Restore,
     safeguards::Safeguard,
+    tools::Peers,
 };
 
 pub const RESYNC: u64 = 600;
@@ -84,6 +87,15 @@ pub struct World {
     late_writes: Vec<(Timestamp, Write)>,
     backup: Option<Backup>,
     restoring: Option<Restore>,
+    /// When the garbage collector gets to the stale owners of the last restore.
+    collects_at: Option<Timestamp>,
+    /// The UIDs of the Machines that the last restore brought back with a provider ID.
+    restored: Vec<String>,
+    /// The instances of those that were deleted with a stale owner.
+    kept: Vec<String>,
+    was_replaced: bool,
+    /// Whether Machines that wait for the control plane's quorum get the annotation that overrules it.
+    pub overrules_quorum: bool,
 
     /// The name of the Machine that faults befall, and that tests ask about.
     subject: String,
@@ -155,6 +167,11 @@ impl World {
             late_writes: Vec::new(),
             backup: None,
             restoring: None,
+            collects_at: None,
+            restored: Vec::new(),
+            kept: Vec::new(),
+            was_replaced: false,
+            overrules_quorum: false,
             subject: "m".into(),
             odds: 0,
             harms: HARMS.into(),
@@ -231,6 +248,8 @@ impl World {
         self.clouds.iter_mut().for_each(|cloud| self.nodes.tick(cloud, self.now));
         self.nodes.publish(&mut self.api.nodes);
         self.api.collect_claims();
+        self.collect_garbage();
+        self.overrule_quorum();
         self.reclaim_orphans();
     }
 
@@ -240,7 +259,7 @@ impl World {
             .chain(self.nodes.alarms())
             .chain(self.controllers.iter().flat_map(Controller::alarms))
             .chain(self.late_writes.iter().map(|(time, _)| *time))
-            .chain(self.overlap_ends.into_iter().chain(self.starts_at));
+            .chain(self.overlap_ends.into_iter().chain(self.starts_at).chain(self.collects_at));
         let now = alarms.filter(|time| self.now < *time).fold(end, Timestamp::min);
         self.check_waits(now);
         self.now = now;
@@ -268,6 +287,12 @@ impl World {
 
     pub fn machines(&self) -> impl Iterator<Item = &Arc<Machine>> {
         self.api.machines.all()
+    }
+
+    /// Makes this Machine the subject, until a worker takes a step.
+    pub fn choose(&mut self, name: &str) -> &mut Self {
+        self.subject = name.into();
+        self
     }
 
     /// The subject, unless it has gone.

@@ -32,6 +32,7 @@ pub struct Nodes {
     /// The Machines that exist, as `namespace/name`.
     pub machines: Vec<String>,
     pub budget_is_spent: bool,
+    pub are_control_plane: bool,
     joins: u32,
 }
 
@@ -90,7 +91,10 @@ impl Nodes {
             if runs && server.boots_at <= now && !self.registered.contains(&server.id) {
                 self.registered.push(server.id.clone());
                 self.joins += 1;
+                let role =
+                    self.are_control_plane.then(|| (node::CONTROL_PLANE[0].into(), String::new()));
                 let node = Node {
+                    labels: role.into_iter().collect(),
                     name: server.node_name(),
                     uid: format!("node-{}", self.joins),
                     provider_id: (!cloud.traits.links_by_ip).then(|| server.id.clone()),

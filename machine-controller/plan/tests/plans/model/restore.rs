@@ -5,12 +5,14 @@ use std::sync::Arc;
 use machine_api::{Machine, MachineSet};
 use machine_plan::record::Record;
 
-use super::{World, set_checks::Entry};
+use super::{World, secs, set_checks::Entry};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Restore {
     /// Each object is made again, without its status and owners. Those being deleted are left out.
     NewUids,
+    /// The same, but with its owners, to which the garbage collector gets after this many seconds.
+    StaleOwners(u64),
     /// Each object is again just as it was.
     EtcdSetBack,
 }
@@ -30,7 +32,11 @@ impl World {
     pub(super) fn restore(&mut self, how: Restore) {
         note!(self, "* restored");
         let Backup { machines, set } = self.backup.clone().unwrap_or_else(|| self.back_up());
-        let is_anew = how == Restore::NewUids;
+        let is_anew = how != Restore::EtcdSetBack;
+        if let Restore::StaleOwners(seconds) = how {
+            self.collects_at = Some(self.now + secs(seconds));
+        }
+        (self.restored, self.kept) = Default::default();
         self.api.machines.retain(|_| false);
         self.api.sets.retain(|_| false);
         if let Some(mut set) = set.map(Arc::unwrap_or_clone) {
@@ -43,9 +49,9 @@ impl World {
         let kept = machines.into_iter().filter(|machine| !(is_anew && machine.is_deleting()));
         for mut machine in kept.map(Arc::unwrap_or_clone) {
             if is_anew {
-                (machine.metadata.uid, machine.metadata.owner_references) =
-                    (self.api.new_uid(), None);
-                machine.status = None;
+                (machine.metadata.uid, machine.status) = (self.api.new_uid(), None);
+                machine.metadata.owner_references.take_if(|_| how == Restore::NewUids);
+                self.restored.extend(machine.provider_id().map(|_| machine.uid().into()));
             }
             self.api.machines.put(machine);
         }
@@ -82,7 +88,7 @@ impl World {
     /// A Machine that has found an orphan by its UID answers for it again.
     pub(super) fn reclaim_orphans(&mut self) {
         let servers = self.clouds.iter_mut().flat_map(|cloud| &mut cloud.servers);
-        for server in servers.filter(|server| server.tag.owner.is_none()) {
+        for server in servers.filter(|it| it.tag.owner.is_none() && !self.kept.contains(&it.id)) {
             let namer = self.api.machines.all().find(|m| m.provider_id() == Some(&server.id));
             server.tag.owner = namer.map(|machine| machine.uid().into());
         }

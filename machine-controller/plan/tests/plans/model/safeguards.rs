@@ -39,6 +39,12 @@ pub enum Safeguard {
     FreshRead,
     /// A drain is shown no pods.
     PodList,
+    /// Every Machine seems to have the annotation that overrules the control plane's quorum.
+    Quorum,
+    /// A Machine sees no other that has its instance.
+    Original,
+    /// A Machine's owner is not seen to be stale.
+    StaleOwner,
     /// A worker is not woken at the time that its planner named.
     Timers,
 }
@@ -77,6 +83,19 @@ impl World {
             cache.machines.rows.insert(name, Arc::new(Machine { metadata, ..machine.clone() }));
         }
         skips
+    }
+
+    /// The Machine as its planner sees it.
+    pub(super) fn spoil_machine(&self, mut machine: Arc<Machine>) -> Arc<Machine> {
+        if self.lacks(Safeguard::Quorum) {
+            let annotations =
+                Arc::make_mut(&mut machine).metadata.annotations.get_or_insert_default();
+            annotations.insert(names::IGNORE_QUORUM.into(), "true".into());
+        }
+        if self.lacks(Safeguard::StaleOwner) && self.has_stale_owner(&machine) {
+            Arc::make_mut(&mut machine).metadata.owner_references = None;
+        }
+        machine
     }
 
     pub(super) fn spoil_request(&self, request: &mut Request) {

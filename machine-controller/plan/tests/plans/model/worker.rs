@@ -13,7 +13,7 @@ use machine_plan::{
 };
 
 use super::{
-    Mishap, Pools, RESYNC, Safeguard, World,
+    Mishap, Peers, Pools, RESYNC, Safeguard, World,
     controller::Shared,
     pools, secs,
     table::Object,
@@ -90,7 +90,9 @@ impl World {
         }
         let (worker, now) = (&mut workers[index], self.now + shared.skew);
         (worker.is_resting, worker.is_woken) = (false, false);
-        let machine = shared.cache.machines.rows[&worker.name].clone();
+        let machine = self.spoil_machine(shared.cache.machines.rows[&worker.name].clone());
+        let peers =
+            shared.cache.machines.rows.values().filter(|_| !self.lacks(Safeguard::Original));
         if machine.controller().is_some() && machine.provider_id().is_none() {
             worker.memory.share_misses(&mut shared.misses, now);
             shared.misses.expire(now);
@@ -98,6 +100,7 @@ impl World {
         let seen = Observed {
             machine: &machine,
             set: machine.controller().and(shared.cache.set()).map(|set| &**set),
+            machines: &Peers(peers.cloned().collect()),
             nodes: &shared.cache,
             claims: &Pools(shared.cache.claims.rows.values().cloned().collect()),
             joins: &crate::join::Joins::default(),

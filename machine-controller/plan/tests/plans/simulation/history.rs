@@ -44,9 +44,12 @@ fn some_traits(rng: &mut Rng) -> Traits {
     }
 }
 
-fn some_set(rng: &mut Rng, has_fallback: bool) -> MachineSet {
+fn some_set(rng: &mut Rng, has_fallback: bool, is_control_plane: bool) -> MachineSet {
     let mut template = Spec::Small.patch();
     template["metadata"]["labels"] = json!({"set": "a", names::CLUSTER_ID: "cluster"});
+    if is_control_plane {
+        template["metadata"]["labels"][names::ROLE] = json!("master");
+    }
     let mut annotations = json!({names::REPLACE_FAILED: (rng.u8(..4) == 0).to_string()});
     if has_fallback {
         annotations[fallback::ANNOTATION] = json!(r#"[{"size": "B", "zone": "b"}]"#);
@@ -56,7 +59,7 @@ fn some_set(rng: &mut Rng, has_fallback: bool) -> MachineSet {
             "namespace": "ns", "name": "set", "uid": "set", "generation": 1, "annotations": annotations,
         },
         "spec": {
-            "replicas": one_of(rng, &[1, 2, 2, 3]),
+            "replicas": if is_control_plane { 3 } else { one_of(rng, &[1, 2, 2, 3]) },
             "deletePolicy": one_of(rng, &["Random", "Newest", "Oldest"]),
             "selector": {"matchLabels": {"set": "a"}},
             "template": template,
@@ -65,7 +68,7 @@ fn some_set(rng: &mut Rng, has_fallback: bool) -> MachineSet {
 }
 
 /// Each history has only some of the faults, so that those come often enough to meet.
-fn some_harms(rng: &mut Rng, has_set: bool, may_restore: bool) -> Vec<Fault> {
+fn some_harms(rng: &mut Rng, has_set: bool, origin: Origin, may_restore: bool) -> Vec<Fault> {
     let mut harms = Vec::from(HARMS);
     let watches = [Watch::Machines, Watch::Sets, Watch::Nodes, Watch::Claims];
     harms.extend(watches.map(|watch| Fault::Stall(watch, one_of(rng, &[2, 20, 120]))));
@@ -85,9 +88,17 @@ fn some_harms(rng: &mut Rng, has_set: bool, may_restore: bool) -> Vec<Fault> {
     match rng.u8(..4) {
         0 => harms.extend([Fault::Overlap(one_of(rng, &[5, 60])); 3]),
         1 if may_restore => {
-            let how = one_of(rng, &[Restore::NewUids, Restore::EtcdSetBack]);
+            let stale = Restore::StaleOwners(one_of(rng, &[0, 1, 40]));
+            let how = one_of(rng, &[Restore::NewUids, Restore::EtcdSetBack, stale]);
             harms.extend([Fault::Backup, Fault::Backup, Fault::Backup, Fault::Restore(how)]);
         }
+        // A set's Machines come from no manifest.
+        2 if !has_set && origin != Origin::Set => {
+            // Once the record is lost, only the spec says which cloud the instance is in.
+            harms.retain(|harm| *harm != Fault::Edit(Spec::OtherKind));
+            harms.extend([Fault::Replace; 4]);
+        }
+        3 if !has_set => harms.extend([Fault::Copy { keeps_annotations: rng.bool() }; 3]),
         _ => {}
     }
     harms
@@ -100,8 +111,9 @@ impl History {
         let (traits, has_set) = (some_traits(&mut rng), rng.u8(..3) == 0);
         let has_fallback = has_set && rng.u8(..6) == 0;
         let origin = one_of(&mut rng, &ORIGINS);
+        let is_control_plane = has_set && rng.u8(..4) == 0;
         let mut world = if has_set {
-            World::of_set(seed, traits, some_set(&mut rng, has_fallback))
+            World::of_set(seed, traits, some_set(&mut rng, has_fallback, is_control_plane))
         } else {
             World::new(seed, traits, origin)
         };
@@ -109,7 +121,9 @@ impl History {
             (world.clouds[0].full, world.clouds[0].fails_late) = (vec!["Small"], rng.bool());
         }
         let is_ours = has_set || matches!(origin, Origin::Set | Origin::Manifest);
-        world.harms = some_harms(&mut rng, has_set, is_ours && !traits.uses_pools && !has_fallback);
+        let may_restore = is_ours && !traits.uses_pools && !has_fallback;
+        world.harms = some_harms(&mut rng, has_set, origin, may_restore);
+        world.nodes.are_control_plane = is_control_plane;
         // Just under the 5 s that the promises allow.
         (world.skews, world.is_traced) = (&[0, 4900], false);
         Self { world, rng }
@@ -146,6 +160,7 @@ impl History {
         world.run_to(|world| !world.is_down());
         // What is still broken must be explained.
         world.run(20);
+        world.overrules_quorum = true;
         world.clouds[0].full.clear();
         world.suffer(Fault::EditTemplate(Spec::Small));
         // Twice, for the Machines that the set has made from the old template meanwhile.
@@ -175,6 +190,7 @@ impl History {
     fn end(&mut self) {
         let world = &mut self.world;
         if world.odds > 0 {
+            world.overrules_quorum = false;
             world.suffer(Fault::Scale(0));
             world.suffer(Fault::Delete);
             world.run(10);

@@ -43,6 +43,9 @@ teeth! {
     random_names_overshoot: SerialNames guards SetSize,
     a_set_that_trusts_its_cache_misjudges: FreshRead guards SetSize,
     a_drain_that_sees_no_pods_ends_too_soon: PodList guards Order,
+    an_ignored_quorum_takes_the_control_plane_down: Quorum guards Quorum,
+    a_copy_that_sees_no_original_takes_its_instance: Original guards NoDoubt,
+    a_stale_owner_that_is_not_noticed_destroys: StaleOwner guards NoDoubt,
     a_worker_without_timers_waits_in_silence: Timers guards Explained,
     a_worker_without_timers_never_converges: Timers guards Settles,
 }

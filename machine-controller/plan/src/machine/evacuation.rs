@@ -1,0 +1,169 @@
+//! Getting the workloads off a deleted Machine's Node: pre-drain hooks, cordon, eviction.
+
+use std::{sync::Arc, time::Duration};
+
+use actuator_api::GoDuration;
+use jiff::Timestamp;
+use machine_api::{Condition, names};
+use serde_json::json;
+
+use super::{Flow, Planner, Step, Stop, Verb, Wait};
+use crate::{
+    Blocked,
+    conditions::{DRAINED, shorten},
+    drain::{Drain, Next},
+    node::{Health, Node},
+    time::{after, sooner},
+};
+
+/// The reasons of a true `Drained` condition, besides none at all for a drain that finished.
+pub(super) const NO_NODE: &str = "NoNode";
+pub(super) const EXCLUDED: &str = "DrainExcluded";
+pub(super) const TIMED_OUT: &str = "DrainTimedOut";
+pub(super) const INSTANCE_GONE: &str = "InstanceGone";
+
+impl Planner<'_> {
+    /// Passes once the workloads have left, or need not.
+    pub(super) fn evacuate(&mut self) -> Flow<()> {
+        let stored = self.machine.condition(DRAINED).filter(|condition| condition.is_true());
+        // A Node may join after a drain was skipped for the lack of one, or go back into service.
+        let holds_for = |node: &Node, reason: &str| match reason {
+            EXCLUDED => true,
+            NO_NODE => false,
+            INSTANCE_GONE => !node.is_alive(),
+            _ => node.cordoned,
+        };
+        if let Some(stored) = stored {
+            match self.node() {
+                Some(node) if !holds_for(&node, &stored.reason) => {}
+                Some(node) if stored.reason.is_empty() && self.has_pods_again(&node)? => {}
+                _ => return Ok(()),
+            }
+        }
+        let hooks = &self.machine.spec.lifecycle_hooks.pre_drain;
+        if !hooks.is_empty() {
+            return Err(Blocked::PreDrainHooks(hooks.clone()).into());
+        }
+        if stored.is_some() {
+            // Stored before the cordon, which would make the old condition look true again.
+            let again = Condition::new(DRAINED, Some(false), self.now);
+            self.drained = Some(again.because("Draining", "Its Node has been back in service"));
+            self.require_drained_stored()?;
+        }
+        self.require_instance_looked_for()?;
+        self.require_quorum()?;
+        let (reason, message) = match self.node() {
+            None => (NO_NODE, "It has no Node to drain".into()),
+            Some(_) if self.machine.annotation(names::EXCLUDE_NODE_DRAINING).is_some() => {
+                (EXCLUDED, format!("It has the annotation {}", names::EXCLUDE_NODE_DRAINING))
+            }
+            Some(node) => self.drain(&node)?,
+        };
+        self.drained =
+            Some(Condition::new(DRAINED, Some(true), self.now).because(reason, shorten(message)));
+        Ok(())
+    }
+
+    /// The cordon may be newer than the end of the drain, so each process looks for itself.
+    fn has_pods_again(&self, node: &Node) -> Flow<bool> {
+        match self.memory.drain.next(node.health == Health::Unreachable, self.now) {
+            _ if self.memory.is_released() => Ok(false),
+            Next::List => Err(self.request(Step::ListPods { node: node.name.clone() })),
+            next => Ok(!matches!(next, Next::Done)),
+        }
+    }
+
+    /// Gives the reason and message of the `Drained` condition once the drain is over.
+    fn drain(&mut self, node: &Arc<Node>) -> Flow<(&'static str, String)> {
+        self.cordon(node)?;
+        let (blocked, retry_at) =
+            match self.memory.drain.next(node.health == Health::Unreachable, self.now) {
+                Next::Done => return Ok(("", format!("Node {} is drained", node.name))),
+                Next::List => return Err(self.request(Step::ListPods { node: node.name.clone() })),
+                Next::Evict { pods, grace_seconds }
+                    if self.drain_deadline().0.is_none_or(|end| self.now < end) =>
+                {
+                    return Err(Stop::Do(Step::Evict { pods, grace_seconds }));
+                }
+                Next::Evict { pods, .. } => {
+                    (Blocked::PodsLeaving(pods.iter().map(ToString::to_string).collect()), None)
+                }
+                Next::Wait(blocked, retry_at) => (blocked, retry_at),
+            };
+        let (deadline, complaint) = self.drain_deadline();
+        if deadline.is_some_and(|end| end <= self.now) {
+            let left = self.machine.condition(DRAINED).map_or("", |condition| &condition.message);
+            return Ok((
+                TIMED_OUT,
+                format!("The drain of Node {} ran out of time. {left}", node.name),
+            ));
+        }
+        let is_refused = matches!(blocked, Blocked::Evictions(_));
+        let mut look = Wait::default();
+        // A budget protects pods that run. On an instance that is gone none does, and one that tolerates
+        // the Node's NoExecute taint is never removed.
+        if is_refused && !node.is_alive() {
+            if self.memory.proved_nothing(Verb::Exists) {
+                let why = format!("The pods of Node {} went with its instance", node.name);
+                return Ok((INSTANCE_GONE, why));
+            }
+            match self.cloud().and_then(|cloud| self.call(&cloud, Verb::Exists)) {
+                Err(Stop::Wait(wait)) => look = *wait,
+                Err(step) => return Err(step),
+            }
+        }
+        let reason = if is_refused { "DrainError" } else { "Draining" };
+        let message = shorten(format!("{blocked}{complaint}"));
+        self.drained =
+            Some(Condition::new(DRAINED, Some(false), self.now).because(reason, message));
+        let until = sooner(sooner(retry_at, deadline), look.until);
+        let watch_pods = Some(node.name.clone());
+        Err(Wait { blocked: Some(blocked), until, watch_pods, queue: look.queue }.into())
+    }
+
+    /// When the drain's time limit ends, and what is wrong with its annotation. The clock starts when
+    /// `Drained` is first stored as false, so hooks do not use it up and a restart does not reset it.
+    fn drain_deadline(&self) -> (Option<Timestamp>, String) {
+        let began = self.machine.condition(DRAINED).filter(|condition| !condition.is_true());
+        match self.machine.annotation(names::DRAIN_TIMEOUT).map(str::parse) {
+            // As with `kubectl drain --timeout`, zero means no limit.
+            None | Some(Ok(GoDuration(Duration::ZERO))) => (None, String::new()),
+            // The stored time is rounded down to a second.
+            Some(Ok(GoDuration(limit))) => (
+                began.map(|c| after(c.last_transition_time.0, limit + Duration::from_secs(1))),
+                String::new(),
+            ),
+            Some(Err(why)) => (None, format!(". {} is ignored: {why}", names::DRAIN_TIMEOUT)),
+        }
+    }
+
+    fn cordon(&mut self, node: &Arc<Node>) -> Flow<()> {
+        let is_draining =
+            |node: &Node| node.cordoned && node.annotations.contains_key(names::DRAINING);
+        let exclusive = node.is_control_plane();
+        if is_draining(node) || (node.cordoned && !exclusive) {
+            return Ok(());
+        }
+        // A silent Node serves nothing, and the drain before it may be waiting for it to leave the quorum.
+        if exclusive && node.health != Health::Unreachable {
+            // A Node that someone else cordoned is out of service already, and may go first.
+            let others =
+                self.seen.nodes.control_plane().into_iter().filter(|other| other.uid != node.uid);
+            let busy =
+                others.filter(|other| is_draining(other) || (other.cordoned && !node.cordoned));
+            if let Some(node) = busy.map(|other| other.name.clone()).min() {
+                return Err(Blocked::ControlPlaneBusy { node }.into());
+            }
+        }
+        self.memory.drain = Drain::default();
+        let patch = json!({
+            "metadata": {"uid": node.uid, "annotations": {names::DRAINING: self.machine.key()}},
+            "spec": {"unschedulable": true},
+        });
+        Err(self.request(Step::PatchNode { node: node.clone(), patch, exclusive }))
+    }
+
+    pub(super) fn require_drained_stored(&self) -> Flow<()> {
+        if self.drained.is_some() { self.require_status_stored() } else { Ok(()) }
+    }
+}

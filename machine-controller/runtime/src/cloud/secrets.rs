@@ -1,0 +1,116 @@
+//! Reading Secrets, and keeping credentials for the Machines of a namespace that is being deleted.
+//!
+//! Kubernetes deletes such a namespace's Secrets along with its Machines, and none can be created there
+//! again. A finalizer on the Secret would stand in the way of its rotation, so a copy is kept in memory.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    convert::Infallible,
+    time::Duration,
+};
+
+use actuator_api::{ErrorKind, Lookups, Result, SecretBytes, SecretPurpose};
+use k8s_openapi::api::core::v1 as core;
+use kube::ResourceExt;
+use machine_api::Machine;
+use machine_plan::record::Record;
+use parking_lot::Mutex;
+
+use super::Cloud;
+
+/// How long a Secret's content is used before it is read again, and a deleted one's is held at most.
+const KEPT: Duration = Duration::from_secs(60);
+
+type Data = BTreeMap<String, SecretBytes>;
+
+pub(super) struct Secrets {
+    /// By namespace, name and resourceVersion.
+    read: Lookups<[String; 3], Data>,
+    /// The resourceVersion and content that each credentials Secret last had, by namespace and name.
+    credentials: Mutex<HashMap<[String; 2], (String, Data)>>,
+}
+
+impl Default for Secrets {
+    fn default() -> Self {
+        Self { read: Lookups::new(KEPT), credentials: Mutex::default() }
+    }
+}
+
+impl Cloud {
+    /// The resourceVersion of the Secret that a call about this Machine would carry.
+    pub fn secret_version(&self, machine: &Machine, name: &str) -> Option<String> {
+        let namespace = machine.metadata.namespace.as_deref().unwrap_or_default();
+        self.api.cache().secret_version(namespace, name).or_else(|| {
+            let (version, _) = self.kept(namespace, name).filter(|_| machine.is_deleting())?;
+            Some(version)
+        })
+    }
+
+    fn kept(&self, namespace: &str, name: &str) -> Option<(String, Data)> {
+        if !self.api.cache().namespaces.is_terminating(namespace) {
+            return None;
+        }
+        self.secrets.credentials.lock().get(&[namespace.into(), name.into()]).cloned()
+    }
+
+    pub async fn read_secret(&self, namespace: &str, name: &str) -> Result<Data> {
+        let version = self.api.cache().secret_version(namespace, name).unwrap_or_default();
+        let key = [namespace.to_owned(), name.to_owned(), version];
+        let api = &self.api;
+        let fetch = async {
+            let secrets = kube::Api::<core::Secret>::namespaced(api.client().clone(), namespace);
+            let unreadable =
+                |why| ErrorKind::Unavailable.because(format!("cannot read Secret {name}: {why}"));
+            let data =
+                api.send(secrets.get(name)).await.map_err(unreadable)?.data.unwrap_or_default();
+            Ok(data.into_iter().map(|(key, bytes)| (key, SecretBytes::new(bytes.0))).collect())
+        };
+        self.secrets.read.get(key, fetch).await
+    }
+
+    /// Reads the Secret and keeps a copy, or gives the copy if the Secret went with its namespace.
+    pub(super) async fn read_credentials(&self, namespace: &str, name: &str) -> Result<Data> {
+        let Some(version) = self.api.cache().secret_version(namespace, name) else {
+            return match self.kept(namespace, name) {
+                Some((_, data)) => Ok(data),
+                None => self.read_secret(namespace, name).await,
+            };
+        };
+        let data = self.read_secret(namespace, name).await?;
+        let key = [namespace.into(), name.into()];
+        self.secrets.credentials.lock().insert(key, (version, data.clone()));
+        Ok(data)
+    }
+
+    /// Reads a namespace's credentials as soon as its deletion is asked for, since no call may have
+    /// carried them since a restart or a rotation. Kubernetes waits 5 s before it empties a namespace.
+    pub async fn keep_credentials(&self) -> Infallible {
+        let cache = self.api.cache();
+        loop {
+            let mut machines = cache.machines.all();
+            let namespace = |machine: &Machine| machine.namespace().unwrap_or_default();
+            machines.retain(|machine| cache.namespaces.is_terminating(&namespace(machine)));
+            let named = machines
+                .iter()
+                .flat_map(|machine| credentials_of(machine).map(|name| (namespace(machine), name)));
+            for (namespace, name) in BTreeSet::from_iter(named) {
+                if cache.secret_version(&namespace, &name).is_some()
+                    && let Err(error) = self.read_credentials(&namespace, &name).await
+                {
+                    tracing::warn!(namespace, %error, "cannot keep credentials for its deletion");
+                }
+            }
+            self.secrets.credentials.lock().retain(|[namespace, name], _| {
+                cache.secret_version(namespace, name).is_some()
+                    || cache.namespaces.is_terminating(namespace)
+            });
+            let _ = tokio::time::timeout(KEPT, cache.namespaces.terminated.notified()).await;
+        }
+    }
+}
+
+fn credentials_of(machine: &Machine) -> impl Iterator<Item = String> + use<> {
+    let home = Record::of(machine).ok().flatten().and_then(|record| record.home);
+    let secrets = home.into_iter().flat_map(|home| home.secrets);
+    secrets.filter(|it| it.purpose == SecretPurpose::Credentials).map(|it| it.name)
+}
