@@ -7,7 +7,7 @@ use futures::FutureExt;
 
 use crate::{
     Actuator, Call, Context, Deletion, Description, ErrorKind, Instance, Listed, Power, Presence,
-    Provider, Reply, Request, Resources, Result, Scope, Spec, Validation, spec,
+    Provider, Reply, Request, Resources, Result, Scope, Spec, Validation, copies, spec,
 };
 
 /// A provider that speaks the whole protocol.
@@ -133,6 +133,7 @@ impl<P: Provider> Actuator for Hosted<P> {
         let mut rows =
             catch_panic(self.0.list(&spec, &scope)).await.map_err(|error| scope.redact(error))?;
         rows.iter_mut().for_each(|row| scope.redact_instance(&mut row.instance));
+        copies::flag_shared_uids(&mut rows);
         Ok(rows)
     }
 

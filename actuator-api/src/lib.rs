@@ -27,6 +27,7 @@
 mod actuator;
 mod claim;
 mod conditions;
+mod copies;
 mod description;
 mod error;
 mod hosted;

@@ -109,7 +109,8 @@ impl<S> Call<S> {
         &self.scope.context.cluster_id
     }
 
-    /// Whether an instance with these marks is provably this Machine's.
+    /// Whether these marks are this Machine's. A copy of its instance has them too, so where the cloud
+    /// allows one, also require the provider ID or a proof such as [`issued_token`](Self::issued_token).
     pub fn owns(&self, marks: Marks<'_>) -> bool {
         let named = marks.in_cluster && marks.machine_name == self.machine.name;
         marks.machine_uid == Some(&self.machine.uid)
@@ -121,7 +122,11 @@ impl<S> Call<S> {
 
     /// An idempotency token for one step of this attempt, in the form of a UUID.
     pub fn token(&self, step: &str) -> String {
-        let digest = Sha256::digest(format!("{}/{}/{step}", self.machine.uid, self.attempt.number));
+        self.token_of(self.attempt.number, step)
+    }
+
+    pub(crate) fn token_of(&self, attempt: u32, step: &str) -> String {
+        let digest = Sha256::digest(format!("{}/{attempt}/{step}", self.machine.uid));
         let hex: String = digest.iter().take(16).map(|byte| format!("{byte:02x}")).collect();
         // Version 4 and variant 8, for clouds that check the form.
         format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])

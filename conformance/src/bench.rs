@@ -126,6 +126,7 @@ impl Bench {
             Need::Plant => hook(self.hooks.plant.is_some()),
             Need::Vanish => hook(self.hooks.vanish.is_some()),
             Need::Duplicate => hook(self.hooks.duplicate.is_some()),
+            Need::CopyInstance => hook(self.hooks.copy_instance.is_some()),
         };
         (!met).then_some(why)
     }

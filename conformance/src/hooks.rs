@@ -87,11 +87,25 @@ pub trait Vanish: Send + Sync {
     async fn vanish(&self, request: &Request) -> Result<()>;
 }
 
-/// For a cloud that lets two instances bear one Machine UID.
+/// For a cloud where a repeated create can make a second instance, and the provider can prove that
+/// it did.
 #[async_trait]
 pub trait Duplicate: Send + Sync {
-    /// Makes a second instance with the same marks as the Machine's own.
+    /// Makes a second instance as the provider's own Create would have: with the Machine's marks, and
+    /// with that proof, such as the attempt's token.
     async fn duplicate(&self, request: &Request) -> Result<()>;
+}
+
+/// Copies instances as someone who wants to examine one would: by "launch more like this", a clone or
+/// a restored backup.
+#[async_trait]
+pub trait CopyInstance: Send + Sync {
+    /// Makes a copy of the Machine's instance, and gives the copy's provider ID. The copy, its disks
+    /// and its NICs get every tag of the original's, and its name too if the cloud allows that.
+    async fn copy_instance(&self, request: &Request) -> Result<ProviderId>;
+
+    /// Removes all that [`copy_instance`](Self::copy_instance) made, and returns once it is gone.
+    async fn remove_copy(&self, copy: &ProviderId) -> Result<()>;
 }
 
 #[derive(Clone, Default)]
@@ -101,4 +115,5 @@ pub(crate) struct Hooks {
     pub plant: Option<Arc<dyn Plant>>,
     pub vanish: Option<Arc<dyn Vanish>>,
     pub duplicate: Option<Arc<dyn Duplicate>>,
+    pub copy_instance: Option<Arc<dyn CopyInstance>>,
 }

@@ -20,7 +20,7 @@ use crate::{
     bench::Bench,
     cases,
     driver::Look,
-    hooks::{Duplicate, Faults, Hooks, Inventory, Plant, Vanish},
+    hooks::{CopyInstance, Duplicate, Faults, Hooks, Inventory, Plant, Vanish},
     report::printable,
     trial::{Halt, Trial},
 };
@@ -150,9 +150,15 @@ impl Suite {
         self
     }
 
-    /// With an inventory, adds the cases that have two instances under one UID.
+    /// With an inventory, adds the cases in which a create has made a second instance.
     pub fn duplicate(mut self, hook: Arc<dyn Duplicate>) -> Self {
         self.hooks.duplicate = Some(hook);
+        self
+    }
+
+    /// With an inventory, adds the cases in which someone copies an instance.
+    pub fn copy_instance(mut self, hook: Arc<dyn CopyInstance>) -> Self {
+        self.hooks.copy_instance = Some(hook);
         self
     }
 

@@ -177,13 +177,20 @@ pub struct Scope {
 ///
 /// An instance is this Machine's if, and only if, one of these holds:
 ///
-/// * it bears the Machine's UID, in a tag that users' own tags cannot override;
+/// * it bears the Machine's UID, in a tag that users' own tags cannot override, and is not a copy;
 /// * it has the Machine's provider ID, name and cluster tag, whatever UID it bears (a Machine
 ///   restored from a backup has a new one);
 /// * the Machine has no provider ID, and the instance has its name and cluster tag and bears no UID
 ///   (another implementation made it).
-///   Create and Update adopt an instance found in the last two ways by giving it the UID. An instance that
-///   is clearly someone else's is passed over; answer CONFLICT when it is in the way, or in doubt.
+///
+/// Create or Update adopts an instance found in the last two ways by giving it the UID. An instance that
+/// is clearly someone else's is passed over; answer CONFLICT when it is in the way, or in doubt.
+///
+/// People clone instances and restore them from backups, tags included. So an instance with the UID is
+/// a copy unless it has the Machine's provider ID, or something that no copy carries shows that it was
+/// made or adopted for the Machine: the cloud's record of the idempotency token, a name that the cloud
+/// keeps unique, or a mark that names the instance itself. No call changes or removes a copy, or
+/// answers with it, even when the original is gone.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Machine {
     #[prost(string, tag = "1")]
@@ -1008,8 +1015,8 @@ pub mod actuator_client {
         }
         /// Required. Finishes set-up, and mends what may change in place, such as tags and load balancers.
         /// Changes nothing when all is right. Never creates an instance, nor starts one that was stopped.
-        /// Where a cloud lets two instances bear one Machine UID, it removes the one that does not have the
-        /// Machine's provider ID.
+        /// It removes a second instance with the Machine's UID only if a Create provably made it. Any other
+        /// is a copy (see `Machine`), which it leaves alone, and names in `waiting_for` if it has seen it.
         pub async fn update(
             &mut self,
             request: impl tonic::IntoRequest<super::UpdateRequest>,
@@ -1033,7 +1040,11 @@ pub mod actuator_client {
         }
         /// Required. Removes all that Create made, also when the instance never came to be. It must work with
         /// a spec that is invalid in fields that do not locate the instance. The controller repeats the call
-        /// until the answer is "gone".
+        /// until the answer is "gone". A copy of the instance stays, with its disks and NICs, and does not
+        /// keep the answer from being "gone".
+        ///
+        /// A request with attempt 0 and no checkpoint, labels, annotations or providerStatus is for an orphan.
+        /// Its UID and provider ID come from a row of List, which may be a copy's. Answer CONFLICT if it is.
         pub async fn delete(
             &mut self,
             request: impl tonic::IntoRequest<super::DeleteRequest>,
@@ -1186,15 +1197,19 @@ pub mod actuator_server {
         ) -> std::result::Result<tonic::Response<super::ExistsResponse>, tonic::Status>;
         /// Required. Finishes set-up, and mends what may change in place, such as tags and load balancers.
         /// Changes nothing when all is right. Never creates an instance, nor starts one that was stopped.
-        /// Where a cloud lets two instances bear one Machine UID, it removes the one that does not have the
-        /// Machine's provider ID.
+        /// It removes a second instance with the Machine's UID only if a Create provably made it. Any other
+        /// is a copy (see `Machine`), which it leaves alone, and names in `waiting_for` if it has seen it.
         async fn update(
             &self,
             request: tonic::Request<super::UpdateRequest>,
         ) -> std::result::Result<tonic::Response<super::UpdateResponse>, tonic::Status>;
         /// Required. Removes all that Create made, also when the instance never came to be. It must work with
         /// a spec that is invalid in fields that do not locate the instance. The controller repeats the call
-        /// until the answer is "gone".
+        /// until the answer is "gone". A copy of the instance stays, with its disks and NICs, and does not
+        /// keep the answer from being "gone".
+        ///
+        /// A request with attempt 0 and no checkpoint, labels, annotations or providerStatus is for an orphan.
+        /// Its UID and provider ID come from a row of List, which may be a copy's. Answer CONFLICT if it is.
         async fn delete(
             &self,
             request: tonic::Request<super::DeleteRequest>,

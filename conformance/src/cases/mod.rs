@@ -12,6 +12,7 @@ macro_rules! case {
     };
 }
 
+mod copies;
 mod create;
 mod delete;
 mod faults;
@@ -63,6 +64,8 @@ pub enum Need {
     Vanish,
     /// The [`Duplicate`](crate::hooks::Duplicate) hook.
     Duplicate,
+    /// The [`CopyInstance`](crate::hooks::CopyInstance) hook.
+    CopyInstance,
 }
 
 /// Every case, in the order in which they start.
@@ -76,6 +79,7 @@ pub fn cases() -> impl Iterator<Item = &'static Case> {
         secrets::CASES,
         optional::CASES,
         tampering::CASES,
+        copies::CASES,
         faults::CASES,
     ]
     .into_iter()

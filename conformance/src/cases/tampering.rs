@@ -20,11 +20,11 @@ pub(super) const CASES: &[Case] = &[
     case!(incumbents_instance_is_safe_from_other_clusters, [Plant], "An instance without a UID is not adopted or deleted for a Machine of its name in another cluster."),
     case!(vanished_instance_is_absent, [Vanish], "Exists and Update say absent for an instance that someone removed, and make no other."),
     case!(delete_clears_up_after_a_vanished_instance, [Vanish], "Delete removes what was made for an instance that someone removed."),
-    case!(update_removes_a_duplicate, [Duplicate, Inventory], "Of two instances with one UID, Update removes the one without the Machine's provider ID."),
-    case!(delete_removes_a_duplicate, [Duplicate, Inventory], "Delete removes every instance that bears the Machine's UID."),
+    case!(update_removes_a_duplicate, [Duplicate, Inventory], "Of two instances that Create made, Update removes the one without the Machine's provider ID."),
+    case!(delete_removes_a_duplicate, [Duplicate, Inventory], "Delete removes every instance that Create made for the Machine."),
 ];
 
-async fn wait_out_tampering(t: &Trial<'_>) -> Result<()> {
+pub(super) async fn wait_out_tampering(t: &Trial<'_>) -> Result<()> {
     t.stirred(Instant::now());
     t.settle().await
 }

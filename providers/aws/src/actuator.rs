@@ -22,6 +22,7 @@ impl Aws {
     async fn found<'a>(&self, call: &'a Call<AwsSpec>) -> Result<Holding<'a>> {
         let mut holding = Holding::open(&self.sessions, call, self.window).await?;
         holding.find().await?;
+        holding.check_account().await?;
         Ok(holding)
     }
 }
@@ -61,7 +62,16 @@ impl Provider for Aws {
 
     /// The instance itself shows which volumes would go with it, whatever Kubernetes knows of them.
     async fn delete(&self, call: &Call<AwsSpec>, _volumes_attached: bool) -> Result<Deletion> {
-        in_time(async { self.found(call).await?.delete().await }).await
+        in_time(async {
+            let mut holding = Holding::open(&self.sessions, call, self.window).await?;
+            holding.find().await?;
+            if holding.rests_on_provider_id() {
+                call.refuse_if_orphan()?;
+            }
+            holding.check_account().await?;
+            holding.delete().await
+        })
+        .await
     }
 
     async fn list(&self, spec: &AwsSpec, scope: &Scope) -> Result<Vec<Listed>> {

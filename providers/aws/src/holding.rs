@@ -21,6 +21,8 @@ pub struct Holding<'a> {
     pub window: Duration,
     /// Every instance that is provably the Machine's, ended ones too. The one to report is first.
     servers: Vec<Server>,
+    /// Live instances that have the Machine's tags, and that nothing else shows to be its own.
+    copies: Vec<Server>,
 }
 
 impl<'a> Holding<'a> {
@@ -32,7 +34,7 @@ impl<'a> Holding<'a> {
     ) -> Result<Self> {
         let known = Whereabouts::of(call)?;
         let session = sessions.get(&call.scope, &known.region).await?;
-        Ok(Self { call, session, known, window, servers: Vec::new() })
+        Ok(Self { call, session, known, window, servers: Vec::new(), copies: Vec::new() })
     }
 
     pub fn save(&self) -> Result<()> {
@@ -44,6 +46,17 @@ impl<'a> Holding<'a> {
         self.call.machine.provider_id.as_ref()?.as_str().rsplit('/').next()
     }
 
+    /// The same, or else the one in its providerStatus, which outlives a `kubectl replace`.
+    fn recorded_id(&self) -> Option<&'a str> {
+        let status = self.call.machine.provider_status.as_ref();
+        self.named_id().or_else(|| status?["instanceId"].as_str().filter(|id| !id.is_empty()))
+    }
+
+    /// "Launch more like this" and AWS Backup copy an instance's tags, but not its client token.
+    fn is_launched_by_us(&self, server: &Server) -> bool {
+        server.ec2.client_token().is_some_and(|token| self.call.issued_token("launch", token))
+    }
+
     /// The Machine's own spelling where it has one, since old ones lack the zone.
     fn provider_id(&self, server: &Server) -> ProviderId {
         let own = self.call.machine.provider_id.clone();
@@ -52,12 +65,21 @@ impl<'a> Holding<'a> {
 
     /// Adds what one search finds of the Machine's.
     pub async fn search(&mut self, by: By, value: &str) -> Result<()> {
+        let mut inherited = Vec::new();
         for server in self.session.find(by, value).await? {
+            if self.servers.iter().chain(&self.copies).any(|seen| seen.id() == server.id()) {
+                continue;
+            }
             let id = self.provider_id(&server);
-            let is_new = !self.servers.iter().any(|held| held.id() == server.id());
             let marks = tags::marks(server.ec2.tags(), self.call.cluster_id(), &id);
             if self.call.owns(marks) {
-                self.servers.extend(is_new.then_some(server));
+                if self.recorded_id() == Some(server.id()) || self.is_launched_by_us(&server) {
+                    self.servers.push(server);
+                } else if marks.machine_uid.is_none() && self.recorded_id().is_none() {
+                    inherited.push(server);
+                } else if server.is_live() {
+                    self.copies.push(server);
+                }
             } else if marks.machine_uid.is_none() && self.is_named(&server) && server.is_live() {
                 // Someone may only have changed its tags. To pass it over would leak it.
                 let (name, cluster) =
@@ -67,6 +89,10 @@ impl<'a> Holding<'a> {
                      {cluster}=owned"
                 )));
             }
+        }
+        if self.server().is_none() {
+            check_unambiguous(&inherited)?;
+            self.servers.extend(inherited);
         }
         let named = self.named_id();
         self.servers.sort_by_cached_key(|it| {
@@ -104,6 +130,15 @@ impl<'a> Holding<'a> {
         })
     }
 
+    /// Whether only the provider ID shows that the live instance with the Machine's UID is no copy.
+    pub fn rests_on_provider_id(&self) -> bool {
+        self.server().is_some_and(|server| {
+            let bears_uid =
+                tags::value(server.ec2.tags(), tags::UID) == Some(&self.call.machine.uid);
+            bears_uid && server.is_live() && !self.is_launched_by_us(server)
+        })
+    }
+
     /// Looks in every way that can prove ownership.
     pub async fn find(&mut self) -> Result<()> {
         let machine = &self.call.machine;
@@ -114,7 +149,7 @@ impl<'a> Holding<'a> {
                 None => self.search(By::Name, &machine.name).await?,
             }
         }
-        self.check_account().await
+        Ok(())
     }
 
     /// Another account's "nothing here" must not pass for absence. An instance says whose it is, so
@@ -214,12 +249,17 @@ impl<'a> Holding<'a> {
             }
             self.session.register(&wanted).await?;
         }
-        Ok(Some(Instance { setup_complete: instance.waiting_for.is_none(), ..instance }))
+        let instance = Instance { setup_complete: instance.waiting_for.is_none(), ..instance };
+        Ok(Some(instance.reporting_copies(self.copies.iter().map(Server::id))))
     }
 
     /// Load balancers, then instances, then the host.
     pub async fn delete(&mut self) -> Result<Deletion> {
         self.servers.iter().filter(|it| it.is_live()).try_for_each(volumes::check_none_at_risk)?;
+        for copy in &self.copies {
+            let machine = &self.call.machine.name;
+            tracing::warn!(machine, instance = copy.id(), "leaving a copy of the instance alone");
+        }
         self.leave_balancers().await?;
         for server in self.servers.iter().filter(|server| server.is_live()) {
             self.session.terminate(server.id()).await?;
@@ -277,11 +317,28 @@ impl<'a> Holding<'a> {
             (hosts, _) => hosts?,
         };
         let recorded = self.known.host.as_deref().or(self.claimed_host());
+        let of_copies: Vec<_> =
+            self.copies.iter().filter_map(|copy| copy.ec2.placement()?.host_id()).collect();
         let own = hosts.iter().filter(|host| {
+            if host.host_id().is_some_and(|id| Some(id) != recorded && of_copies.contains(&id)) {
+                return false;
+            }
             // A host has no provider ID; having been recorded as the instance's stands in for it.
             let id = call.machine.provider_id.as_ref().filter(|_| host.host_id() == recorded);
             call.owns(tags::marks(host.tags(), call.cluster_id(), id.unwrap_or(&none)))
         });
         Ok(own.filter_map(|host| host.host_id.clone()).collect())
     }
+}
+
+/// Only its tags speak for the incumbent's instance, so of two, either may be the copy.
+fn check_unambiguous(inherited: &[Server]) -> Result<()> {
+    let live: Vec<_> = inherited.iter().filter(|it| it.is_live()).map(Server::id).collect();
+    if live.len() < 2 {
+        return Ok(());
+    }
+    Err(ErrorKind::Conflict.because(format!(
+        "{} each have this Machine's name and cluster tag; change the Name of all but its own",
+        live.join(", ")
+    )))
 }

@@ -22,8 +22,11 @@ impl Holding<'_> {
         self.search(By::Name, name).await.map_err(|error| self.before_making(error))?;
         self.check_account().await?;
         if let Some(server) = self.server().cloned() {
+            if tags::value(server.ec2.tags(), tags::UID).is_none() {
+                // Update adopts it. With the UID and no provider ID stored, it would look like a copy.
+                return Ok(Instance { setup_complete: false, ..self.report(&server).await? });
+            }
             self.mend_tags(&server).await?;
-
             return self.report(&server).await;
         }
         if !self.is_surfacing() {

@@ -15,6 +15,11 @@ use crate::{
 pub async fn delete(site: &Site<'_>) -> Result<Deletion> {
     let vm = site.named_vm().await?;
     if let Some(vm) = vm.as_ref().filter(|vm| site.owns(vm)) {
+        // The portal and Azure Backup give a copy's NIC a name of their own.
+        let nics = items(&vm.properties()["networkProfile"]["networkInterfaces"]);
+        if !nics.iter().any(|nic| site.names.nic.covers(text(&nic["id"]))) {
+            site.call.refuse_if_orphan()?;
+        }
         site.remember(None)?;
         let what = remove_vm(site, vm).await?;
         let state = InstanceState::Deleting;
@@ -114,7 +119,10 @@ async fn remove_parts(site: &Site<'_>, has_namesake: bool) -> Result<Option<Stri
             }
         }
     }
-    waits.extend(remove_part(site, &names.os_disk, &names.vm, is_owned).await?);
+    // Unless the Machine has had a VM, a disk without its UID was kept from an earlier Machine of its name.
+    let is_own_disk =
+        |disk: &Resource| site.bears_uid(disk) || (machine.provider_id.is_some() && is_owned(disk));
+    waits.extend(remove_part(site, &names.os_disk, &names.vm, is_own_disk).await?);
     waits.extend(match remove_part(site, &names.nic, &names.vm, is_owned).await? {
         // Whatever the spec says now, since it may have been edited.
         None => remove_part(site, &names.public_ip, &names.nic, is_owned).await?,

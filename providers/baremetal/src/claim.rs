@@ -28,7 +28,7 @@ async fn claim_and_order(site: &Site<'_>, may_hold: &mut bool) -> Result<Instanc
     let mut refusals = BTreeMap::new();
     for _ in 0..ROUNDS {
         let hosts = site.pool.all().await?;
-        let Holding { own, surplus } = site.holding(&hosts);
+        let Holding { own, surplus, .. } = site.holding(&hosts);
         *may_hold |= own.is_some();
 
         let Some(host) = own.as_ref().filter(|host| site.is_marked(host)) else {

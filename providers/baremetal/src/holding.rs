@@ -7,6 +7,7 @@ use actuator_api::{Call, ErrorKind, Instance, Machine, Marks, Result};
 use crate::{
     host::{Host, ID_PREFIX},
     pool::Pool,
+    removal,
     report::{self, HOST_ANNOTATION},
     spec::BaremetalSpec,
     user_data::Secrets,
@@ -62,6 +63,8 @@ pub struct Holding {
     /// Its instance.
     pub own: Option<Host>,
     pub surplus: Vec<Host>,
+    /// Hosts that have the Machine's claim only because someone copied it. They are not the Machine's.
+    pub copies: Vec<Host>,
 }
 
 impl Site<'_> {
@@ -84,16 +87,29 @@ impl Site<'_> {
         })
     }
 
+    fn is_copy(&self, host: &Host) -> bool {
+        let has_id = self.call.machine.provider_id.is_some();
+        if has_id && self.link.as_ref().is_some_and(|link| link.name == host.name()) {
+            return false;
+        }
+        match host.is_claimed_itself() {
+            Some(is_itself) => !is_itself,
+            // Create never orders a second host, so one that is more than claimed is not its doing.
+            None => has_id && !removal::is_bare(host),
+        }
+    }
+
     /// Every caller that sees the same hosts keeps the same one.
     pub fn holding(&self, hosts: &[Host]) -> Holding {
-        let mut surplus: Vec<Host> = hosts.iter().filter(|it| self.owns(it)).cloned().collect();
+        let (copies, mut surplus): (Vec<Host>, Vec<Host>) =
+            hosts.iter().filter(|it| self.owns(it)).cloned().partition(|it| self.is_copy(it));
         surplus.sort_by_key(|host| (!host.is_ordered(), host.name().to_owned()));
         let own = match self.link.as_ref().filter(|_| self.call.machine.provider_id.is_some()) {
             // By name, since a host that was restored from a backup has a new UID.
             Some(link) => surplus.iter().position(|host| host.name() == link.name),
             None => (!surplus.is_empty()).then_some(0),
         };
-        Holding { own: own.map(|index| surplus.remove(index)), surplus }
+        Holding { own: own.map(|index| surplus.remove(index)), surplus, copies }
     }
 
     /// Reads the whole pool only if the label does not lead to the Machine's host.

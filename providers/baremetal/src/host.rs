@@ -13,6 +13,9 @@ use crate::spec::BaremetalSpec;
 /// Lets the API server pick out a Machine's hosts. It proves nothing; `consumerRef` does.
 pub const MACHINE_LABEL: &str = "millwright.dev/machine-uid";
 const CLUSTER: &str = "millwright.dev/cluster";
+/// The name of the host that we claimed, which is another on a copy of its manifest. The last release
+/// did not set it.
+const CLAIMED_HOST: &str = "millwright.dev/claimed-host";
 /// The name of the Secret that we make, or may have made, for the host's Machine.
 const USER_DATA_SECRET: &str = "millwright.dev/user-data-secret";
 pub const MACHINE_API: &str = "machine.openshift.io/v1beta1";
@@ -96,6 +99,13 @@ impl Host {
         is_machine.then_some(Consumer { name: field("name"), uid, cluster })
     }
 
+    /// Whether its claim was made for this very host. `None` if the claim does not say.
+    pub fn is_claimed_itself(&self) -> Option<bool> {
+        // Whoever claims without a UID would leave our annotation from an earlier claim.
+        self.consumer()?.uid?;
+        self.0.annotations().get(CLAIMED_HOST).map(|name| name == self.name())
+    }
+
     pub fn is_being_deleted(&self) -> bool {
         self.0.metadata.deletion_timestamp.is_some()
     }
@@ -166,6 +176,7 @@ impl Host {
         let mut host = if self.is_consumed() { self.clone() } else { self.unfenced() };
         host.0.labels_mut().insert(MACHINE_LABEL.into(), uid.clone());
         host.0.annotations_mut().insert(CLUSTER.into(), call.cluster_id().to_string());
+        host.0.annotations_mut().insert(CLAIMED_HOST.into(), self.name().into());
         host.0.data["spec"]["consumerRef"] = json!({
             "apiVersion": MACHINE_API, "kind": "Machine", "namespace": namespace, "name": name, "uid": uid,
         });
@@ -212,6 +223,7 @@ impl Host {
         let mut host = self.unfenced().noting_secret(None).with("consumerRef", Value::Null);
         host.0.labels_mut().remove(MACHINE_LABEL);
         host.0.annotations_mut().remove(CLUSTER);
+        host.0.annotations_mut().remove(CLAIMED_HOST);
         host.0.finalizers_mut().retain(|finalizer| finalizer != OLD_FINALIZER);
         host
     }
@@ -245,6 +257,7 @@ mod tests {
             let Consumer { name, uid, cluster } = host.consumer().unwrap();
             assert_eq!((name, uid, cluster), ("m", Some("u"), Some("demo")));
             assert_eq!(host.provider_id().as_str(), "baremetalhost:///ns/h/v");
+            assert_ne!(host.is_claimed_itself(), Some(false));
             let released = host.released();
             assert!(released.labels().is_empty() && released.0.annotations().is_empty());
         }

@@ -11,7 +11,10 @@ use crate::{
 
 pub async fn delete(site: &Site<'_>) -> Result<Deletion> {
     for _ in 0..ROUNDS {
-        let Holding { own, surplus } = site.find().await?;
+        let Holding { own, surplus, .. } = site.find().await?;
+        if own.as_ref().and_then(Host::is_claimed_itself) == Some(false) {
+            site.call.refuse_if_orphan()?;
+        }
         if own.is_none() && surplus.is_empty() {
             return Ok(Deletion::Gone);
         }

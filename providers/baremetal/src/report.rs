@@ -95,6 +95,7 @@ fn addresses(host: &Host) -> Vec<Address> {
 }
 
 /// One row for each Machine of the cluster that holds a host. One that holds two needs an Update.
+/// A host with a copied claim has a row of its own.
 pub fn rows(hosts: &[Host], cluster: &ClusterId, poll_interval: Duration) -> Vec<Listed> {
     let mut rows = BTreeMap::<_, Listed>::new();
     for host in hosts {
@@ -106,7 +107,8 @@ pub fn rows(hosts: &[Host], cluster: &ClusterId, poll_interval: Duration) -> Vec
             instance: instance(host, Some(&host.provider_id()), poll_interval),
         };
         let doubled = |row: &mut Listed| row.instance.setup_complete = false;
-        rows.entry(consumer.uid).and_modify(doubled).or_insert_with(row);
+        let copy = (host.is_claimed_itself() == Some(false)).then(|| host.name());
+        rows.entry((consumer.uid, copy)).and_modify(doubled).or_insert_with(row);
     }
     rows.into_values().collect()
 }

@@ -9,7 +9,7 @@ use crate::{
     removal,
 };
 
-/// Adopts the host, and gives back any other that bears the Machine's UID.
+/// Adopts the host, and gives back any other that was claimed for the Machine.
 pub async fn update(site: &Site<'_>) -> Result<Presence> {
     for _ in 0..ROUNDS {
         let holding = site.find().await?;
@@ -23,7 +23,10 @@ pub async fn update(site: &Site<'_>) -> Result<Presence> {
                 removal::give_back(site, extra).await?;
             }
         }
-        return Ok(Presence::Present(site.report(&host, &holding.surplus)));
+        let copies = holding.copies.iter().map(|copy| format!("the host {}", copy.name()));
+        return Ok(Presence::Present(
+            site.report(&host, &holding.surplus).reporting_copies(copies),
+        ));
     }
     Err(contended())
 }

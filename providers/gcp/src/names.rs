@@ -1,9 +1,11 @@
 //! Google's rules for names, and the names that the provider derives.
 
-use actuator_api::{ClusterId, ProviderId};
+use actuator_api::{ClusterId, Machine, ProviderId};
 
 /// A label's key may hold neither dots nor slashes.
 pub const UID_LABEL: &str = "millwright-dev-machine-uid";
+/// Names the instance that bears it, and so is wrong on a copy. The last release did not set it.
+pub const INSTANCE_LABEL: &str = "millwright-dev-instance";
 pub const CLUSTER_LABEL_PREFIX: &str = "kubernetes-io-cluster-";
 
 pub const NAME_RULE: &str =
@@ -11,6 +13,21 @@ pub const NAME_RULE: &str =
 
 pub fn cluster_label(cluster: &ClusterId) -> String {
     format!("{CLUSTER_LABEL_PREFIX}{cluster}")
+}
+
+/// The value of [`INSTANCE_LABEL`]. A long one keeps its end, which is where names differ.
+pub fn instance_label(zone: &str, name: &str) -> String {
+    let whole = format!("{name}_{zone}");
+    whole.chars().skip(whole.chars().count().saturating_sub(63)).collect()
+}
+
+/// The name of a Machine's disk; `index` is 0 for the boot disk. Asked for a disk whose name is taken,
+/// Compute Engine attaches the old one. So the name holds the end of the UID, which no later Machine has.
+pub fn disk(machine: &Machine, index: usize) -> String {
+    let stem: String = machine.name.chars().take(50).collect();
+    let digits: Vec<char> = machine.uid.chars().filter(char::is_ascii_alphanumeric).collect();
+    let end = String::from_iter(&digits[digits.len().saturating_sub(8)..]).to_ascii_lowercase();
+    if index == 0 { format!("{stem}-{end}") } else { format!("{stem}-{end}-{index}") }
 }
 
 /// Whether Compute Engine takes it as the name of a resource.
@@ -90,7 +107,21 @@ mod tests {
     }
 
     #[test]
+    fn the_longest_name_still_gives_legal_disk_names_and_a_legal_label() {
+        let (name, uid) = ("m".repeat(63), "5F0C1D2E-3A4B-4C5D-8E6F-7A8B9C0D1E2F".into());
+        assert!(is_label_value(&instance_label("northamerica-northeast1-a", &name)));
+        let machine = Machine { name, uid, ..Machine::default() };
+        assert!(is_name(&disk(&machine, 0)) && is_name(&disk(&machine, 127)));
+    }
+
+    #[test]
     fn stored_marks_are_read() {
+        for sample in stored::samples::<serde_json::Value>("gcp instance") {
+            assert_eq!(sample["labels"][INSTANCE_LABEL], instance_label("us-east1-b", "m"));
+            let uid = stored::read(&sample["labels"][UID_LABEL]);
+            let machine = Machine { name: "m".into(), uid, ..Machine::default() };
+            stored::assert_kept(&sample["disks"], &[disk(&machine, 0), disk(&machine, 1)]);
+        }
         for labels in stored::samples::<serde_json::Value>("gcp labels") {
             assert_eq!(labels[UID_LABEL], "u");
             assert_eq!(labels[cluster_label(&ClusterId::new("demo"))], "owned");

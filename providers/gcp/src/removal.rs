@@ -33,6 +33,11 @@ async fn advance(site: &mut Site<'_>) -> Result<Option<String>> {
         Seen::Nothing => None,
         Seen::Ours(vm) => Some(vm),
     };
+    let own_label = names::instance_label(&site.record.zone, &site.call.machine.name);
+    let label = vm.as_ref().and_then(|vm| vm.labels.get(names::INSTANCE_LABEL));
+    if label.is_some_and(|label| *label != own_label) {
+        site.call.refuse_if_orphan()?;
+    }
     if vm.as_ref().is_some_and(|vm| vm.deletion_protection == Some(true)) {
         let why = "the instance has deletion protection; switch that off in Compute Engine";
         return Err(ErrorKind::Conflict.because(why).with_code("DeletionProtection"));
@@ -48,7 +53,9 @@ async fn advance(site: &mut Site<'_>) -> Result<Option<String>> {
 
 fn destroy(site: &Site<'_>, vm: &Vm) -> Change {
     let name = &site.call.machine.name;
-    let is_at_risk = |disk: &&AttachedDisk| disk.auto_delete == Some(true) && !is_own(disk, name);
+    let boot = vm.disks.iter().find(|disk| disk.boot == Some(true));
+    let boot = boot.map_or(name.as_str(), |disk| names::last_part(disk.source.as_deref()));
+    let is_at_risk = |disk: &&AttachedDisk| disk.auto_delete == Some(true) && !is_own(disk, boot);
     if let Some(disk) = vm.disks.iter().find(is_at_risk) {
         let what = format!("disk {} to be spared", names::last_part(disk.source.as_deref()));
         return Change::new(
@@ -64,13 +71,14 @@ fn destroy(site: &Site<'_>, vm: &Vm) -> Change {
     Change::new("the instance to be deleted", Method::DELETE, site.zonal(&["instances", &id]))
 }
 
-/// Whether a disk came with the instance. Compute Engine calls those `NAME` and `NAME-1`, cut to
-/// fit, on the devices `persistent-disk-N`. A local SSD has no source.
-fn is_own(disk: &AttachedDisk, instance: &str) -> bool {
+/// Whether a disk came with the instance. Those are called `BOOT-1` and so on after the boot disk, by
+/// us or else by Compute Engine, which cuts the name to fit. They are on the devices
+/// `persistent-disk-N`. A local SSD has no source.
+fn is_own(disk: &AttachedDisk, boot: &str) -> bool {
     let name = names::last_part(disk.source.as_deref());
     let is_numbered = name.rsplit_once('-').is_some_and(|(stem, number)| {
-        let is_cut = name.len() >= 62 && instance.starts_with(stem);
-        number.parse::<u8>().is_ok() && (stem == instance || is_cut)
+        let is_cut = name.len() >= 62 && boot.starts_with(stem);
+        number.parse::<u8>().is_ok() && (stem == boot || is_cut)
     });
     let device = disk.device_name.as_deref().unwrap_or_default();
     disk.boot == Some(true)
@@ -85,7 +93,9 @@ mod tests {
     #[test]
     fn a_disk_is_the_instances_own_only_by_name_and_device_together() {
         let long = "m".repeat(63);
-        for (instance, name, device, own) in [
+        for (boot, name, device, own) in [
+            ("m-9c0d1e2f", "m-9c0d1e2f-1", "persistent-disk-1", true),
+            ("m-9c0d1e2f", "m-1", "persistent-disk-1", false),
             ("m", "m-1", "persistent-disk-1", true),
             (&long, &format!("{}-1", &long[..61]), "persistent-disk-1", true),
             ("m", "m-1", "m-1", false),
@@ -95,7 +105,7 @@ mod tests {
         ] {
             let disk =
                 AttachedDisk::new().set_source(format!("disks/{name}")).set_device_name(device);
-            assert_eq!(is_own(&disk, instance), own, "{name} on {device}");
+            assert_eq!(is_own(&disk, boot), own, "{name} on {device}");
         }
     }
 }

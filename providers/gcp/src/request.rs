@@ -8,7 +8,7 @@ use google_cloud_compute_v1::model::{self, Instance as Vm};
 use crate::{
     cluster::Platform,
     metadata,
-    names::{self, UID_LABEL},
+    names::{self, INSTANCE_LABEL, UID_LABEL},
     spec::{
         Confidential, Disk, GcpSpec, HostMaintenance, NetworkInterface, RestartPolicy, Shielded,
         Switch,
@@ -43,10 +43,10 @@ impl Translation<'_> {
             .set_machine_type(format!("zones/{zone}/machineTypes/{}", spec.machine_type))
             .set_can_ip_forward(spec.can_ip_forward)
             .set_deletion_protection(spec.deletion_protection)
-            .set_labels(self.labels(&spec.labels))
+            .set_labels(self.instance_labels())
             .set_tags(model::Tags::new().set_items(&spec.tags))
             .set_params(model::InstanceParams::new().set_resource_manager_tags(self.tags()))
-            .set_disks(spec.disks.iter().map(|disk| self.disk(disk)))
+            .set_disks(spec.disks.iter().enumerate().map(|(index, disk)| self.disk(index, disk)))
             .set_network_interfaces(spec.network_interfaces.iter().map(|nic| self.interface(nic)))
             .set_service_accounts(accounts)
             .set_guest_accelerators(gpus)
@@ -58,8 +58,15 @@ impl Translation<'_> {
             .set_metadata(metadata::of(self.call)?))
     }
 
+    pub fn instance_labels(&self) -> HashMap<String, String> {
+        let mut labels = self.labels(&self.call.spec.labels);
+        let own = names::instance_label(self.zone, &self.call.machine.name);
+        labels.insert(INSTANCE_LABEL.into(), own);
+        labels
+    }
+
     /// The cluster's labels, then the user's own, then those that say whose it is.
-    pub fn labels(&self, own: &BTreeMap<String, String>) -> HashMap<String, String> {
+    fn labels(&self, own: &BTreeMap<String, String>) -> HashMap<String, String> {
         let cluster = self.platform.resource_labels.iter();
         let cluster = cluster.map(|label| (label.key.clone(), label.value.clone()));
         let marks = [
@@ -99,8 +106,9 @@ impl Translation<'_> {
         tags.map(|tag| (format!("{}/{}", tag.parent_id, tag.key), tag.value.clone())).collect()
     }
 
-    fn disk(&self, disk: &Disk) -> model::AttachedDisk {
+    fn disk(&self, index: usize, disk: &Disk) -> model::AttachedDisk {
         let parameters = model::AttachedDiskInitializeParams::new()
+            .set_disk_name(names::disk(&self.call.machine, index))
             .set_or_clear_disk_size_gb(Some(disk.size_gb).filter(|size| *size != 0))
             .set_disk_type(format!("zones/{}/diskTypes/{}", self.zone, disk.r#type))
             .set_or_clear_source_image(given(&disk.image).map(|image| self.image(image)))

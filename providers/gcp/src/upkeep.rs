@@ -54,7 +54,7 @@ async fn mend(site: &mut Site<'_>, vm: &Vm) -> Result<Option<String>> {
 /// Adds and corrects labels, the UID among them. Any others may be someone else's, and stay.
 pub fn labels(site: &Site<'_>, vm: &Vm) -> Result<Option<Change>> {
     let mut labels = vm.labels.clone();
-    labels.extend(site.translation().labels(&site.call.spec.labels));
+    labels.extend(site.translation().instance_labels());
     if labels == vm.labels {
         return Ok(None);
     }

@@ -87,7 +87,7 @@ impl Provider for Kubemark {
             let mut holding = self.cloud.holding(call).await?;
             holding.adopt().await?;
             holding.remove_duplicates().await?;
-            Ok(holding.instance()?.into())
+            Ok(holding.instance()?.map(|it| it.reporting_copies(&holding.copies)).into())
         };
         self.front.call(&call.scope, update).await
     }
@@ -100,7 +100,7 @@ impl Provider for Kubemark {
 
     async fn list(&self, _spec: &KubemarkSpec, scope: &Scope) -> Result<Vec<Listed>> {
         let records = self.front.call(scope, self.cloud.list(&scope.context.cluster_id)).await?;
-        Ok(translate::listing(&records))
+        Ok(records.iter().map(translate::row).collect())
     }
 
     async fn capacity(&self, spec: &KubemarkSpec, scope: &Scope) -> Result<Resources> {

@@ -24,6 +24,9 @@ pub struct Record {
     /// The ConfigMap's resourceVersion; zero until it is stored.
     pub version: u64,
     pub machine_uid: Option<String>,
+    /// The name of the instance that was given the UID, which is another on a copy of the ConfigMap.
+    /// The last release did not record it.
+    pub marked_name: Option<String>,
     pub machine_name: String,
     pub cluster_id: String,
     pub node_name: String,
@@ -88,6 +91,10 @@ impl Record {
         })
     }
 
+    pub fn is_marked_as_another(&self) -> bool {
+        self.marked_name.as_ref().is_some_and(|name| *name != self.name)
+    }
+
     /// Whether it is powered on, and in the same boot as `earlier` was.
     pub fn still_runs(&self, earlier: &Self) -> bool {
         !self.powered_off
@@ -115,6 +122,7 @@ impl Record {
         Some(Self {
             version,
             machine_uid: labels.remove(MACHINE_UID_LABEL).filter(|uid| !uid.is_empty()),
+            marked_name: data.get("instanceName"),
             machine_name: data.get("machineName").unwrap_or_default(),
             cluster_id: data.get("clusterID").unwrap_or_default(),
             node_name: node_name.unwrap_or_else(|| name.clone()),
@@ -148,6 +156,7 @@ impl Record {
             (MACHINE_UID_LABEL, self.machine_uid.clone()),
         ]);
         let data = present([
+            ("instanceName", self.marked_name.clone()),
             ("machineName", Some(self.machine_name.clone())),
             ("clusterID", Some(self.cluster_id.clone())),
             ("nodeName", Some(self.node_name.clone())),
@@ -207,6 +216,7 @@ mod tests {
                 name: "hollow-1".into(),
                 version: random.u64(..),
                 machine_uid: random.bool().then(|| "uid".into()),
+                marked_name: random.bool().then(|| "hollow-2".into()),
                 machine_name: (0..8).map(|_| random.char(..)).collect(),
                 cluster_id: (0..8).map(|_| random.char(..)).collect(),
                 node_name: "node.example".into(),

@@ -1,7 +1,5 @@
 //! Pure translation: from a call to what the cloud is asked for, and from its records to replies.
 
-use std::collections::HashMap;
-
 use actuator_api::{
     Call, ErrorKind, Instance, InstanceState, Listed, Resources, Result, SecretPurpose, labels,
 };
@@ -21,9 +19,18 @@ pub fn instance_name<S>(call: &Call<S>, launch: u32) -> String {
     format!("hollow-{}", call.token(&format!("launch-{launch}")))
 }
 
+/// Whether [`instance_name`] gave this name, in any attempt of the Machine.
+pub fn is_instance_name<S>(call: &Call<S>, name: &str) -> bool {
+    const LAUNCHES_RECOGNISED: u32 = 8;
+    name.strip_prefix("hollow-").is_some_and(|token| {
+        (0..LAUNCHES_RECOGNISED).any(|launch| call.issued_token(&format!("launch-{launch}"), token))
+    })
+}
+
 /// The instance to launch. The cloud gives it an address, and another Node name if this is taken.
 pub fn launch(call: &Call<KubemarkSpec>, name: String, now: Timestamp) -> Result<Record> {
     Ok(Record {
+        marked_name: Some(name.clone()),
         name,
         machine_uid: Some(call.machine.uid.clone()),
         machine_name: call.machine.name.clone(),
@@ -79,21 +86,13 @@ pub fn provider_status(instance_id: &str, instance_state: &str) -> Value {
     })
 }
 
-/// An instance needs an Update if it bears no UID, or shares one.
-pub fn listing(records: &[Record]) -> Vec<Listed> {
-    let mut bearers = HashMap::<&str, usize>::new();
-    for uid in records.iter().filter_map(|record| record.machine_uid.as_deref()) {
-        *bearers.entry(uid).or_default() += 1;
+/// An instance needs an Update if it bears no UID.
+pub fn row(record: &Record) -> Listed {
+    Listed {
+        machine_uid: record.machine_uid.clone(),
+        machine_name: record.machine_name.clone(),
+        instance: instance(record, record.machine_uid.is_some()),
     }
-    let row = |record: &Record| {
-        let complete = record.machine_uid.as_deref().is_some_and(|uid| bearers[uid] == 1);
-        Listed {
-            machine_uid: record.machine_uid.clone(),
-            machine_name: record.machine_name.clone(),
-            instance: instance(record, complete),
-        }
-    };
-    records.iter().map(row).collect()
 }
 
 pub fn resources(spec: &KubemarkSpec) -> Resources {
@@ -107,12 +106,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_listing_asks_for_updates_of_unmarked_and_doubled_instances() {
-        let records = [Some("single"), None, Some("double"), Some("double")]
-            .map(|uid| Record { machine_uid: uid.map(Into::into), ..Record::default() });
-        let complete: Vec<_> =
-            listing(&records).iter().map(|r| r.instance.setup_complete).collect();
-        assert_eq!(complete, [true, false, false, false]);
+    fn a_listing_asks_for_an_update_of_an_instance_without_a_uid() {
+        let complete = [Some("uid"), None].map(|uid| {
+            let record = Record { machine_uid: uid.map(Into::into), ..Record::default() };
+            row(&record).instance.setup_complete
+        });
+        assert_eq!(complete, [true, false]);
     }
 
     #[test]

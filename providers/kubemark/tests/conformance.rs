@@ -2,16 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use actuator_api::{Actuator, Client, ProviderId, Request, async_trait};
+use actuator_api::{Actuator, Call, Client, ProviderId, Request, async_trait};
 use actuator_conformance::{
     Need, Report, Subject, Suite, Timing, cases,
-    hooks::{Duplicate, Held, Inventory, Plant, Vanish},
+    hooks::{CopyInstance, Duplicate, Held, Inventory, Plant, Vanish},
 };
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::{Api, ResourceExt};
 use lab::{Cluster, Process, eventually};
-use serde_json::json;
+use serde_json::{Value, json};
 
 const PASSWORD: &str = "correct horse battery";
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -42,20 +42,28 @@ impl Records {
         Api::namespaced(self.0.clone(), "kubemark-actuator")
     }
 
-    async fn add(&self, request: &Request, machine_uid: Option<&str>) -> Result<ProviderId> {
-        let name = format!("planted-{}", fastrand::u64(..));
+    async fn add(
+        &self,
+        request: &Request,
+        name: &str,
+        machine_uid: Option<&str>,
+    ) -> Result<ProviderId> {
         let mut labels = json!({"millwright.dev/kubemark-instance": "true"});
         if let Some(uid) = machine_uid {
             labels["millwright.dev/machine-uid"] = json!(uid);
         }
         let cluster_id = request.scope.context.cluster_id.as_str();
         let data = json!({"machineName": request.machine.name, "clusterID": cluster_id});
+        self.store(name, labels, data).await
+    }
+
+    async fn store(&self, name: &str, labels: Value, data: Value) -> Result<ProviderId> {
         let record = json!({"metadata": {"name": name, "labels": labels}, "data": data});
         self.api().create(&Default::default(), &serde_json::from_value(record)?).await?;
 
         // Its Node shows that the provider's watch has caught up.
         let (nodes, since) = (Api::<Node>::all(self.0.clone()), tokio::time::Instant::now());
-        while nodes.get_opt(&name).await?.is_none() {
+        while nodes.get_opt(name).await?.is_none() {
             ensure!(since.elapsed() < PATIENCE, "{name} never got a Node");
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -74,22 +82,43 @@ impl Inventory for Records {
 #[async_trait]
 impl Plant for Records {
     async fn plant(&self, request: &mut Request) -> Result<ProviderId> {
-        self.add(request, None).await
+        self.add(request, &format!("planted-{}", fastrand::u64(..)), None).await
+    }
+}
+
+/// As the last release's second launch would be, which only its name shows to be ours.
+#[async_trait]
+impl Duplicate for Records {
+    async fn duplicate(&self, request: &Request) -> Result<()> {
+        let name = format!("hollow-{}", Call::new((), request.clone()).token("launch-7"));
+        self.add(request, &name, Some(&request.machine.uid)).await.map(drop)
     }
 }
 
 #[async_trait]
-impl Duplicate for Records {
-    async fn duplicate(&self, request: &Request) -> Result<()> {
-        self.add(request, Some(&request.machine.uid)).await.map(drop)
+impl CopyInstance for Records {
+    async fn copy_instance(&self, request: &Request) -> Result<ProviderId> {
+        let original = self.api().get(name_in(request.machine.provider_id.as_ref())?).await?;
+        let mut data = original.data.clone().unwrap_or_default();
+        data.retain(|key, _| key != "nodeName" && key != "internalIP");
+        let name = format!("{}-copy", original.name_any());
+        self.store(&name, json!(original.labels()), json!(data)).await
     }
+
+    async fn remove_copy(&self, copy: &ProviderId) -> Result<()> {
+        self.api().delete(name_in(Some(copy))?, &Default::default()).await?;
+        Ok(())
+    }
+}
+
+fn name_in(id: Option<&ProviderId>) -> Result<&str> {
+    id.context("no provider ID")?.as_str().strip_prefix("kubemark://").context("another scheme")
 }
 
 #[async_trait]
 impl Vanish for Records {
     async fn vanish(&self, request: &Request) -> Result<()> {
-        let id = request.machine.provider_id.as_ref().context("no provider ID")?;
-        let name = id.as_str().strip_prefix("kubemark://").context("another scheme")?;
+        let name = name_in(request.machine.provider_id.as_ref())?;
         self.api().delete(name, &Default::default()).await?;
         Ok(())
     }
@@ -119,6 +148,7 @@ async fn run_with_hooks(flags: &[&str]) -> Result<Report> {
         .inventory(records.clone())
         .plant(records.clone())
         .vanish(records.clone())
+        .copy_instance(records.clone())
         .duplicate(records)
         .run()
         .await?;
@@ -145,8 +175,9 @@ async fn the_binary_passes_over_mutual_tls() -> Result<()> {
     let status = suite.wait(PATIENCE * 4).await?;
     assert!(status.success(), "{}\n{}", suite.log(), served.process.tail());
 
-    use Need::{Credentials, Duplicate, Faults, Plant, Secret, Vanish};
-    let skipped = needing(&[Credentials, Secret, Faults, Plant, Vanish, Duplicate]).len();
+    use Need::{CopyInstance, Credentials, Duplicate, Faults, Plant, Secret, Vanish};
+    let skipped =
+        needing(&[Credentials, Secret, Faults, Plant, Vanish, Duplicate, CopyInstance]).len();
     let totals = format!("{} passed, 0 failed, {skipped} skipped", cases().count() - skipped);
     assert!(suite.log().contains(&totals), "{}", suite.log());
     assert_eq!(Records(cluster.client()).holdings().await?, []);

@@ -11,6 +11,8 @@ pub struct Definition {
     pub name: String,
     pub uuid: String,
     pub mark: Option<Mark>,
+    /// Whether it has the mark of another domain, from which it was cloned.
+    pub is_copy: bool,
     /// Whether it has a process, running or not.
     pub is_active: bool,
     /// The paths of its first disk and of those that back it. Any other may be a workload's.
@@ -38,10 +40,12 @@ impl Definition {
             let value = root.at("devices/interface").and_then(|nic| nic.at(path)?.attribute(name));
             value.unwrap_or_default().to_owned()
         };
+        let mark = Mark::read(root, uuid);
         Ok(Self {
             name: name.into(),
             uuid: uuid.into(),
-            mark: Mark::read(root, uuid),
+            is_copy: mark.is_none() && Mark::find(root).is_some(),
+            mark,
             is_active: root.attribute("id").is_some_and(|id| id != "-1"),
             files: sources.filter_map(|it| it.attribute("file").map(Into::into)).collect(),
             network: of_nic("source", "network"),
@@ -58,6 +62,7 @@ impl Definition {
     pub fn is_in(&self, cluster: &str) -> bool {
         match &self.mark {
             Some(mark) => mark.cluster == cluster,
+            None if self.is_copy => false,
             None => self.network == cluster && self.file_named(&self.name).is_some(),
         }
     }

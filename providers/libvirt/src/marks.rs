@@ -21,9 +21,14 @@ pub struct Mark {
 }
 
 impl Mark {
-    pub fn read(domain: Node<'_, '_>, uuid: &str) -> Option<Self> {
+    /// The element, whichever domain it names.
+    pub fn find<'a, 'i>(domain: Node<'a, 'i>) -> Option<Node<'a, 'i>> {
         let mut marks = domain.all("metadata/machine").into_iter();
-        let mark = marks.find(|it| it.tag_name().namespace() == Some(NAMESPACE))?;
+        marks.find(|it| it.tag_name().namespace() == Some(NAMESPACE))
+    }
+
+    pub fn read(domain: Node<'_, '_>, uuid: &str) -> Option<Self> {
+        let mark = Self::find(domain)?;
         let text = |name| mark.attribute(name).map(String::from);
         (text("domain")? == uuid)
             .then_some(Self { cluster: text("cluster")?, machine_uid: text("uid")? })

@@ -1,6 +1,6 @@
 //! The protocol's calls.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use actuator_api::{
     Behaviour, Call, Deletion, Error, GoDuration, Instance, Listed, Lookups, OptionalCall,
@@ -11,7 +11,7 @@ use crate::{
     api::Api,
     credentials::Login,
     launch::Launcher,
-    marks::{self, Cluster},
+    marks::Cluster,
     plan, removal, report,
     resources::{Flavor, Image, Server},
     session::Sessions,
@@ -92,14 +92,7 @@ impl Provider for OpenStack {
         let cluster =
             Cluster { id: scope.context.cluster_id.as_str(), namespace: &scope.namespace };
         servers.retain(|server| cluster.has_server(server));
-        let mut bearers = HashMap::<_, usize>::new();
-        for server in &servers {
-            *bearers.entry(marks::uid_in(&server.tags)).or_default() += 1;
-        }
-        Ok(servers
-            .iter()
-            .map(|it| report::row(it, bearers[&marks::uid_in(&it.tags)] > 1))
-            .collect())
+        Ok(servers.iter().map(report::row).collect())
     }
 
     async fn capacity(&self, spec: &OpenStackSpec, scope: &Scope) -> Result<Resources> {

@@ -3,7 +3,7 @@
 //! | Resource | Made with | Later also |
 //! |---|---|---|
 //! | Server | The tags `millwright-uid=UID` and `millwright-cluster=ID` | |
-//! | Port | The description `millwright-uid=UID`, since Neutron may take no tags yet | Both tags |
+//! | Port | The description `millwright-uid=UID`, since Neutron may take no tags yet | Both tags, and `millwright-port=ID` |
 //! | Floating IP | That description | |
 //! | Volume | The metadata `millwright-uid: UID` | |
 
@@ -19,18 +19,22 @@ use crate::{
 pub const UID_KEY: &str = "millwright-uid";
 const UID: &str = "millwright-uid=";
 const CLUSTER: &str = "millwright-cluster=";
+/// Names the port that bears it, and so is wrong on a copy. The last release did not set it.
+const PORT: &str = "millwright-port=";
 /// On all that the incumbent makes, beside `NAMESPACE-CLUSTER`.
 const INCUMBENT: &str = "cluster-api-provider-openstack";
 /// On what OpenShift's installer makes, the control plane included.
 const INSTALLER: &str = "openshiftClusterID";
 const LONGEST_TAG: usize = 60;
+/// On one resource of Neutron.
+const MOST_TAGS: usize = 50;
 
 pub fn is_nova_tag(tag: &str) -> bool {
     (1..=LONGEST_TAG).contains(&tag.chars().count()) && !tag.contains([',', '/'])
 }
 
 pub fn is_reserved(tag: &str) -> bool {
-    tag.starts_with(UID) || tag.starts_with(CLUSTER)
+    [UID, CLUSTER, PORT].iter().any(|start| tag.starts_with(start))
 }
 
 pub fn of_uid(uid: &str) -> String {
@@ -43,6 +47,16 @@ pub fn uid_in(tags: &[String]) -> Option<&str> {
 
 pub fn uid_of_port(port: &Port) -> Option<&str> {
     uid_in(&port.tags).or_else(|| port.description.strip_prefix(UID))
+}
+
+/// `tags` and the mark that names the port, if there is room for that.
+pub fn for_port(tags: &[String], id: &str) -> Vec<String> {
+    let own = (tags.len() < MOST_TAGS).then(|| format!("{PORT}{id}"));
+    tags.iter().cloned().chain(own).collect()
+}
+
+pub fn is_copied_port(port: &Port) -> bool {
+    port.tags.iter().filter_map(|tag| tag.strip_prefix(PORT)).any(|id| id != port.id)
 }
 
 /// An ID that does not fit in a tag gives way to its FNV-1a hash.
@@ -131,6 +145,10 @@ mod tests {
 
     #[test]
     fn stored_marks_are_read() {
+        for tags in stored::samples::<Vec<String>>("openstack tags of port p") {
+            let port = |id: &str| Port { id: id.into(), tags: tags.clone(), ..Port::default() };
+            assert!(!is_copied_port(&port("p")) && is_copied_port(&port("copy")));
+        }
         for sample in stored::samples::<serde_json::Value>("openstack marks") {
             let server = Server { tags: stored::read(&sample["tags"]), ..Server::default() };
             let cluster = Cluster { id: sample["cluster"].as_str().unwrap(), namespace: "ns" };

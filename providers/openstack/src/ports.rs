@@ -29,6 +29,13 @@ pub fn bears_uid(site: &Site<'_>, port: &Port) -> bool {
     marks::uid_of_port(port) == Some(&site.call.machine.uid)
 }
 
+/// A port that a copy of the server holds is the copy's, whatever it bears.
+fn is_own(site: &Site<'_>, port: &Port) -> bool {
+    bears_uid(site, port)
+        && !marks::is_copied_port(port)
+        && site.copies().iter().all(|copy| copy.id != port.device_id)
+}
+
 /// The Machine's ports that have the names in its spec. That includes any which the incumbent made
 /// for it, and no server holds.
 pub async fn named(site: &Site<'_>) -> Result<Vec<Port>> {
@@ -42,7 +49,7 @@ pub async fn named(site: &Site<'_>) -> Result<Vec<Port>> {
     let mut ports: Vec<Port> = site.api.list(&names).await?;
     ports.retain(|port| {
         names.iter().any(|(_, name)| *name == port.name)
-            && (bears_uid(site, port) || is_left_over(port))
+            && (is_own(site, port) || is_left_over(port))
     });
     // Calls that overlap must all keep the same one of two.
     ports.sort_by_key(|it| (locked_at(it).is_none(), it.created_at.clone(), it.id.clone()));
@@ -55,7 +62,7 @@ pub async fn own(site: &Site<'_>) -> Result<Vec<Port>> {
     for filter in ["description", "tags"] {
         ports.extend(site.api.list(&[(filter, marks::of_uid(&site.call.machine.uid))]).await?);
     }
-    ports.retain(|port| bears_uid(site, port));
+    ports.retain(|port| is_own(site, port));
     ports.sort_by(|a, b| a.id.cmp(&b.id));
     ports.dedup_by(|a, b| a.id == b.id);
     Ok(ports)
@@ -71,7 +78,9 @@ pub async fn attached(site: &Site<'_>, server: &Server) -> Result<Vec<Port>> {
 pub async fn holder(site: &Site<'_>, ports: &[Port]) -> Result<Option<Server>> {
     for port in ports.iter().filter(|port| !port.device_id.is_empty()) {
         match site.api.get::<Server>(&port.device_id).await? {
-            Some(server) if site.owns(&server) => {
+            Some(server)
+                if site.owns(&server) && site.named_id().is_none_or(|id| id == server.id) =>
+            {
                 site.remember(Some(&server.id))?;
                 return Ok(Some(server));
             }
@@ -180,7 +189,7 @@ async fn complete(site: &Site<'_>, plan: &PortPlan, port: Option<Port>) -> Resul
     };
     let tags = marks::for_new(site.call, &plan.tags);
     if !tags.iter().all(|tag| port.tags.contains(tag)) {
-        api.set_tags::<Port>(&port.id, &tags).await?;
+        api.set_tags::<Port>(&port.id, &marks::for_port(&tags, &port.id)).await?;
     }
     // Only now, when a tag has taken over as the mark.
     if let Some(description) = plan.description.as_ref().filter(|it| **it != port.description) {

@@ -17,7 +17,16 @@ use crate::{
 const LONGEST_BUILD: Duration = Duration::from_secs(600);
 
 pub async fn delete(site: &Site<'_>) -> Result<Deletion> {
+    if let Err(refusal) = site.call.refuse_if_orphan()
+        && !is_no_copy(site).await?
+    {
+        return Err(refusal);
+    }
     let Found { own, duplicates } = site.find().await?;
+    for copy in site.copies() {
+        let machine = &site.call.machine.name;
+        tracing::warn!(machine, server = copy.id, "leaving a copy of the server alone");
+    }
     let servers: Vec<Server> = own.into_iter().chain(duplicates).collect();
     for server in &servers {
         // Once the server is gone, nothing else would show which ports were its own.
@@ -58,6 +67,17 @@ pub async fn delete(site: &Site<'_>) -> Result<Deletion> {
         let what = format!("volume {id}, which is {status}, to be deleted");
         Deletion::InProgress(report::waiting(site, InstanceState::Deleting, what))
     }))
+}
+
+/// Whether more than its tags speaks for the server that the provider ID names, if it exists.
+async fn is_no_copy(site: &Site<'_>) -> Result<bool> {
+    let Some(id) = site.named_id() else { return Ok(true) };
+    match site.api.get::<Server>(id).await? {
+        Some(server) if site.bears_uid(&server) && server.has_run() => {
+            Ok(ports::own(site).await?.iter().any(|port| port.device_id == id))
+        }
+        _ => Ok(true),
+    }
 }
 
 fn deleting(site: &Site<'_>, server: &Server) -> Deletion {

@@ -77,13 +77,13 @@ pub fn instance(site: &Site<'_>, server: &Server, is_complete: bool) -> Instance
     }
 }
 
-pub fn row(server: &Server, has_duplicate: bool) -> Listed {
+pub fn row(server: &Server) -> Listed {
     let machine_uid = marks::uid_in(&server.tags).map(String::from);
     let instance = Instance {
         state: state(server),
         cloud_state: server.status.clone(),
         provider_id: Some(provider_id(server)),
-        setup_complete: machine_uid.is_some() && !has_duplicate,
+        setup_complete: machine_uid.is_some(),
         ..Instance::default()
     };
     Listed { machine_uid, machine_name: server.name.clone(), instance }

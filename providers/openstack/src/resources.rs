@@ -96,6 +96,8 @@ resources! {
         pub status: String,
         pub created_at: String,
         pub metadata: BTreeMap<String, String>,
+        pub snapshot_id: Option<String>,
+        pub source_volid: Option<String>,
     }
 }
 

@@ -1,6 +1,6 @@
 //! One Machine in one project: what has been recorded of it, and which servers are its own.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 use actuator_api::{Call, ErrorKind, Marks, Result};
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     api::Api,
     marks::{self, Cluster},
-    report,
+    ports, report,
     resources::Server,
     session::Sessions,
     spec::OpenStackSpec,
@@ -29,11 +29,12 @@ pub struct Site<'a> {
     pub poll_interval: Duration,
     /// As the call began.
     stored: Option<Checkpoint>,
+    copies: OnceLock<Vec<Server>>,
 }
 
 pub struct Found {
     pub own: Option<Server>,
-    /// Further servers with the Machine's UID.
+    /// A further server that the checkpoint names, and that a request of ours therefore made.
     pub duplicates: Vec<Server>,
 }
 
@@ -57,7 +58,7 @@ impl<'a> Site<'a> {
                 api.session.project, api.session.region
             )));
         }
-        Ok(Self { call, api, poll_interval, stored })
+        Ok(Self { call, api, poll_interval, stored, copies: OnceLock::new() })
     }
 
     /// Whether an earlier call is known to have made or found something.
@@ -73,6 +74,11 @@ impl<'a> Site<'a> {
             region: self.api.session.region.clone(),
             server: server.map(String::from),
         })
+    }
+
+    /// The servers with the Machine's UID that [`find`](Self::find) has found not to be its own.
+    pub fn copies(&self) -> &[Server] {
+        self.copies.get().map_or(&[], Vec::as_slice)
     }
 
     pub fn cluster(&self) -> Cluster<'a> {
@@ -101,7 +107,7 @@ impl<'a> Site<'a> {
     }
 
     /// The server that the provider ID names, with or without a region before it.
-    fn named_id(&self) -> Option<&'a str> {
+    pub fn named_id(&self) -> Option<&'a str> {
         let rest = self.call.machine.provider_id.as_ref()?.as_str().strip_prefix("openstack://")?;
         let is_id =
             |id: &&str| id.len() >= 32 && id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
@@ -129,13 +135,54 @@ impl<'a> Site<'a> {
             servers.extend(self.inherited().await?);
         }
 
-        servers.sort_by_key(|it| (!it.has_run(), it.status == "ERROR", it.created.clone()));
-        let own = servers.iter().position(|server| named.is_none_or(|id| server.id == id));
+        let own = match named {
+            Some(id) => servers.iter().position(|server| server.id == id),
+            None => self.identify(&servers, recorded).await?,
+        };
         let own = own.map(|index| servers.remove(index));
-        if let Some(own) = &own {
+        let (duplicates, copies): (Vec<_>, Vec<_>) =
+            servers.into_iter().partition(|server| recorded == Some(&server.id));
+        self.copies.get_or_init(|| copies);
+        // The checkpoint is the only proof against a duplicate, so it names that one until it is gone.
+        if let Some(own) = own.as_ref().filter(|_| duplicates.is_empty()) {
             self.remember(Some(&own.id))?;
         }
-        Ok(Found { own, duplicates: servers })
+        Ok(Found { own, duplicates })
+    }
+
+    /// Which of these is the Machine's, while it has no provider ID to say so. A copy has every tag of
+    /// the original's, but cannot hold the port that was made for the original.
+    async fn identify(&self, servers: &[Server], recorded: Option<&str>) -> Result<Option<usize>> {
+        let position = |id: &str| servers.iter().position(|server| server.id == id);
+        let of_record = recorded.and_then(position);
+        match (servers, of_record) {
+            ([], _) => return Ok(None),
+            ([inherited], _) if !self.bears_uid(inherited) => return Ok(Some(0)),
+            // One that never ran may have lost the ports to an earlier request of ours.
+            (_, Some(index)) if servers.len() > 1 && !servers[index].has_run() => {}
+            _ if recorded.is_some() => return Ok(of_record),
+            _ => {}
+        }
+        let ports = ports::own(self).await?;
+        let Some(first) = ports.iter().min_by_key(|port| &port.created_at) else {
+            if !self.call.attempt.checkpoint.is_empty() {
+                return Ok(of_record);
+            }
+            return Err(ErrorKind::Conflict.because(format!(
+                "server {} has this Machine's UID and none of its ports, so it may be a copy; remove \
+                 that tag, or else give the Machine its provider ID",
+                servers[0].id
+            )));
+        };
+        // Nova gives a server its ports only well into the build, and takes them back if that fails.
+        let unbuilt = servers.iter().filter(|server| !server.has_run());
+        let unbuilt = unbuilt.min_by_key(|&server| (server.status == "ERROR", &server.created));
+        let own = position(&first.device_id).or(of_record).or_else(|| position(&unbuilt?.id));
+        if own.is_none() {
+            // The next call must know that there were ports, even if this one deletes them.
+            self.remember(None)?;
+        }
+        Ok(own)
     }
 
     async fn fetch(&self, id: &str) -> Result<Option<Server>> {

@@ -30,7 +30,8 @@ pub async fn update(site: &Site<'_>) -> Result<Presence> {
         }
     }
     let is_complete = floating::settle(site, &mut server, true).await? && duplicates.is_empty();
-    Ok(Presence::Present(report::instance(site, &server, is_complete)))
+    let copies = site.copies().iter().map(|copy| format!("server {}", copy.id));
+    Ok(Presence::Present(report::instance(site, &server, is_complete).reporting_copies(copies)))
 }
 
 /// Gives the Machine's UID to a server of its own that lacks it, and to what was made with that

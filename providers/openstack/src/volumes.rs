@@ -15,13 +15,20 @@ impl Volume {
         self.name == server || (is_marked && self.name.starts_with(&format!("{server}-")))
     }
 
+    /// Whether it was made from a snapshot, a volume or a backup. None of ours is.
+    fn is_copy(&self) -> bool {
+        self.snapshot_id.is_some()
+            || self.source_volid.is_some()
+            || self.metadata.contains_key("src_backup_id")
+    }
+
     pub fn can_be_deleted(&self) -> bool {
         ["available", "error", "error_extending", "error_restoring"].contains(&&*self.status)
     }
 }
 
-/// Those that bear the Machine's UID. A volume restored from a backup of one may bear it too, so
-/// the name counts as well.
+/// Those that bear the Machine's UID and name, but for copies of them, and those that a copy of its
+/// server has.
 pub async fn own(site: &Site<'_>) -> Result<Vec<Volume>> {
     let uid = &site.call.machine.uid;
     let filter = json!({marks::UID_KEY: uid}).to_string();
@@ -29,6 +36,8 @@ pub async fn own(site: &Site<'_>) -> Result<Vec<Volume>> {
     let prefix = site.name("");
     volumes
         .retain(|it| it.metadata.get(marks::UID_KEY) == Some(uid) && it.name.starts_with(&prefix));
+    let of_copies: Vec<_> = site.copies().iter().flat_map(|copy| &copy.volumes).collect();
+    volumes.retain(|it| !it.is_copy() && of_copies.iter().all(|theirs| theirs.id != it.id));
     Ok(volumes)
 }
 

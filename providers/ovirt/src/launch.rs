@@ -88,6 +88,7 @@ async fn advance(site: &Site<'_>, vm: &mut Vm) -> Result<String> {
     if disks.iter().any(|disk| disk.is_locked) {
         return Ok(GROWING.into());
     }
+    site.remember_disks(vm, &disks)?;
     let (spec, engine) = (&site.call.spec, &site.engine);
     let bytes = u64::from(spec.os_disk.size_gb) << 30;
     site.call.check_time()?;

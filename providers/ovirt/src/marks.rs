@@ -31,10 +31,14 @@ impl Mark {
         let pairs = [("cluster", &*self.cluster), ("machine", &self.machine_uid), ("vm", vm_id)];
         let word = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         let pieces = comment.split_inclusive(char::is_whitespace);
-        let is_mark = |piece: &&str| piece.starts_with(PREFIX) && piece.contains("machine=");
         let rest: String = pieces.filter(|piece| !is_mark(piece)).collect();
         format!("{} {PREFIX}{word}", rest.trim_end()).trim_start().to_owned()
     }
+}
+
+/// Whether a word of a comment is a mark, of any VM.
+pub fn is_mark(word: &str) -> bool {
+    word.starts_with(PREFIX) && word.contains("machine=")
 }
 
 /// A search for the VMs marked for this cluster, among others.

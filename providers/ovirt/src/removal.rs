@@ -36,6 +36,7 @@ async fn dismantle(site: &Site<'_>, vm: &Vm) -> Result<String> {
         return upkeep::stop(site, vm).await;
     }
     let disks = site.disks(vm).await?;
+    site.remember_disks(vm, &disks)?;
     let is_marked =
         |disk: &Disk| marks::is_disk_alias(&disk.alias, &site.call.machine.name, &vm.id);
     // The incumbent's disks bear no mark, and only the bootable one is surely not a workload's.
@@ -68,8 +69,9 @@ async fn sweep(site: &Site<'_>) -> Result<Option<String>> {
     let search = [("search", &*marks::search("alias", &format!("*_{vm_id}")))];
     let found = site.engine.list(&["disks"], &search, "disk", Disk::read).await?;
     let marked = found.into_iter().filter(|disk| marks::is_disk_alias(&disk.alias, name, &vm_id));
-    let Checkpoint { mut disks, .. } = site.call.checkpoint()?;
-    disks.extend(marked.map(|disk| disk.id));
+    let Checkpoint { vm, mut disks, made, .. } = site.call.checkpoint()?;
+    let is_copy = |id: &String| vm == vm_id && !made.is_empty() && !made.contains(id);
+    disks.extend(marked.map(|disk| disk.id).filter(|id| !is_copy(id)));
     let mut remains = false;
     for id in disks {
         let read =

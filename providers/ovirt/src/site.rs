@@ -25,6 +25,9 @@ pub struct Checkpoint {
     /// The disks that are going with the VM. The incumbent's have no mark to find them by.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub disks: BTreeSet<String>,
+    /// The disks that `vm` was made with, once known. A copy of one has its alias, but another ID.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub made: BTreeSet<String>,
 }
 
 pub struct Site<'a> {
@@ -61,12 +64,30 @@ impl Site<'_> {
 
     pub fn remember(&self, vm_id: &str, cluster_id: &str) -> Result<()> {
         self.edit_checkpoint(|checkpoint| {
+            if checkpoint.vm != vm_id {
+                checkpoint.made.clear();
+            }
             (checkpoint.vm, checkpoint.cluster) = (vm_id.into(), cluster_id.to_ascii_lowercase());
             checkpoint.engine = self.engine.address();
         })
     }
 
+    /// Records which of the VM's disks came with it, unless that is known.
+    pub fn remember_disks(&self, vm: &Vm, disks: &[Disk]) -> Result<()> {
+        let name = &self.call.machine.name;
+        let own = disks.iter().filter(|disk| marks::is_disk_alias(&disk.alias, name, &vm.id));
+        self.edit_checkpoint(|checkpoint| {
+            if checkpoint.made.is_empty() {
+                checkpoint.made = own.map(|disk| disk.id.clone()).collect();
+            }
+        })
+    }
+
     fn owns(&self, vm: &Vm) -> bool {
+        // Without a provider ID, a copy would pass for the incumbent's VM.
+        if self.call.machine.provider_id.is_none() && vm.is_copy() {
+            return false;
+        }
         let mark = vm.mark();
         self.call.owns(Marks {
             machine_uid: mark.as_ref().map(|mark| mark.machine_uid.as_str()),

@@ -2,7 +2,7 @@
 
 use actuator_api::xml::{Find, Node};
 
-use crate::marks::Mark;
+use crate::marks::{self, Mark};
 
 /// What `Vm` needs besides the VM itself.
 pub const FOLLOW: (&str, &str) = ("follow", "tags,reported_devices");
@@ -54,6 +54,11 @@ impl Vm {
 
     pub fn mark(&self) -> Option<Mark> {
         Mark::read(&self.comment, &self.id)
+    }
+
+    /// Whether its comment has the mark of another VM, from which it was cloned or restored.
+    pub fn is_copy(&self) -> bool {
+        self.mark().is_none() && self.comment.split_whitespace().any(marks::is_mark)
     }
 
     pub fn has_tag(&self, name: &str) -> bool {

@@ -170,7 +170,8 @@ impl<'a> Site<'a> {
         let known = machine.provider_id.as_ref();
         let has_id = known.is_some_and(|id| vm::uuid_in(id).as_ref() == Some(&vm.uuid));
         // Any copy of the VM has its marks, and a replica even its BIOS UUID.
-        if vm.name != machine.name || known.is_some() && !has_id {
+        let is_copy = vm.uid_mark.is_some() && vm.machine_uid().is_none();
+        if vm.name != machine.name || !has_id && (known.is_some() || is_copy) {
             return Ok(false);
         }
         let in_cluster = match &vm.cluster_mark {

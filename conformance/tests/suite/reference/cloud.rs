@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use actuator_api::{ErrorKind, ProviderId, Request, Result, async_trait};
-use actuator_conformance::hooks::{Duplicate, Faults, Held, Inventory, Moment, Plant, Vanish};
+use actuator_conformance::hooks::{
+    CopyInstance, Duplicate, Faults, Held, Inventory, Moment, Plant, Vanish,
+};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -46,6 +48,8 @@ pub struct Thing {
     pub token: String,
     pub made_at: Instant,
     pub nic: String,
+    /// A mark that names the thing itself, and so is wrong on a copy.
+    pub marked_id: String,
     pub set_up: bool,
     pub stopped: bool,
     pub failed: bool,
@@ -63,6 +67,7 @@ impl Thing {
             token: String::new(),
             made_at: Instant::now(),
             nic: String::new(),
+            marked_id: String::new(),
             set_up: false,
             stopped: false,
             failed: false,
@@ -76,6 +81,10 @@ impl Thing {
 
     pub fn is_gone(&self) -> bool {
         self.gone_at.is_some_and(|at| at <= Instant::now())
+    }
+
+    pub fn is_copy(&self) -> bool {
+        self.marked_id != self.id
     }
 
     fn is_live_server(&self) -> bool {
@@ -94,6 +103,9 @@ pub struct State {
 impl State {
     fn add(&mut self, mut thing: Thing) -> Thing {
         thing.id = format!("{:?}-{}", thing.kind, self.things.len()).to_lowercase();
+        if thing.marked_id.is_empty() {
+            thing.marked_id = thing.id.clone();
+        }
         self.things.push(thing.clone());
         self.most_servers = self.most_servers.max(self.servers());
         thing
@@ -232,6 +244,30 @@ impl Vanish for Cloud {
 impl Duplicate for Cloud {
     async fn duplicate(&self, request: &Request) -> anyhow::Result<()> {
         self.state.lock().add(Thing::new(Kind::Server, request));
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl CopyInstance for Cloud {
+    async fn copy_instance(&self, request: &Request) -> anyhow::Result<ProviderId> {
+        let mut state = self.state.lock();
+        let copy_of = |id: &str| {
+            let original = state.things.iter().find(|thing| thing.id == id);
+            let original = original.ok_or_else(|| anyhow::anyhow!("there is no {id}"))?;
+            anyhow::Ok(Thing { token: String::new(), ..original.clone() })
+        };
+        let id = request.machine.provider_id.clone().unwrap_or_default();
+        let server = copy_of(id.as_str().trim_start_matches("memory://"))?;
+        let nic = copy_of(&server.nic)?;
+        let nic = state.add(nic).id;
+        Ok(state.add(Thing { nic, ..server }).provider_id())
+    }
+
+    async fn remove_copy(&self, _: &ProviderId) -> anyhow::Result<()> {
+        for copy in self.state.lock().things.iter_mut().filter(|thing| thing.is_copy()) {
+            copy.gone_at = Some(Instant::now());
+        }
         Ok(())
     }
 }

@@ -26,11 +26,14 @@ impl Reference {
                 || self.has(IgnoresCluster),
             provider_id: &thing.provider_id(),
         };
-        let rightly = Call::new((), request.clone()).owns(marks);
+        let has_id = machine.provider_id == Some(thing.provider_id());
+        let passes =
+            !thing.is_copy() || self.has(OwnsCopies) || (has_id && self.has(TrustsAnOrphansId));
+        let rightly = passes && Call::new((), request.clone()).owns(marks);
         match self.defect {
             Some(OwnsByName) => thing.name == machine.name,
             Some(MatchesNamePrefix) => thing.name.starts_with(&machine.name),
-            Some(OwnsByProviderId) => rightly || machine.provider_id == Some(thing.provider_id()),
+            Some(OwnsByProviderId) => rightly || has_id,
             Some(OwnsOnlyByUid) => marks.machine_uid == Some(&machine.uid),
             _ => rightly,
         }
@@ -42,7 +45,8 @@ impl Reference {
         let (mut own, others): (Vec<_>, Vec<_>) =
             all.into_iter().partition(|server| self.owns(request, server));
         let is_named = |server: &Thing| Some(server.provider_id()) == request.machine.provider_id;
-        let clashes = |s: &Thing| !s.is_gone() && (is_named(s) || s.name == request.machine.name);
+        let is_namesake = |server: &Thing| server.name == request.machine.name && !server.is_copy();
+        let clashes = |s: &Thing| !s.is_gone() && (is_named(s) || is_namesake(s));
         if self.cloud.personality.wary && own.is_empty() && others.iter().any(clashes) {
             return Err(ErrorKind::Conflict.because("the server is someone else's"));
         }
@@ -216,7 +220,8 @@ impl Reference {
         }
         let mut nics = self.cloud.read(Kind::Nic).await?;
         nics.retain(|nic| {
-            let is_own = nic.uid.as_ref() == Some(&request.machine.uid);
+            let is_own = nic.uid.as_ref() == Some(&request.machine.uid)
+                && (!nic.is_copy() || self.has(OwnsCopiedNics));
             (is_own || servers.iter().any(|server| server.nic == nic.id)) && !self.has(LeaksNic)
         });
         if self.has(AlwaysMakesNic) {
@@ -235,6 +240,11 @@ impl Reference {
     }
 
     pub(super) async fn switch(&self, request: &Request, off: bool) -> Result<Presence> {
+        if self.has(StopsCopies) {
+            for copy in self.cloud.read(Kind::Server).await?.iter().filter(|it| it.is_copy()) {
+                self.cloud.change(&copy.id, |copy| copy.stopped = off).await?;
+            }
+        }
         let refused = |why| Err(ErrorKind::Conflict.because(why));
         let server = match self.find_live(request).await?.into_iter().next() {
             None if self.has(PowerOfNothingFails) => {

@@ -92,6 +92,10 @@ pub enum Defect {
     OwnsByProviderId,
     IgnoresCluster,
     OwnsOnlyByUid,
+    OwnsCopies,
+    OwnsCopiedNics,
+    StopsCopies,
+    TrustsAnOrphansId,
 
     CachesSession,
     WrongPasswordIsAbsence,
@@ -171,6 +175,7 @@ impl Reference {
     pub fn suite_with_hooks(self: &Arc<Self>) -> Suite {
         let cloud = || self.cloud.clone();
         let suite = self.suite().inventory(cloud()).faults(cloud()).plant(cloud()).vanish(cloud());
+        let suite = suite.copy_instance(cloud());
         if self.cloud.personality.unique_names { suite } else { suite.duplicate(cloud()) }
     }
 }

@@ -1,7 +1,7 @@
 //! The conformance suite's ways into the cloud.
 
-use actuator_api::{ProviderId, Request};
-use actuator_conformance::hooks::{Duplicate, Held, Inventory, Plant, Vanish};
+use actuator_api::{Call, ProviderId, Request};
+use actuator_conformance::hooks::{CopyInstance, Duplicate, Held, Inventory, Plant, Vanish};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 
@@ -68,6 +68,21 @@ impl FakeAws {
         let launched = self.console(Ec2, "RunInstances", &[&launch, more].concat()).await?;
         Ok(launched.get("instancesSet/item/instanceId").into())
     }
+
+    /// The same with the Machine's UID too, and this client token.
+    async fn launch_with_uid(&self, request: &Request, token: &str) -> Result<String> {
+        let more = [
+            ("TagSpecification.1.Tag.3.Key", "millwright.dev/machine-uid"),
+            ("TagSpecification.1.Tag.3.Value", &request.machine.uid),
+            ("ClientToken", token),
+        ];
+        self.launch_for(request, &more).await
+    }
+
+    async fn terminate(&self, provider_id: &ProviderId) -> Result<()> {
+        let id = provider_id.as_str().rsplit('/').next().unwrap_or_default();
+        self.console(Ec2, "TerminateInstances", &[("InstanceId.1", id)]).await.map(drop)
+    }
 }
 
 #[async_trait]
@@ -83,19 +98,28 @@ impl Plant for FakeAws {
 #[async_trait]
 impl Vanish for FakeAws {
     async fn vanish(&self, request: &Request) -> Result<()> {
-        let provider_id = request.machine.provider_id.as_ref().context("no provider ID")?;
-        let id = provider_id.as_str().rsplit('/').next().unwrap_or_default();
-        self.console(Ec2, "TerminateInstances", &[("InstanceId.1", id)]).await.map(drop)
+        self.terminate(request.machine.provider_id.as_ref().context("no provider ID")?).await
     }
 }
 
+/// As when a launch is repeated in another zone, where its token is unknown.
 #[async_trait]
 impl Duplicate for FakeAws {
     async fn duplicate(&self, request: &Request) -> Result<()> {
-        let uid = [
-            ("TagSpecification.1.Tag.3.Key", "millwright.dev/machine-uid"),
-            ("TagSpecification.1.Tag.3.Value", &request.machine.uid),
-        ];
-        self.launch_for(request, &uid).await.map(drop)
+        let token = Call::new((), request.clone()).token("launch");
+        self.launch_with_uid(request, &token).await.map(drop)
+    }
+}
+
+/// "Launch more like this" copies the tags, and sends a token of the console's own.
+#[async_trait]
+impl CopyInstance for FakeAws {
+    async fn copy_instance(&self, request: &Request) -> Result<ProviderId> {
+        let id = self.launch_with_uid(request, "5e1f0c2a-7b3d-4c6e-8a9f-0d1c2b3a4e5f").await?;
+        Ok(ProviderId::new(format!("aws:///{ZONE}/{id}")))
+    }
+
+    async fn remove_copy(&self, copy: &ProviderId) -> Result<()> {
+        self.terminate(copy).await
     }
 }

@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use actuator_api::{ProviderId, Request};
-use actuator_conformance::hooks::{Held, Inventory, Plant, Vanish};
-use anyhow::{Result, anyhow};
+use actuator_conformance::hooks::{CopyInstance, Held, Inventory, Plant, Vanish};
+use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use test_cloud::{CLUSTER_ID, Secrets, TestCloud};
@@ -138,6 +138,44 @@ impl Vanish for FakeAzure {
     async fn vanish(&self, request: &Request) -> Result<()> {
         self.state()
             .remove(&Self::id(&format!("Compute/virtualMachines/{}", request.machine.name)));
+        Ok(())
+    }
+}
+
+/// The IDs of a copy's VM, NIC and OS disk, which are named as the portal names them.
+fn parts_of_copy(name: &str) -> [String; 3] {
+    [
+        format!("Compute/virtualMachines/{name}"),
+        format!("Network/networkInterfaces/{name}417"),
+        format!("Compute/disks/{name}_OsDisk_1"),
+    ]
+    .map(|path| FakeAzure::id(&path))
+}
+
+/// Names are unique in a resource group.
+#[async_trait]
+impl CopyInstance for FakeAzure {
+    async fn copy_instance(&self, request: &Request) -> Result<ProviderId> {
+        let (name, mut state) = (&request.machine.name, self.state());
+        let original = state.body(&Self::id(&format!("Compute/virtualMachines/{name}")));
+        let mut vm = original.context("there is no VM")?.clone();
+        let [vm_id, nic_id, disk_id] = parts_of_copy(&format!("{name}-copy"));
+        for id in [&nic_id, &disk_id] {
+            state.insert(id, json!({"location": vm["location"], "tags": vm["tags"]}));
+        }
+        let own = &mut vm["properties"];
+        own["networkProfile"] = json!({"networkInterfaces": [{"id": nic_id}]});
+        own["storageProfile"] = json!({"osDisk": {
+            "createOption": "Attach", "deleteOption": "Delete", "managedDisk": {"id": disk_id},
+        }});
+        state.insert(&vm_id, vm);
+        Ok(ProviderId::new(format!("azure://{vm_id}")))
+    }
+
+    async fn remove_copy(&self, copy: &ProviderId) -> Result<()> {
+        for id in parts_of_copy(copy.as_str().rsplit('/').next().unwrap_or_default()) {
+            self.state().remove(&id);
+        }
         Ok(())
     }
 }

@@ -1,22 +1,35 @@
 //! The conformance suite's ways to reach the pool behind the provider's back.
 
 use actuator_api::{ProviderId, Request};
-use actuator_conformance::hooks::{Duplicate, Held, Inventory, Plant, Vanish};
+use actuator_conformance::hooks::{CopyInstance, Duplicate, Held, Inventory, Plant, Vanish};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use crate::{FakeBaremetal, has_image};
 
+const CLAIMED_HOST: &str = "millwright.dev/claimed-host";
+
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+fn name_in(id: &ProviderId) -> Result<&str> {
+    id.as_str().rsplit('/').nth(1).context("the provider ID names no host")
+}
+
 impl FakeBaremetal {
-    async fn host_of(&self, request: &Request) -> Result<Value> {
-        let mut hosts = self.hosts().await?.into_iter();
-        let is_own = |host: &Value| host["spec"]["consumerRef"]["uid"] == *request.machine.uid;
-        hosts.find(is_own).context("the Machine has no host")
+    /// Takes a host back into the pool, as an administrator would.
+    async fn free_by_hand(&self, id: &ProviderId) -> Result<()> {
+        let changes = json!({
+            "metadata": {
+                "labels": {"millwright.dev/machine-uid": null},
+                "annotations": {"millwright.dev/cluster": null, CLAIMED_HOST: null},
+            },
+            "spec": {"consumerRef": null, "image": null, "userData": null, "online": false},
+        });
+        self.edit(name_in(id)?, changes).await?;
+        self.until(name_in(id)?, "available").await.map(drop)
     }
 
     /// Merges `changes` into a free host, and gives it once it is provisioned.
@@ -73,34 +86,39 @@ impl Plant for FakeBaremetal {
     }
 }
 
-/// An administrator takes the host back into the pool.
 #[async_trait]
 impl Vanish for FakeBaremetal {
     async fn vanish(&self, request: &Request) -> Result<()> {
-        let host = self.host_of(request).await?;
-        let name = text(&host["metadata"]["name"]);
-        let changes = json!({
-            "metadata": {
-                "labels": {"millwright.dev/machine-uid": null},
-                "annotations": {"millwright.dev/cluster": null},
-            },
-            "spec": {"consumerRef": null, "image": null, "userData": null, "online": false},
-        });
-        self.edit(name, changes).await?;
-        self.until(name, "available").await.map(drop)
+        self.free_by_hand(request.machine.provider_id.as_ref().context("no provider ID")?).await
     }
 }
 
 #[async_trait]
 impl Duplicate for FakeBaremetal {
     async fn duplicate(&self, request: &Request) -> Result<()> {
-        let host = self.host_of(request).await?;
+        let second = self.copy_instance(request).await?;
+        let name = name_in(&second)?;
+        self.edit(name, json!({"metadata": {"annotations": {CLAIMED_HOST: name}}})).await
+    }
+}
+
+/// Someone starts another host's manifest from that of the Machine's host.
+#[async_trait]
+impl CopyInstance for FakeBaremetal {
+    async fn copy_instance(&self, request: &Request) -> Result<ProviderId> {
+        let id = request.machine.provider_id.as_ref().context("no provider ID")?;
+        let host = self.host(name_in(id)?).await?;
         let (metadata, spec) = (&host["metadata"], &host["spec"]);
-        let cluster = json!({"millwright.dev/cluster": request.scope.context.cluster_id.as_str()});
         let changes = json!({
-            "metadata": {"labels": metadata["labels"], "annotations": cluster},
+            "metadata": {"labels": metadata["labels"], "annotations": metadata["annotations"]},
             "spec": {"consumerRef": spec["consumerRef"], "image": spec["image"], "online": true},
         });
-        self.provision_by_hand(changes).await.map(drop)
+        let copy = self.provision_by_hand(changes).await?["metadata"].take();
+        let (name, uid) = (text(&copy["name"]), text(&copy["uid"]));
+        Ok(ProviderId::new(format!("baremetalhost:///{}/{name}/{uid}", self.namespace)))
+    }
+
+    async fn remove_copy(&self, copy: &ProviderId) -> Result<()> {
+        self.free_by_hand(copy).await
     }
 }

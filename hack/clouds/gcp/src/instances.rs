@@ -45,6 +45,8 @@ fn check(world: &World, zone: &str, vm: &mut Value) -> Outcome<()> {
     require(disks.first().is_some_and(|d| d["boot"] == true), "disks", "The first must boot.")?;
     for disk in disks {
         let mut parameters = disk["initializeParams"].clone();
+        let name = parameters["diskName"].as_str();
+        require(name.is_none_or(|name| fits(&NAME, name)), "disks", "The name is illegal.")?;
         check_labels(&parameters["labels"])?;
         expand(world, zone, &mut parameters, "diskType")?;
         let image = expand(world, zone, &mut parameters, "sourceImage")?;
@@ -122,9 +124,10 @@ pub(crate) fn insert(world: &mut World, zone: &str, body: &Value) -> Outcome {
     let (zone, disks, target) = (zone.to_owned(), items(&body["disks"]).to_vec(), path.clone());
     world.start("insert", &path, move |world| {
         let attached = disks.iter().enumerate().map(|(index, disk)| {
-            let name = if index == 0 { name.clone() } else { format!("{name}-{index}") };
+            let default = if index == 0 { name.clone() } else { format!("{name}-{index}") };
+            let name = disk["initializeParams"]["diskName"].as_str().unwrap_or(&default);
             let device = format!("persistent-disk-{index}");
-            let mut attached = make_disk(world, &zone, &name, &device, disk["autoDelete"] == true);
+            let mut attached = make_disk(world, &zone, name, &device, disk["autoDelete"] == true);
             attached["boot"] = (index == 0).into();
             attached
         });

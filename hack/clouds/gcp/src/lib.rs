@@ -19,7 +19,7 @@ mod world;
 use std::{net::SocketAddr, process::Command, sync::Arc};
 
 use actuator_api::{ProviderId, Request};
-use actuator_conformance::hooks::{Held, Inventory, Plant, Vanish};
+use actuator_conformance::hooks::{CopyInstance, Held, Inventory, Plant, Vanish};
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -216,35 +216,61 @@ impl Inventory for FakeGcp {
     }
 }
 
-#[async_trait]
-impl Plant for FakeGcp {
-    async fn plant(&self, request: &mut Request) -> Result<ProviderId> {
-        let (name, cluster) = (&request.machine.name, &request.scope.context.cluster_id);
+impl FakeGcp {
+    /// Makes an instance in [`ZONE`] with two disks, and leaves their names to Compute Engine, as the
+    /// console, the incumbent and release 0.1 do.
+    pub fn insert_by_hand(&self, name: &str, labels: Value) -> Result<ProviderId> {
         let body = json!({
             "name": name,
             "machineType": format!("zones/{ZONE}/machineTypes/n1-standard-4"),
-            "labels": {format!("kubernetes-io-cluster-{cluster}"): "owned"},
-            "disks": [{
-                "boot": true,
-                "autoDelete": true,
-                "initializeParams": {"sourceImage": "global/images/rhcos"},
-            }],
+            "labels": labels,
+            "disks": [
+                {"boot": true, "autoDelete": true, "initializeParams": {"sourceImage": "global/images/rhcos"}},
+                {"autoDelete": true, "initializeParams": {}},
+            ],
             "networkInterfaces": [{"network": format!("global/networks/{CLUSTER_ID}-network")}],
         });
         let (mut world, zone) = (self.world(), format!("projects/{PROJECT}/zones/{ZONE}"));
         let operation =
             instances::insert(&mut world, &zone, &body).map_err(|r| anyhow!("{r:?}"))?;
         world.finish(|running| operation["name"] == running.name());
+        Ok(ProviderId::new(format!("gce://{PROJECT}/{ZONE}/{name}")))
+    }
+
+    fn remove_by_hand(&self, name: &str) -> Result<()> {
+        let path = format!("projects/{PROJECT}/zones/{ZONE}/instances/{name}");
+        instances::remove(&mut self.world(), &path).map_err(|refusal| anyhow!("{refusal:?}"))
+    }
+}
+
+#[async_trait]
+impl Plant for FakeGcp {
+    async fn plant(&self, request: &mut Request) -> Result<ProviderId> {
+        let (name, cluster) = (&request.machine.name, &request.scope.context.cluster_id);
         request.machine.provider_status =
             Some(json!({"instanceId": name, "instanceState": "RUNNING"}));
-        Ok(ProviderId::new(format!("gce://{PROJECT}/{ZONE}/{name}")))
+        self.insert_by_hand(name, json!({format!("kubernetes-io-cluster-{cluster}"): "owned"}))
     }
 }
 
 #[async_trait]
 impl Vanish for FakeGcp {
     async fn vanish(&self, request: &Request) -> Result<()> {
-        let path = format!("projects/{PROJECT}/zones/{ZONE}/instances/{}", request.machine.name);
-        instances::remove(&mut self.world(), &path).map_err(|refusal| anyhow!("{refusal:?}"))
+        self.remove_by_hand(&request.machine.name)
+    }
+}
+
+/// As "Create similar" does. Names are unique in a zone.
+#[async_trait]
+impl CopyInstance for FakeGcp {
+    async fn copy_instance(&self, request: &Request) -> Result<ProviderId> {
+        let name = &request.machine.name;
+        let original = self.resource(&format!("zones/{ZONE}/instances/{name}"));
+        let labels = original.context("there is no instance")?["labels"].take();
+        self.insert_by_hand(&format!("{name}-copy"), labels)
+    }
+
+    async fn remove_copy(&self, copy: &ProviderId) -> Result<()> {
+        self.remove_by_hand(world::last(copy.as_str()))
     }
 }

@@ -3,12 +3,14 @@
 use std::{collections::BTreeSet, fs, sync::atomic::Ordering};
 
 use actuator_api::{ProviderId, Request, xml};
-use actuator_conformance::hooks::{Faults, Held, Inventory, Moment, Plant, Vanish};
+use actuator_conformance::hooks::{CopyInstance, Faults, Held, Inventory, Moment, Plant, Vanish};
 use anyhow::Result;
 use async_trait::async_trait;
 use test_cloud::CLUSTER_ID;
 
 use crate::{FakeLibvirt, IMAGES};
+
+const NAMESPACE: &str = "https://millwright.dev/libvirt/v1";
 
 impl FakeLibvirt {
     fn files(&self, dir: &str) -> Result<Vec<String>> {
@@ -80,5 +82,24 @@ impl Vanish for FakeLibvirt {
     async fn vanish(&self, request: &Request) -> Result<()> {
         self.virsh(&["destroy", &request.machine.name]).await?;
         self.virsh(&["undefine", &request.machine.name]).await.map(drop)
+    }
+}
+
+/// A clone keeps the metadata. Its disk is named for it, as the incumbent's are.
+#[async_trait]
+impl CopyInstance for FakeLibvirt {
+    async fn copy_instance(&self, request: &Request) -> Result<ProviderId> {
+        let (original, name) = (&request.machine.name, format!("{}-copy", request.machine.name));
+        let mark = self.virsh(&["metadata", original, NAMESPACE]).await?;
+        let uuid = self.add_guest(&name, CLUSTER_ID, "0a:00:00:00:01:00").await?;
+        self.virsh(&["metadata", &name, NAMESPACE, "--key=millwright", "--set", &mark]).await?;
+        Ok(ProviderId::new(format!("libvirt://{uuid}")))
+    }
+
+    async fn remove_copy(&self, copy: &ProviderId) -> Result<()> {
+        let name = self.virsh(&["domname", copy.as_str().trim_start_matches("libvirt://")]).await?;
+        self.virsh(&["destroy", &name]).await?;
+        self.virsh(&["undefine", &name]).await?;
+        self.virsh(&["vol-delete", "--pool", "default", &name]).await.map(drop)
     }
 }

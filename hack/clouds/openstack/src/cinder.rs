@@ -9,8 +9,16 @@ use test_cloud::replaced;
 use crate::wire::{Answer, Ask, items, text};
 
 pub const VOLUME_TYPE: &str = "fast";
-const FIELDS: [&str; 7] =
-    ["name", "description", "metadata", "size", "volume_type", "availability_zone", "imageRef"];
+const FIELDS: [&str; 8] = [
+    "name",
+    "description",
+    "metadata",
+    "size",
+    "volume_type",
+    "availability_zone",
+    "imageRef",
+    "source_volid",
+];
 const LARGEST_GIB: u64 = 1000;
 
 #[derive(Default)]
@@ -117,6 +125,7 @@ impl Cinder {
             "encrypted": false,
             "multiattach": false,
             "snapshot_id": null,
+            "source_volid": null,
             "created_at": jiff::Timestamp::now().strftime("%FT%T%.6f").to_string(),
             "os-vol-tenant-attr:tenant_id": project,
         });

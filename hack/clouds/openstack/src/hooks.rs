@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use actuator_api::{ProviderId, Request};
-use actuator_conformance::hooks::{Duplicate, Held, Inventory, Plant, Vanish};
+use actuator_conformance::hooks::{CopyInstance, Held, Inventory, Plant, Vanish};
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use serde_json::{Value, json};
@@ -15,9 +15,12 @@ use crate::{
     wire::{items, text},
 };
 
+const SCHEME: &str = "openstack:///";
+const PORTS: &str = "neutron/v2.0/ports";
+
 fn server_of(request: &Request) -> Result<&str> {
     let id = request.machine.provider_id.as_ref().context("the Machine has no provider ID")?;
-    id.as_str().strip_prefix("openstack:///").context("the provider ID is not OpenStack's")
+    id.as_str().strip_prefix(SCHEME).context("the provider ID is not OpenStack's")
 }
 
 impl FakeOpenStack {
@@ -109,11 +112,50 @@ impl Vanish for FakeOpenStack {
     }
 }
 
+/// Neither Nova nor Horizon copies tags, but a backup tool or a script may.
 #[async_trait]
-impl Duplicate for FakeOpenStack {
-    async fn duplicate(&self, request: &Request) -> Result<()> {
-        let own = self.user().get(&format!("nova/v2.1/servers/{}", server_of(request)?)).await?;
-        let fields = json!({"name": own["server"]["name"], "tags": own["server"]["tags"]});
-        self.boot(fields).await.map(drop)
+impl CopyInstance for FakeOpenStack {
+    async fn copy_instance(&self, request: &Request) -> Result<ProviderId> {
+        let (user, id) = (self.user(), server_of(request)?);
+        let server = user.get(&format!("nova/v2.1/servers/{id}")).await?["server"].take();
+        let ports = user.get(&format!("{PORTS}?device_id={id}")).await?;
+        let mut networks = Vec::new();
+        for port in items(&ports["ports"]) {
+            let copy = user.make(PORTS, pick(port, &["name", "description", "network_id"])).await?;
+            user.call(&format!("PUT {PORTS}/{copy}/tags"), pick(port, &["tags"])).await?;
+            networks.push(json!({"port": copy}));
+        }
+        let volumes = format!("cinder/v3/{}/volumes", self.project);
+        for attached in items(&server["os-extended-volumes:volumes_attached"]) {
+            let volume = user.get(&format!("{volumes}/{}", text(&attached["id"]))).await?;
+            let mut copy = pick(&volume["volume"], &["name", "description", "metadata", "size"]);
+            copy["source_volid"] = attached["id"].clone();
+            user.make(&volumes, copy).await?;
+        }
+        let fields = replaced(pick(&server, &["name", "tags"]), &json!({"networks": networks}));
+        Ok(ProviderId::new(format!("{SCHEME}{}", self.boot(fields).await?)))
     }
+
+    async fn remove_copy(&self, copy: &ProviderId) -> Result<()> {
+        let (user, id) = (self.user(), copy.as_str().trim_start_matches(SCHEME));
+        let ports = user.get(&format!("{PORTS}?device_id={id}")).await?;
+        self.destroy(id).await?;
+        for port in items(&ports["ports"]) {
+            user.call(&format!("DELETE {PORTS}/{}", text(&port["id"])), Value::Null).await?;
+        }
+        let volumes = format!("cinder/v3/{}/volumes", self.project);
+        let listing = user.get(&format!("{volumes}/detail")).await?;
+        for volume in items(&listing["volumes"]) {
+            if volume["source_volid"].is_string() {
+                let delete = format!("DELETE {volumes}/{}", text(&volume["id"]));
+                user.call(&delete, Value::Null).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// These fields of an object.
+fn pick(object: &Value, fields: &[&str]) -> Value {
+    fields.iter().map(|field| (*field, object[field].clone())).collect()
 }

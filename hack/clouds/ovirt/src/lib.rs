@@ -19,7 +19,7 @@ mod world;
 use std::{net::SocketAddr, process::Command, sync::Arc};
 
 use actuator_api::{ProviderId, Request, xml};
-use actuator_conformance::hooks::{Held, Inventory, Plant, Vanish};
+use actuator_conformance::hooks::{CopyInstance, Held, Inventory, Plant, Vanish};
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
@@ -217,6 +217,27 @@ impl Vanish for FakeOvirt {
         let mut world = self.world();
         world.vms.remove(&id);
         world.disks_of(&id).for_each(|disk| disk.vm = None);
+        Ok(())
+    }
+}
+
+/// A clone keeps the comment and the disks' aliases. Names are unique in a data centre.
+#[async_trait]
+impl CopyInstance for FakeOvirt {
+    async fn copy_instance(&self, request: &Request) -> Result<ProviderId> {
+        let original = self.vm(&request.machine.name).context("no such VM")?;
+        let id = world::new_id();
+        for disk in self.disks().into_iter().filter(|disk| disk.vm.as_ref() == Some(&original.id)) {
+            self.put_disk(Disk { id: world::new_id(), vm: Some(id.clone()), ..disk });
+        }
+        self.put_vm(Vm { id: id.clone(), name: format!("{}-copy", original.name), ..original });
+        Ok(ProviderId::new(format!("ovirt://{id}")))
+    }
+
+    async fn remove_copy(&self, copy: &ProviderId) -> Result<()> {
+        let (id, mut world) = (copy.as_str().trim_start_matches("ovirt://"), self.world());
+        world.vms.remove(id);
+        world.disks.retain(|_, disk| disk.vm.as_deref() != Some(id));
         Ok(())
     }
 }

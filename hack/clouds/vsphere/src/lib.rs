@@ -16,7 +16,7 @@ mod tasks;
 use std::{collections::HashSet, fs, net::SocketAddr, path::Path, process::Command, sync::Arc};
 
 use actuator_api::{ProviderId, Request, manifest, xml::Element};
-use actuator_conformance::hooks::{Held, Inventory, Plant, Vanish};
+use actuator_conformance::hooks::{CopyInstance, Held, Inventory, Plant, Vanish};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use serde_json::{Value, json};
@@ -264,6 +264,13 @@ impl FakeVsphere {
         self.with_vm("/DC0/vm/demo-rhcos", clone).await
     }
 
+    pub async fn rename(&self, vm: &str, name: &str) -> Result<()> {
+        self.with_vm(vm, async |simulator, vm| {
+            simulator.done(call("Rename_Task", VM, vm).field("newName", name)).await.map(drop)
+        })
+        .await
+    }
+
     /// The ways in which these SOAP requests break pyvmomi's description of the API.
     pub async fn check(requests: &[String]) -> Result<Vec<String>> {
         Ok(serde_json::from_value(
@@ -361,6 +368,33 @@ impl Vanish for FakeVsphere {
     async fn vanish(&self, request: &Request) -> Result<()> {
         let simulator = &self.front.lock().await.simulator;
         let vm = simulator.at_path(&format!("/DC0/vm/demo/{}", request.machine.name)).await?;
+        simulator.done(call("PowerOffVM_Task", VM, &vm)).await?;
+        simulator.done(call("Destroy_Task", VM, &vm)).await.map(drop)
+    }
+}
+
+/// A clone keeps the advanced parameters, and gets new UUIDs. Names are unique in a folder.
+#[async_trait]
+impl CopyInstance for FakeVsphere {
+    async fn copy_instance(&self, request: &Request) -> Result<ProviderId> {
+        let vm = &self.clone_by_hand(&format!("{}-copy", request.machine.name), None).await?;
+        let simulator = &self.front.lock().await.simulator;
+        let marks = [
+            option("millwright.cluster-id", request.scope.context.cluster_id.as_str()),
+            option("millwright.machine-uid", &request.machine.uid),
+        ];
+        simulator.reconfigure(vm, marks).await?;
+        simulator.tag("attach", &self.cluster_tag, (VM, vm)).await?;
+        simulator.done(call("PowerOnVM_Task", VM, vm)).await?;
+        let uuid = simulator.property((VM, vm), "config.uuid", "").await?.concat();
+        Ok(ProviderId::new(format!("vsphere://{uuid}")))
+    }
+
+    async fn remove_copy(&self, copy: &ProviderId) -> Result<()> {
+        let simulator = &self.front.lock().await.simulator;
+        let search = call("FindAllByUuid", "SearchIndex", "SearchIndex");
+        let search = search.field("uuid", copy.as_str().trim_start_matches("vsphere://"));
+        let vm = simulator.one(search.field("vmSearch", true)).await?.context("no copy")?;
         simulator.done(call("PowerOffVM_Task", VM, &vm)).await?;
         simulator.done(call("Destroy_Task", VM, &vm)).await.map(drop)
     }

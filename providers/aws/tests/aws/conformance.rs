@@ -25,7 +25,7 @@ async fn run(changes: Value, choose: impl FnOnce(Suite) -> Suite) -> Result<Vec<
     };
     let suite = rig.served.suite(subject).timing(timing).faults(cloud.faults.clone());
     let suite = suite.inventory(cloud.clone()).plant(cloud.clone()).vanish(cloud.clone());
-    let report = choose(suite.duplicate(cloud.clone())).run().await?;
+    let report = choose(suite.duplicate(cloud.clone()).copy_instance(cloud.clone())).run().await?;
     ensure!(report.passed(), "{report}");
     rig.finish().await?;
     let left_out = report.to_string();

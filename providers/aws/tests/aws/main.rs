@@ -3,6 +3,7 @@
 mod access;
 mod command_line;
 mod conformance;
+mod copies;
 mod errors;
 mod fields;
 mod life;

@@ -35,6 +35,7 @@ async fn run(region: &str, choose: impl FnOnce(Suite) -> Suite) -> Result<Vec<&'
     let (wait, not_after) = (Duration::from_secs(120), Duration::from_millis(500));
     let suite = served.suite(subject).timing(Timing { wait, not_after, ..Timing::default() });
     let suite = suite.inventory(cloud.clone()).faults(cloud.faults.clone());
+    let suite = suite.copy_instance(cloud.clone());
     let report = choose(suite.plant(cloud.clone()).vanish(cloud.clone())).run().await?;
     assert!(report.passed(), "{report}\n{}", served.process.tail());
     assert_eq!(cloud.complaints().await?, [""; 0]);

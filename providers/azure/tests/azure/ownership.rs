@@ -45,6 +45,22 @@ async fn a_namesakes_resource_is_neither_overwritten_nor_deleted() -> Result<()>
 }
 
 #[tokio::test]
+async fn disks_kept_from_an_earlier_machine_of_the_name_are_neither_used_nor_deleted() -> Result<()>
+{
+    let rig = Rig::start().await?;
+    // The incumbent's disks have their VM's tags, and so no UID.
+    for name in ["a_OSDisk", "a_scratch"] {
+        let disk = json!({"location": "eastus", "tags": {CLUSTER_TAG: "owned"}});
+        rig.cloud.edit(&disk_id(name), |it| *it = disk);
+    }
+    let (kept, mut request) = (rig.made().await?, rig.request("a", json!({})).await?);
+    assert_eq!(rig.refusal(&mut request).await?.kind, ErrorKind::Conflict);
+    rig.served.remove(&mut request, false).await?;
+    assert_eq!(rig.made().await?, kept);
+    rig.finish().await
+}
+
+#[tokio::test]
 async fn the_incumbents_vm_is_removed_whole_even_after_an_eviction() -> Result<()> {
     let rig = Rig::start().await?;
     let mut request = rig.request("a", json!({})).await?;

@@ -19,7 +19,7 @@ async fn run_on(rig: Rig, choose: impl FnOnce(Suite) -> Suite) -> Option<Vec<&'s
     let not_after = Duration::from_millis(300);
     let timing = Timing { wait: PATIENCE, not_after, ..Timing::default() };
     let suite = rig.served.suite(subject).timing(timing).faults(pool.faults.clone());
-    let suite = suite.inventory(pool.clone()).plant(pool.clone());
+    let suite = suite.inventory(pool.clone()).plant(pool.clone()).copy_instance(pool.clone());
     let report = choose(suite.vanish(pool.clone()).duplicate(pool.clone())).run().await.unwrap();
     assert!(report.passed() && report.skipped().len() < report.results.len(), "{report}");
     rig.finish().await;
@@ -29,7 +29,8 @@ async fn run_on(rig: Rig, choose: impl FnOnce(Suite) -> Suite) -> Option<Vec<&'s
 /// The cases mostly wait, so they run side by side.
 #[tokio::test]
 async fn it_conforms_and_outlives_a_failure_of_each_request() {
-    const APART: [&str; 6] = [
+    const APART: [&str; 7] = [
+        "copy_",
         "failed_create_is_r",
         "failed_create_is_d",
         "failed_delete",

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use actuator_api::Problems;
 
 use super::{Confidential, Disk, GcpSpec, HostMaintenance, RestartPolicy, Switch};
-use crate::names::{self, NAME_RULE, UID_LABEL};
+use crate::names::{self, INSTANCE_LABEL, NAME_RULE, UID_LABEL};
 
 const DISK_TYPES: [&str; 4] = ["pd-standard", "pd-balanced", "pd-ssd", "hyperdisk-balanced"];
 
@@ -68,7 +68,7 @@ fn labels(path: &str, labels: &BTreeMap<String, String>, problems: &mut Problems
     const RULE: &str = "use up to 63 lower-case letters, digits, hyphens and underscores";
     for (key, value) in labels {
         let path = format!("{path}.{key}");
-        if key == UID_LABEL {
+        if key == UID_LABEL || key == INSTANCE_LABEL {
             problems.warn(path, "is the provider's own label, and is replaced");
         } else if !names::is_label_key(key) {
             problems.error(path, format!("is not a label's key; {RULE}, from a letter"));

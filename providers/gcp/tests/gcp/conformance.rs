@@ -22,6 +22,7 @@ async fn run(role: &str, choose: impl FnOnce(Suite) -> Suite) -> Vec<&'static st
     let suite = rig.served.suite(subject).timing(Timing { wait, not_after, ..Timing::default() });
     let cloud = &rig.cloud;
     let suite = suite.inventory(cloud.clone()).faults(cloud.faults.clone());
+    let suite = suite.copy_instance(cloud.clone());
     let report = choose(suite.plant(cloud.clone()).vanish(cloud.clone())).run().await.unwrap();
     assert!(report.passed() && !report.results.is_empty(), "{report}");
     rig.finish().await;

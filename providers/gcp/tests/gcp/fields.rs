@@ -95,6 +95,7 @@ async fn effect(rig: &Rig, spec: &Value, serial: u32) -> anyhow::Result<Effect> 
     });
     let asked =
         asked.collect::<String>().replace(&name, "NAME").replace(&request.machine.uid, "UID");
+    let asked = asked.replace(&format!("NAME-{}", crate::rig::uid_end(&request)), "DISK");
     Ok(Effect { requests: format!("{asked}{:?}", verdict.secrets), problems: verdict.problems })
 }
 

@@ -5,7 +5,7 @@ use actuator_conformance::hooks::{Inventory, Plant};
 use fake_gcp::{Pace, Refusal, ZONE};
 use serde_json::json;
 
-use crate::rig::{Rig, UID_LABEL, vm_path};
+use crate::rig::{Rig, UID_LABEL, uid_end, vm_path};
 
 #[tokio::test]
 async fn an_instance_that_shows_and_then_finds_no_room_never_gets_a_provider_id() {
@@ -81,27 +81,52 @@ async fn a_workloads_disk_outlives_the_instance_whatever_it_is_marked() {
     let mut request = rig.running("a", json!({})).await;
     rig.cloud.attach_disk("a", "pvc-1").unwrap();
     rig.cloud.attach_disk("a", "a-7").unwrap();
+    let boot = format!("a-{}", uid_end(&request));
+    let data = format!("{boot}-1");
+    let disks = [boot.as_str(), data.as_str(), "pvc-1", "a-7"];
     let remains = |disk| rig.cloud.resource(&format!("zones/{ZONE}/disks/{disk}")).is_some();
 
     rig.cloud.fail_next_operation(Refusal::new(500, "INTERNAL_ERROR", "It broke."));
     rig.served.remove(&mut request, false).await.unwrap_err();
-    assert_eq!(["a", "a-1", "pvc-1", "a-7"].map(remains), [true; 4]);
+    assert_eq!(disks.map(remains), [true; 4]);
     rig.served.remove(&mut request, false).await.unwrap();
-    assert_eq!(["a", "a-1", "pvc-1", "a-7"].map(remains), [false, false, true, true]);
+    assert_eq!(disks.map(remains), [false, false, true, true]);
     rig.finish().await;
 }
 
 #[tokio::test]
-async fn a_disk_that_outlives_its_machine_goes_to_the_next_of_that_name() {
+async fn a_name_that_is_used_again_gets_new_disks_and_the_kept_ones_stay() {
     let rig = Rig::start().await;
-    let spec = json!({"disks": [{"boot": true, "image": "rhcos"}]});
-    let disk = || rig.cloud.resource(&format!("zones/{ZONE}/disks/a")).unwrap();
-    let mut first = rig.running("a", spec.clone()).await;
+    let spec = |auto_delete: bool| {
+        let boot = json!({"boot": true, "image": "rhcos", "autoDelete": auto_delete});
+        json!({"disks": [boot, {"autoDelete": auto_delete}]})
+    };
+    let mut first = rig.running("a", spec(false)).await;
+    let old = rig.vm("a").unwrap();
     rig.served.remove(&mut first, false).await.unwrap();
-    let left = disk();
-    rig.running("a", spec).await;
-    assert_eq!(disk()["id"], left["id"]);
-    assert_eq!(rig.vm("a").unwrap()["disks"][0]["source"], left["selfLink"]);
+    let kept = rig.cloud.holdings().await.unwrap();
+
+    let mut second = rig.running("a", spec(true)).await;
+    let new = rig.vm("a").unwrap();
+    for index in 0..2 {
+        assert_ne!(new["disks"][index]["source"], old["disks"][index]["source"]);
+    }
+    rig.served.remove(&mut second, false).await.unwrap();
+    assert_eq!(rig.cloud.holdings().await.unwrap(), kept);
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn an_orphan_that_the_last_release_made_goes_with_its_disks() {
+    let rig = Rig::start().await;
+    let before = rig.cloud.holdings().await.unwrap();
+    let mut request = rig.machine("a", json!({})).await;
+    let labels =
+        json!({"kubernetes-io-cluster-test-x7k2p": "owned", UID_LABEL: request.machine.uid});
+    request.machine.provider_id = Some(rig.cloud.insert_by_hand("a", labels).unwrap());
+    request.attempt.number = 0;
+    rig.served.remove(&mut request, false).await.unwrap();
+    assert_eq!(rig.cloud.holdings().await.unwrap(), before);
     rig.finish().await;
 }
 

@@ -5,7 +5,7 @@ use fake_gcp::HOST_PROJECT;
 use serde_json::{Value, json};
 use test_cloud::{MULTIPART, set_generated_user_data, set_user_data};
 
-use crate::rig::{Rig, UID_LABEL, set_platform};
+use crate::rig::{Rig, UID_LABEL, set_platform, uid_end};
 
 #[tokio::test]
 async fn a_full_spec_and_the_clusters_tags_make_this_insert() {
@@ -49,13 +49,17 @@ async fn a_full_spec_and_the_clusters_tags_make_this_insert() {
         "machineType": "zones/us-central1-a/machineTypes/n1-standard-4",
         "canIpForward": true,
         "deletionProtection": false,
-        "labels": {"team": "mine", cluster: "owned", UID_LABEL: uid},
+        "labels": {
+            "team": "mine", cluster: "owned", UID_LABEL: uid,
+            "millwright-dev-instance": "full_us-central1-a",
+        },
         "tags": {"items": ["web"]},
         "params": {"resourceManagerTags": tags},
         "disks": [{
             "boot": true,
             "autoDelete": true,
             "initializeParams": {
+                "diskName": format!("full-{}", uid_end(&request)),
                 "diskSizeGb": "64",
                 "diskType": "zones/us-central1-a/diskTypes/pd-ssd",
                 "sourceImage": "projects/millwright-test/global/images/rhcos",

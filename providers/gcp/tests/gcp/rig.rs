@@ -74,6 +74,11 @@ pub fn keep<T>(request: &mut Request, reply: Reply<T>) -> actuator_api::Result<T
     reply.outcome
 }
 
+/// How the names of a Machine's disks end.
+pub fn uid_end(request: &Request) -> &str {
+    &request.machine.uid[28..]
+}
+
 pub fn vm_path(name: &str) -> String {
     format!("zones/{ZONE}/instances/{name}")
 }

@@ -19,6 +19,8 @@ pub struct Holding<'a> {
     call: &'a Call<KubemarkSpec>,
     /// The instance to keep, and then its duplicates.
     records: Vec<Record>,
+    /// The names of the copies that someone has made of them.
+    pub copies: Vec<String>,
     /// What a launch would run into: this attempt's instance, though it be unseen or another's now.
     same_token: Option<Record>,
     /// An instance whose write got no answer, and which may yet appear.
@@ -48,8 +50,10 @@ impl<'a> Holding<'a> {
         }
         let same_token = found.iter().find(|r| cloud.has_tokens && r.name == next_name).cloned();
         found.retain(|record| cloud.shows(record));
+        let copies = found.extract_if(.., |record| ownership::is_copy(call, record));
+        let copies = copies.map(|record| record.name).collect();
         let records = ownership::owned(call, found)?;
-        Ok(Self { cloud, call, records, same_token, in_doubt, turn })
+        Ok(Self { cloud, call, records, copies, same_token, in_doubt, turn })
     }
 
     /// `None` if the Machine certainly has no instance that the cloud shows.
@@ -93,8 +97,15 @@ impl<'a> Holding<'a> {
     /// Gives the Machine's UID to an instance that was found without it.
     pub async fn adopt(&mut self) -> Result<()> {
         let Some(record) = self.records.first_mut() else { return Ok(()) };
-        let uid = self.call.machine.uid.clone();
-        Ok(self.cloud.store.change(record, |record| record.machine_uid = Some(uid)).await?)
+        let uid = Some(self.call.machine.uid.clone());
+        if record.machine_uid == uid {
+            return Ok(());
+        }
+        let mark = |record: &mut Record| {
+            record.machine_uid = uid;
+            record.marked_name = Some(record.name.clone());
+        };
+        Ok(self.cloud.store.change(record, mark).await?)
     }
 
     /// Removes the others, once the Machine's provider ID says which instance to keep.
@@ -131,6 +142,9 @@ impl<'a> Holding<'a> {
     }
 
     pub async fn delete(mut self) -> Result<Deletion> {
+        if self.records.iter().any(Record::is_marked_as_another) {
+            self.call.refuse_if_orphan()?;
+        }
         let mut remaining = None;
         for mut record in std::mem::take(&mut self.records) {
             let elapsed = record.deleting_since.map_or(Duration::ZERO, since);

@@ -2,7 +2,23 @@
 
 use actuator_api::{Call, ErrorKind, Result};
 
-use crate::{record::Record, static_machine};
+use crate::{record::Record, static_machine, translate};
+
+/// Whether it has the Machine's marks only because someone copied them.
+pub fn is_copy<S>(call: &Call<S>, record: &Record) -> bool {
+    let machine = &call.machine;
+    let is_recorded = match (&machine.provider_id, &machine.provider_status) {
+        (Some(id), _) => *id == record.provider_id(),
+        (None, status) => status.as_ref().is_some_and(|it| it["instanceId"] == *record.name),
+    };
+    if is_recorded || !record.belongs_to(call) {
+        return false;
+    }
+    match record.marked_name {
+        Some(_) => record.is_marked_as_another(),
+        None => record.machine_uid.is_some() && !translate::is_instance_name(call, &record.name),
+    }
+}
 
 /// The Machine's instances: first the one to keep, and then its duplicates.
 pub fn owned<S>(call: &Call<S>, mut found: Vec<Record>) -> Result<Vec<Record>> {

@@ -15,7 +15,7 @@ async fn run(choose: impl FnOnce(Suite) -> Suite) -> Option<Vec<&'static str>> {
     subject.break_field = Some("domainMemory".into());
     let (wait, not_after) = (Duration::from_secs(120), Duration::from_millis(400));
     let suite = served.suite(subject).timing(Timing { wait, not_after, ..Timing::default() });
-    let suite = suite.faults(cloud.clone()).inventory(cloud.clone());
+    let suite = suite.faults(cloud.clone()).inventory(cloud.clone()).copy_instance(cloud.clone());
     let report = choose(suite.plant(cloud.clone()).vanish(cloud.clone())).run().await.unwrap();
     assert!(report.passed() && report.skipped().len() < report.results.len(), "{report}");
     Some(report.skipped())

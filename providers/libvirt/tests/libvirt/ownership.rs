@@ -1,7 +1,7 @@
 //! What is adopted, what is deleted, and what is left alone.
 
 use actuator_api::{Actuator, ErrorKind, InstanceState, Presence};
-use actuator_conformance::hooks::Vanish;
+use actuator_conformance::hooks::{CopyInstance, Vanish};
 use fake_libvirt::IMAGES;
 use serde_json::json;
 
@@ -76,4 +76,14 @@ async fn the_incumbents_parts_go_with_no_provider_id_and_after_their_domain() {
     rig.cloud.vanish(&machine).await.unwrap();
     rig.remove(&mut machine).await;
     assert_eq!(rig.held().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_clone_does_not_pass_for_the_incumbents_domain() {
+    let Some(rig) = Rig::start().await else { return };
+    rig.cloud.copy_instance(&rig.running("m", json!({})).await).await.unwrap();
+    let (held, mut namesake) = (rig.held().await, rig.machine("m-copy", json!({})).await);
+    assert_eq!(rig.exists(&namesake).await, Ok(Presence::Absent));
+    rig.remove(&mut namesake).await;
+    assert_eq!(rig.held().await, held);
 }

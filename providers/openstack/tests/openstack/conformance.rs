@@ -1,4 +1,5 @@
-//! The conformance suite with every hook, and the kills.
+//! The conformance suite and the kills. There is no `Duplicate` hook: only a checkpoint proves that we
+//! made a second server, and `once.rs` tests that.
 //!
 //! All of it runs on the model. On the real services that takes far longer than CI has, so that
 //! is left to `hack/test slow openstack`.
@@ -17,14 +18,16 @@ const FAULT_CASES: [&str; 4] = [
     "failed_read_is_never_absence",
 ];
 
-/// These need `SetPower`, or creates that may be repeated blindly.
-const SKIPPED: [&str; 6] = [
+/// These need `SetPower`, creates that may be repeated blindly, or `Duplicate`.
+const SKIPPED: [&str; 8] = [
     "concurrent_creates_make_one_instance",
     "set_power_stops_and_starts",
     "set_power_is_idempotent",
     "set_power_says_absent_for_a_new_machine",
     "update_never_starts",
     "delete_removes_a_stopped_instance",
+    "update_removes_a_duplicate",
+    "delete_removes_a_duplicate",
 ];
 
 const ON_MODEL: Duration = Duration::from_millis(300);
@@ -40,7 +43,7 @@ async fn run(
     let suite = rig.served.suite(rig.served.subject().unwrap());
     let suite = suite.timing(Timing { wait, not_after, ..Timing::default() });
     let suite = suite.inventory(cloud.clone()).faults(cloud.faults.clone());
-    let suite = suite.plant(cloud.clone()).vanish(cloud.clone()).duplicate(cloud.clone());
+    let suite = suite.plant(cloud.clone()).vanish(cloud.clone()).copy_instance(cloud.clone());
     let suite = suite.on_result(|it| println!("{} {:?} {:?}", it.case.name, it.verdict, it.time));
     let report = choose(suite).run().await.unwrap();
     assert!(report.passed() && !report.results.is_empty(), "{report}");
@@ -85,7 +88,7 @@ async fn it_conforms_in_adoption_on_the_real_services() {
 #[tokio::test]
 #[ignore = "slow: makes several real servers"]
 async fn it_conforms_in_clearing_up_on_the_real_services() {
-    let cases = ["update_removes_a_duplicate", "delete_clears_up_after_a_vanished"];
+    let cases = ["copy_is_left_alone", "delete_clears_up_after_a_vanished"];
     assert_eq!(run(Rig::real().await, ON_REAL, |suite| suite.only(cases)).await, [""; 0]);
 }
 

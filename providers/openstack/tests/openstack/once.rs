@@ -1,6 +1,7 @@
 //! At most one of everything, whatever overlaps or is lost.
 
 use actuator_api::{Actuator, ErrorKind, InstanceState, Presence};
+use actuator_conformance::hooks::CopyInstance;
 use fake_openstack::{Answer, FLAVOR};
 use futures::future::join_all;
 use serde_json::{Value, json};
@@ -120,6 +121,24 @@ async fn second_ports_volumes_and_groups_from_lost_replies_are_removed() {
     for (kind, count) in [("port", 1), ("trunk", 1), ("volume", 1), ("server_group", 2)] {
         assert_eq!(rig.count(kind).await, count, "{kind}");
     }
+}
+
+#[tokio::test]
+async fn a_second_server_is_removed_if_our_request_made_it_and_is_otherwise_reported() {
+    let rig = Rig::model().await;
+    let mut request = rig.machine("m", json!({})).await;
+    rig.served.provision(&mut request).await.unwrap();
+    let copy = rig.cloud.copy_instance(&request).await.unwrap();
+    let copy = copy.as_str().trim_start_matches("openstack:///");
+    let with_copy = rig.held().await;
+
+    // Nova answered a second request of ours with this one.
+    let own = rig.get(&format!("nova/v2.1/servers/{}", server_id(&request))).await;
+    let second = rig.cloud.boot(json!({"name": "m", "tags": own["server"]["tags"]})).await.unwrap();
+    request.attempt.checkpoint = request.attempt.checkpoint.replace(&server_id(&request), &second);
+    let said = rig.served.provision(&mut request).await.unwrap().waiting_for.unwrap();
+    assert!(said.contains(copy), "{said}");
+    assert_eq!(rig.held().await, with_copy);
 }
 
 #[tokio::test]

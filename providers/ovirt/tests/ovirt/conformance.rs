@@ -32,7 +32,7 @@ async fn run(choose: impl FnOnce(Suite) -> Suite) -> Vec<&'static str> {
     };
     let suite = rig.served.suite(subject).timing(timing).faults(cloud.faults.clone());
     let suite = suite.inventory(cloud.clone()).plant(cloud.clone()).vanish(cloud.clone());
-    let report = choose(suite).run().await.unwrap();
+    let report = choose(suite.copy_instance(cloud.clone())).run().await.unwrap();
     assert!(report.passed() && report.skipped().len() < report.results.len(), "{report}");
     rig.finish().await;
     report.skipped()

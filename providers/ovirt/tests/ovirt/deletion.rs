@@ -1,7 +1,7 @@
 //! What a deletion waits for, what it spares, and what it clears up.
 
 use actuator_api::{ErrorKind, Request};
-use actuator_conformance::hooks::Vanish;
+use actuator_conformance::hooks::{CopyInstance, Vanish};
 use fake_ovirt::{Disk, Operation};
 use serde_json::json;
 
@@ -95,5 +95,21 @@ async fn a_disk_that_the_engine_failed_to_remove_is_removed_unless_another_vm_ha
     rig.cloud.put_disk(Disk { vm: Some("a rescue VM".into()), ..rescued });
     assert_eq!(rig.delete(&mut machine).await.unwrap(), "gone");
     assert_eq!(rig.cloud.disks()[0].status, "ok");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_copy_that_took_the_name_stays_and_so_does_a_loose_copy_of_a_disk() {
+    let rig = Rig::start().await;
+    let mut machine = rig.running("m", json!({})).await;
+    let id = "0b5e0000-0000-4000-8000-000000000001".into();
+    rig.cloud.put_disk(Disk { id, vm: None, ..rig.cloud.disks().remove(0) });
+    rig.cloud.copy_instance(&machine).await.unwrap();
+    rig.cloud.vanish(&machine).await.unwrap();
+    rig.cloud.edit("m-copy", |vm| vm.name = "m".into()).unwrap();
+
+    machine.machine.provider_id = None;
+    rig.served.remove(&mut machine, false).await.unwrap();
+    assert_eq!((rig.cloud.vm("m").map(|vm| vm.status), rig.cloud.disks().len()), (Some("up"), 2));
     rig.finish().await;
 }

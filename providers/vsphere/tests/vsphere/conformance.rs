@@ -14,6 +14,7 @@ async fn run(choose: impl FnOnce(Suite) -> Suite) -> Vec<&'static str> {
         Timing { wait: PATIENCE, not_after: Duration::from_millis(500), ..Timing::default() };
     let (cloud, suite) = (&rig.cloud, rig.served.suite(rig.served.subject().unwrap()));
     let suite = suite.timing(timing).plant(cloud.clone()).vanish(cloud.clone());
+    let suite = suite.copy_instance(cloud.clone());
     let suite = choose(suite.inventory(cloud.clone()).faults(cloud.faults.clone()));
     let report = suite.run().await.unwrap();
     assert!(report.passed() && !report.results.is_empty(), "{report}");

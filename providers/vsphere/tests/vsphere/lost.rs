@@ -1,6 +1,7 @@
 //! Clones whose reply or checkpoint was lost.
 
 use actuator_api::{Deletion, InstanceState, Presence, Request};
+use actuator_conformance::hooks::{CopyInstance, Vanish};
 use fake_vsphere::FakeVsphere;
 use serde_json::json;
 
@@ -101,4 +102,17 @@ async fn a_clone_that_the_incumbent_never_started_is_replaced_but_not_a_stopped_
     assert!(matches!(unstarted.state, InstanceState::Failed(_)) && unstarted.provider_id.is_none());
     rig.remove(&mut request).await;
     assert_eq!((rig.exists(&request).await, rig.news().await), (Ok(Presence::Absent), vec![]));
+}
+
+#[tokio::test]
+async fn a_copy_that_took_the_name_is_not_the_vm_of_a_machine_that_lost_its_provider_id() {
+    let rig = Rig::start().await;
+    let mut request = rig.running("m", json!({})).await;
+    rig.cloud.copy_instance(&request).await.unwrap();
+    rig.cloud.vanish(&request).await.unwrap();
+    rig.cloud.rename("m-copy", "m").await.unwrap();
+    request.machine.provider_id = None;
+    assert_eq!(rig.exists(&request).await, Ok(Presence::Absent));
+    rig.remove(&mut request).await;
+    assert_eq!(rig.vms().await, 1);
 }
