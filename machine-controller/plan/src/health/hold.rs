@@ -10,13 +10,13 @@ use crate::set;
 /// In the order in which a check tells of them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Hold {
-    ZoneSilent {
-        zone: String,
+    Silent {
+        scope: Scope,
         silent: usize,
         of: usize,
     },
-    ZoneReturning {
-        zone: String,
+    Returning {
+        scope: Scope,
         until: Timestamp,
     },
     OtherLimit {
@@ -39,6 +39,8 @@ pub(super) enum Hold {
     NoOwner,
     NoSet,
     ControlPlane,
+    /// Why the control plane cannot spare its Node.
+    Quorum(String),
     OtherAuthority(String),
     Unclear(String),
     Fencing,
@@ -48,11 +50,30 @@ pub(super) enum Hold {
     AskedByOpenShift,
 }
 
+/// The Nodes of which most have gone silent.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Scope {
+    Cluster,
+    Workers,
+    /// Its name is empty for the Machines that name no zone.
+    Zone(String),
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Workers => f.write_str("Nodes of worker Machines"),
+            Self::Zone(zone) if !zone.is_empty() => write!(f, "Nodes in zone {zone}"),
+            Self::Zone(_) | Self::Cluster => f.write_str("Nodes in the cluster"),
+        }
+    }
+}
+
 impl Hold {
     /// The reason of the check's condition `Waiting`.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::ZoneSilent { .. } | Self::ZoneReturning { .. } => "ZoneSilent",
+            Self::Silent { .. } | Self::Returning { .. } => "ZoneSilent",
             Self::OtherLimit { .. } => "OtherCheckAtLimit",
             Self::BackOff { .. } => set::Hold::REASON,
             Self::NoInstanceToFence | Self::CannotFence(_) => "CannotFence",
@@ -61,6 +82,7 @@ impl Hold {
             Self::RemediatorUnavailable => "RemediatorUnavailable",
             Self::NoOwner | Self::NoSet => "NoController",
             Self::ControlPlane => "ControlPlane",
+            Self::Quorum(_) => crate::quorum::REASON,
             Self::OtherAuthority(_) => "OtherAuthority",
             Self::Unclear(_) => "HealthUnknown",
             Self::Fencing | Self::Requested { .. } | Self::AskedByOpenShift => "RepairInFlight",
@@ -70,7 +92,7 @@ impl Hold {
     /// When it ends by itself.
     pub fn until(&self) -> Option<Timestamp> {
         match self {
-            Self::ZoneReturning { until, .. }
+            Self::Returning { until, .. }
             | Self::BackOff { until, .. }
             | Self::FencedOften { until } => Some(*until),
             _ => None,
@@ -80,19 +102,13 @@ impl Hold {
 
 impl fmt::Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let named = |zone: &str| match zone {
-            "" => "the cluster".to_owned(),
-            zone => format!("zone {zone}"),
-        };
         let text = match self {
-            Self::ZoneSilent { zone, silent, of } => format!(
-                "{silent} of {of} Nodes in {} are silent, and the cloud reports no fault in their \
-                 instances. Repairs wait until most are back; mend the network, or delete Machines yourself",
-                named(zone)
+            Self::Silent { scope, silent, of } => format!(
+                "{silent} of {of} {scope} are silent, and the cloud reports no fault in their \
+                 instances. Repairs wait until most are back; mend the network, or delete Machines yourself"
             ),
-            Self::ZoneReturning { zone, until } => format!(
-                "The Nodes in {} are coming back from a silence, and the rest have until {until:.0}",
-                named(zone)
+            Self::Returning { scope, until } => format!(
+                "The {scope} are coming back from a silence, and the rest have until {until:.0}"
             ),
             Self::OtherLimit { check } => format!(
                 "A repair would pass the maxUnhealthy of MachineHealthCheck {check}, which selects \
@@ -105,7 +121,7 @@ impl fmt::Display for Hold {
             Self::NoInstanceToFence => "A Machine that has failed or has no instance cannot be \
                  fenced, and this check deletes none; delete it yourself"
                 .into(),
-            Self::CannotFence(why) => why.clone(),
+            Self::CannotFence(why) | Self::Quorum(why) => why.clone(),
             Self::FencedInVain { times } => format!(
                 "No Node is Ready after {times} fencings; mend the server, delete the Machine, or \
                  remove the annotation {} to try again",

@@ -36,7 +36,10 @@ pub use self::{
     step::{Action, Step},
 };
 use self::{census::Census, policy::Policy, repair::Repairs};
-use crate::{Event, node::Nodes};
+use crate::{
+    Event,
+    node::{Node, Nodes},
+};
 
 /// The API group that a check was written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +75,8 @@ pub struct Observed<'a> {
     pub unreadable: &'a HashSet<String>,
     pub sets: &'a [Arc<MachineSet>],
     pub nodes: &'a dyn Nodes,
+    /// Lists the whole cluster's Nodes. It is called only when a repair is due.
+    pub every_node: &'a dyn Fn() -> Vec<Arc<Node>>,
     /// The data of the ConfigMap `node-unhealthy-conditions`, if there is one.
     pub config_map: Option<&'a BTreeMap<String, String>>,
     pub external: &'a External,
@@ -113,7 +118,7 @@ pub fn plan(seen: Observed<'_>, refusal: Option<&Refusal>, now: Timestamp) -> Pl
             return status.finish(Plan::default());
         }
     };
-    let census = Census::take(policy, seen);
+    let census = Census::take(policy, seen, now);
     let Repairs { plan, holds, .. } = Repairs::choose(&census, seen, now);
     let refusal = refusal.filter(|_| !plan.steps.is_empty());
     status.counts(&census);

@@ -18,13 +18,13 @@ use super::{
 };
 use crate::{
     Event,
+    quorum::{self, Outage},
     set::{self, Admission},
     time::sooner,
 };
 
 /// The most steps that rest on one reading of the cluster.
 const MOST_AT_ONCE: usize = 32;
-const ROLE: &str = "machine.openshift.io/cluster-api-machine-role";
 
 type Lazy<'a, T> = LazyCell<T, Box<dyn FnOnce() -> T + 'a>>;
 
@@ -37,7 +37,7 @@ pub(super) struct Repairs<'a> {
     now: Timestamp,
     /// These two cost a pass over the namespace, which a healthy fleet is spared.
     neighbours: Lazy<'a, Vec<Neighbour<'a>>>,
-    zones: Lazy<'a, Zones<'a>>,
+    zones: Lazy<'a, Zones>,
 }
 
 impl<'a> Repairs<'a> {
@@ -48,7 +48,7 @@ impl<'a> Repairs<'a> {
             census,
             seen,
             now,
-            neighbours: LazyCell::new(Box::new(move || neighbours(seen))),
+            neighbours: LazyCell::new(Box::new(move || neighbours(seen, now))),
             zones: LazyCell::new(Box::new(move || Zones::survey(seen))),
         };
         for target in census.targets.iter().filter(|target| !target.machine.is_deleting()) {
@@ -192,6 +192,9 @@ impl<'a> Repairs<'a> {
             node.and_then(|node| self.zones.hold(machine, node, self.now)).map_or(Ok(()), Err)?;
             self.require_room_with_neighbours(machine)?;
         }
+        if matches!(action, Action::Request { .. }) {
+            self.require_quorum(target)?;
+        }
         // Fencing makes no new Machine. A remediator may, by deleting this one.
         let set = self.seen.sets.iter().find(|set| set::owns(set, machine));
         if let Some(set) = set.filter(|_| !matches!(action, Action::Fence(_))) {
@@ -211,6 +214,21 @@ impl<'a> Repairs<'a> {
         }
         self.push(machine, action, format!("{}, since {why}", self.title()));
         Ok(())
+    }
+
+    /// A Machine's own worker keeps the control plane's quorum through a deletion or a fencing, but it
+    /// cannot hold a remediator back.
+    fn require_quorum(&self, target: &Target<'_>) -> Result<(), Hold> {
+        let Some(node) = target.node.as_ref().filter(|node| node.is_control_plane()) else {
+            return Ok(());
+        };
+        // The repairs of this round do not show on their Machines yet.
+        if node.is_ready() && self.plan.steps.iter().any(Step::is_repair) {
+            return Err(Hold::Quorum("Another repair begins first".into()));
+        }
+        let Observed { nodes, machines, .. } = self.seen;
+        quorum::require(Outage::Fencing, target.machine, node, nodes, &machines)
+            .map_err(|blocked| Hold::Quorum(blocked.to_string()))
     }
 
     /// Every check that selects the Machine must be within its limit with this round's repairs counted.
@@ -237,7 +255,7 @@ fn asks_with(policy: &Policy, kind: &ObjectKind) -> bool {
 /// OpenShift's rules, for each form. Today the control plane is spared only by having no owner.
 pub(super) fn deletable(target: &Target<'_>, policy: &Policy) -> Result<(), Hold> {
     let owner = target.machine.controller().ok_or(Hold::NoOwner)?;
-    let is_control_plane = target.machine.label(ROLE) == Some("master")
+    let is_control_plane = target.machine.label(names::ROLE) == Some("master")
         || target.node.as_ref().is_some_and(|node| node.is_control_plane());
     match policy.form {
         Form::V1Alpha1 if owner.kind != "MachineSet" => Err(Hold::NoSet),

@@ -104,8 +104,8 @@ impl<'a> Draft<'a> {
         self.status.remediations_allowed = number(limit.saturating_sub(unhealthy));
 
         let fault = census.is_over_limit().then(|| {
-            let ill = census.targets.iter().filter(|target| !target.is_healthy());
-            let mut ill: Vec<String> = ill.filter_map(|t| t.machine.metadata.name.clone()).collect();
+            let mut ill: Vec<String> =
+                census.ill().filter_map(|t| t.machine.metadata.name.clone()).collect();
             ill.extend((census.lacking > 0).then(|| format!("{} yet to be made", census.lacking)));
             let message = format!(
                 "{unhealthy} of {total} Machines are unhealthy, starting or being repaired ({}), and \

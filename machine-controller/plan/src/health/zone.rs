@@ -1,7 +1,8 @@
-//! Telling a zone that has been cut off from Machines that have died.
+//! Telling Nodes that have been cut off from Machines that have died.
 //!
-//! When most of a zone's Nodes go silent together while their instances run, the fault is in the
-//! network or the control plane. Their workloads are likely well, and new Machines would not join.
+//! When most Nodes of a zone, or of the cluster, go silent together while their instances run, the
+//! fault is in the network or the control plane. Their workloads are likely well, and new Machines
+//! would not join.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -9,14 +10,18 @@ use actuator_api::labels;
 use jiff::Timestamp;
 use machine_api::{Machine, Phase, fence};
 
-use super::{Observed, ailment::node_of, hold::Hold};
+use super::{
+    Observed,
+    ailment::node_of,
+    hold::{Hold, Scope},
+};
 use crate::{
     conditions::WAITING,
     node::{Health, Node},
     time::after,
 };
 
-/// One silent Node says nothing about its zone.
+/// One Node, silent or Ready, says nothing about the others.
 const FEWEST: usize = 2;
 /// Nodes come back one by one, and the last are long overdue. So the first count as silent this much longer.
 const STRAGGLERS: Duration = Duration::from_secs(120);
@@ -24,8 +29,23 @@ const STRAGGLERS: Duration = Duration::from_secs(120);
 /// A region and a zone. Machines that name neither are in one zone together.
 type Place = (String, String);
 
-/// Every Machine of the namespace that has a Node, whichever check selects it.
-pub(super) struct Zones<'a>(BTreeMap<Place, Vec<(&'a Machine, Arc<Node>)>>);
+/// Nodes that one fault could cut off together, whichever check selects their Machines.
+#[derive(Default)]
+struct Group {
+    nodes: Vec<Arc<Node>>,
+    silent: usize,
+    ready: usize,
+}
+
+pub(super) struct Zones {
+    /// The Nodes of the namespace's Machines.
+    zones: BTreeMap<Place, Group>,
+    /// Those of them outside the control plane. They reach the API server through a load balancer,
+    /// which the control plane's own kubelets may not need.
+    workers: Group,
+    /// Every Node, also those of other namespaces' Machines, or of none.
+    cluster: Group,
+}
 
 fn place(machine: &Machine, node: &Node) -> Place {
     let label = |own, nodes: &str| {
@@ -47,29 +67,66 @@ fn is_silent(machine: &Machine, node: &Node) -> bool {
         && machine.annotation(fence::ANNOTATION).is_none()
 }
 
-impl<'a> Zones<'a> {
-    pub fn survey(seen: Observed<'a>) -> Self {
-        let mut zones = BTreeMap::<_, Vec<_>>::new();
-        for machine in seen.machines.iter().filter(|machine| !machine.is_deleting()) {
-            if let Ok(Some(node)) = node_of(machine, seen) {
-                zones.entry(place(machine, &node)).or_default().push((&**machine, node));
+impl Zones {
+    pub fn survey(seen: Observed<'_>) -> Self {
+        let mut zones = BTreeMap::<Place, Group>::new();
+        let (mut workers, mut cluster) = (Group::default(), Group::default());
+        let mut others: BTreeMap<String, Arc<Node>> =
+            (seen.every_node)().into_iter().map(|node| (node.name.clone(), node)).collect();
+        for machine in seen.machines {
+            let Ok(Some(node)) = node_of(machine, seen) else { continue };
+            others.remove(&node.name);
+            if machine.is_deleting() {
+                continue;
             }
+            let is_silent = is_silent(machine, &node);
+            zones.entry(place(machine, &node)).or_default().add(&node, is_silent);
+            if !node.is_control_plane() {
+                workers.add(&node, is_silent);
+            }
+            cluster.add(&node, is_silent);
         }
-        Self(zones)
+        for node in others.values() {
+            cluster.add(node, node.health == Health::Unreachable);
+        }
+        Self { zones, workers, cluster }
     }
 
     /// Why the Machine's silence is no ground for a repair, if it is not.
     pub fn hold(&self, machine: &Machine, node: &Node, now: Timestamp) -> Option<Hold> {
         let place = is_silent(machine, node).then(|| place(machine, node))?;
-        let all = self.0.get(&place)?;
-        let silent = all.iter().filter(|(machine, node)| is_silent(machine, node)).count();
-        let is_most = |count: usize| count >= FEWEST && 2 * count > all.len();
-        if is_most(silent) {
-            return Some(Hold::ZoneSilent { zone: place.1, silent, of: all.len() });
+        let zone = self.zones.get(&place)?;
+        let mut groups = vec![(Scope::Zone(place.1), zone)];
+        // Where several Nodes still report, an outage elsewhere has not reached the zone.
+        if zone.ready < FEWEST {
+            groups.push((Scope::Cluster, &self.cluster));
+            groups.extend((!node.is_control_plane()).then_some((Scope::Workers, &self.workers)));
         }
+        if let Some((scope, group)) = groups.iter().find(|(_, group)| group.is_most(group.silent)) {
+            let (silent, of) = (group.silent, group.nodes.len());
+            return Some(Hold::Silent { scope: scope.clone(), silent, of });
+        }
+        groups.into_iter().find_map(|(scope, group)| {
+            Some(Hold::Returning { scope, until: group.returning_until(node, now)? })
+        })
+    }
+}
 
+impl Group {
+    fn add(&mut self, node: &Arc<Node>, is_silent: bool) {
+        self.nodes.push(node.clone());
+        self.silent += usize::from(is_silent);
+        self.ready += usize::from(node.is_ready());
+    }
+
+    fn is_most(&self, count: usize) -> bool {
+        count >= FEWEST && 2 * count > self.nodes.len()
+    }
+
+    /// Until when most are silent, counting those that have only just come back from `node`'s silence.
+    fn returning_until(&self, node: &Node, now: Timestamp) -> Option<Timestamp> {
         let began = node.conditions.iter().find(|c| &*c.type_ == "Ready")?.since?;
-        let returned = all.iter().filter_map(|(_, other)| match other.health {
+        let returned = self.nodes.iter().filter_map(|other| match other.health {
             Health::Ready { since } if other.created < Some(began) && began < since => {
                 Some(after(since, STRAGGLERS))
             }
@@ -77,7 +134,7 @@ impl<'a> Zones<'a> {
         });
         let mut ends: Vec<Timestamp> = returned.filter(|end| now < *end).collect();
         ends.sort_by(|a, b| b.cmp(a));
-        let (_, until) = ends.into_iter().enumerate().find(|(i, _)| is_most(silent + i + 1))?;
-        Some(Hold::ZoneReturning { zone: place.1, until })
+        let mut counted = ends.into_iter().zip(self.silent + 1..);
+        counted.find(|(_, count)| self.is_most(*count)).map(|(until, _)| until)
     }
 }

@@ -11,7 +11,10 @@ use machine_api::health_check::{
     MachineHealthCheck, MachineHealthCheckSpec, MachineHealthCheckStatus,
     v1alpha1::{self, CONFIG_MAP},
 };
-use machine_plan::health::{Check, Form};
+use machine_plan::{
+    health::{Check, Form},
+    node::Node,
+};
 use parking_lot::Mutex;
 
 use super::{
@@ -123,6 +126,10 @@ impl Cache {
         let mut uids: HashSet<String> = self.machines.store().iter().filter_map(uid).collect();
         uids.extend(self.sets.store().iter().filter_map(uid));
         uids
+    }
+
+    pub fn every_node(&self) -> Vec<Arc<Node>> {
+        self.nodes.lock().iter().map(|(_, node)| node.clone()).collect()
     }
 
     /// The name and UID of every Node.

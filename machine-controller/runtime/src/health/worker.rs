@@ -78,6 +78,7 @@ impl Worker {
             unreadable: &unreadable,
             sets: &sets,
             nodes: cache,
+            every_node: &|| cache.every_node(),
             config_map: config_map.as_deref(),
             external: &self.external,
         });

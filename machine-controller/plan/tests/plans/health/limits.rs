@@ -60,6 +60,25 @@ fn a_repair_counts_until_the_replacement_has_joined() {
     assert_eq!(ward.run(), 1);
 }
 
+#[test]
+fn a_machine_and_its_replacement_count_as_one_until_that_fails_too() {
+    let mut ward = Ward::of(3, limit(json!(1)));
+    ward.fail(0);
+    assert_eq!(ward.run(), 1);
+    ward.fill();
+    assert_eq!((ward.run(), ward.fleet.machines.len()), (0, 4));
+    ward.join(3);
+    ward.ready(3, "False");
+    assert_eq!((ward.run(), &*ward.events), (0, &[][..]));
+
+    ward.fail(1);
+    assert_eq!(ward.run(), 0);
+    ward.assert_says(REMEDIATION_ALLOWED, "TooManyUnhealthy", "2 of 3");
+    ward.join(1);
+    assert_eq!(ward.run_at(300), 0);
+    ward.assert_says(REMEDIATION_ALLOWED, "TooManyUnhealthy", "2 of 4");
+}
+
 fn on(type_: &str) -> Value {
     json!({"spec": {"unhealthyConditions": [{"type": type_, "status": "True", "timeout": "0s"}]}})
 }

@@ -2,6 +2,7 @@
 
 mod config_map;
 mod limits;
+mod silence;
 mod strategies;
 mod verdicts;
 pub mod ward;

@@ -159,3 +159,17 @@ fn a_template_that_cannot_be_used_never_falls_back_to_deleting() {
         ward.assert_says(TEMPLATE_AVAILABLE, "ExternalRemediationTemplateNotFound", words);
     }
 }
+
+#[test]
+fn no_remediator_is_asked_to_take_the_control_plane_s_majority_out() {
+    let mut ward = Ward::of(3, external());
+    let rule = json!({"type": "DiskPressure", "status": "True", "timeout": "1s"});
+    ward.edit_check(0, &json!({"spec": {"unhealthyConditions": [rule], "maxUnhealthy": 3}}));
+    ward.template = Ok(json!({"spec": {"template": {"spec": {}}}}));
+    (0..2).for_each(|index| ward.report(index, &[("Ready", "True"), ("DiskPressure", "True")]));
+    for host in &mut ward.fleet.nodes.hosts {
+        host.node.labels.insert(machine_plan::node::CONTROL_PLANE[0].into(), String::new());
+    }
+    assert_eq!(ward.run_at(10), 1);
+    ward.assert_says(WAITING, "ControlPlaneQuorum", "1 of a control plane of 3");
+}

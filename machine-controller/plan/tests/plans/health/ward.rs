@@ -141,6 +141,7 @@ impl Ward {
             unreadable: &self.unreadable,
             sets: &[Arc::new(self.fleet.set.clone())],
             nodes: &self.fleet.nodes,
+            every_node: &|| self.fleet.nodes.all(),
             config_map: self.config_map.as_ref(),
             external: &External::default(),
         };
