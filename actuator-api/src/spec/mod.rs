@@ -51,6 +51,11 @@ pub trait Spec:
     /// Fills in what the user may leave out.
     fn apply_defaults(&mut self, _context: &Context) {}
 
+    /// Turns the defaulted spec into the one that `Validate` reports, and whose defaults the webhook
+    /// writes down. Clear here a value that equals a default which must stay unwritten. Both specs
+    /// must make the same instance.
+    fn choose_written_defaults(&mut self, _context: &Context) {}
+
     /// Reports what the types alone do not. Runs after the defaults.
     fn check(&self, _context: &Context, _problems: &mut Problems) {}
 
@@ -92,20 +97,24 @@ pub fn read<S: Spec>(json: &str, context: &Context) -> (S, Problems) {
 
 /// The answer to `Validate`.
 pub fn validate<S: Spec>(json: &str, context: &Context) -> Validation {
-    let (spec, problems) = read::<S>(json, context);
+    let (mut spec, problems) = read::<S>(json, context);
+    let (secrets, account, address_claims) =
+        (spec.secrets(), spec.account(), spec.address_claims());
+    spec.choose_written_defaults(context);
     let mut defaulted = serde_json::to_value(&spec).unwrap_or_else(|_| json!({}));
     drop_nulls(&mut defaulted);
     if let Some(fields) = defaulted.as_object_mut() {
         fields.insert("apiVersion".into(), json!(S::API_VERSIONS.first()));
         fields.insert("kind".into(), json!(S::KINDS.first()));
     }
-    Validation {
-        problems,
-        defaulted_spec_json: defaulted.to_string(),
-        secrets: spec.secrets(),
-        account: spec.account(),
-        address_claims: spec.address_claims(),
-    }
+    let defaulted_spec_json = defaulted.to_string();
+    Validation { problems, defaulted_spec_json, secrets, account, address_claims }
+}
+
+/// Whether the cluster is OpenShift. Its Infrastructure names the platform's type, and the document
+/// that is made from a Cluster does not.
+pub fn is_openshift(context: &Context) -> bool {
+    context.platform_status::<String>("type").is_ok_and(|platform| !platform.is_empty())
 }
 
 /// Decodes any JSON as Go would, such as a providerStatus or a context document.

@@ -8,6 +8,8 @@ use actuator_api::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+const CREDENTIALS: &str = "ovirt-credentials";
+
 /// A VM on oVirt.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -184,9 +186,18 @@ impl Spec for OvirtSpec {
 
     fn apply_defaults(&mut self, _: &Context) {
         if self.credentials_secret.name.is_empty() {
-            self.credentials_secret.name = "ovirt-credentials".into();
+            self.credentials_secret.name = CREDENTIALS.into();
         }
         self.clone = Some(self.copies_disks());
+    }
+
+    fn choose_written_defaults(&mut self, _: &Context) {
+        // OpenShift's webhook writes no default on oVirt.
+        if self.credentials_secret.name == CREDENTIALS {
+            self.credentials_secret.name.clear();
+        }
+        let chosen = self.clone.take();
+        self.clone = chosen.filter(|copies| *copies != self.copies_disks());
     }
 
     fn check(&self, _: &Context, problems: &mut Problems) {

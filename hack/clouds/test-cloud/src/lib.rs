@@ -26,7 +26,7 @@ pub use crate::{
     faults::Injector,
     kills::check_kills,
     python::python,
-    served::{Served, validate},
+    served::{Served, confined, validate},
     termination::check_termination_handler,
     user_data::{MULTIPART, set_generated_user_data, set_user_data},
 };

@@ -37,7 +37,7 @@ pub(crate) fn confine(program: impl AsRef<Path>) -> Command {
 }
 
 /// The same, for one of the project's binaries.
-pub(crate) fn confined(program: &str) -> Result<Command> {
+pub fn confined(program: &str) -> Result<Command> {
     Ok(confine(lab::binary(program)?))
 }
 

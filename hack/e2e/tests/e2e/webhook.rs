@@ -1,6 +1,8 @@
 //! The admission webhook, as a standby serves it to the API server. The scenarios share one control
 //! plane.
 
+mod platforms;
+
 use std::path::Path;
 
 use k8s_openapi::ByteString;
@@ -45,6 +47,11 @@ impl Bench {
         let rig = Setup { controller: vec!["--leader-elect"], ..Setup::default() }.start().await?;
         rig.until("a leader", async || rig.get(Leases, "millwright-machine-controller").await)
             .await;
+        Self::beside(rig, &[]).await
+    }
+
+    /// Starts the webhook, with these further flags.
+    async fn beside(rig: Rig, flags: &[String]) -> Result<Self> {
         let tls = lab::pki::write(rig.cluster.dir().join("webhook"))?.server;
         let port = || lab::free_port().map(|port| format!("127.0.0.1:{port}"));
         let (address, metrics) = (port()?, port()?);
@@ -55,6 +62,7 @@ impl Bench {
             &format!("--webhook-tls-dir={}", tls.display()),
             &format!("--metrics-bind-address={metrics}"),
         ];
+        let args = Vec::from_iter(args.into_iter().chain(flags.iter().map(String::as_str)));
         let standby = rig.another_controller("standby", &args)?;
         let bench = Self { rig, standby, address, metrics };
         bench.register(&tls).await?;
@@ -145,6 +153,7 @@ async fn a_standby_defaults_warns_and_refuses_through_kubectl() -> Result<()> {
     a_selector_must_match_and_stay(&bench).await?;
     a_deployment_is_checked_and_can_take_a_set_over(&bench).await?;
     hooks_can_only_be_removed_during_deletion(&bench).await?;
+    a_replace_keeps_a_deleted_machine_s_finalizer(&bench).await?;
     malformed_and_oversized_requests_get_errors(&bench).await?;
     a_renewed_certificate_is_served(&bench).await?;
     an_absent_slow_or_dead_provider_admits_with_a_warning(&mut bench).await?;
@@ -152,6 +161,17 @@ async fn a_standby_defaults_warns_and_refuses_through_kubectl() -> Result<()> {
     bench.standby.ensure_running()?;
     let metrics = http_get(&bench.metrics, "/metrics").await?;
     holds!(!metrics.contains("mapi_machine_items"), "the standby has led")
+}
+
+async fn a_replace_keeps_a_deleted_machine_s_finalizer(bench: &Bench) -> Result<()> {
+    let (rig, hook) = (&bench.rig, json!([{"name": "Hold", "owner": "test"}]));
+    let hooked = json!({"spec": {"lifecycleHooks": {"preDrain": hook}}});
+    rig.run(with(machine("replaced"), hooked)).await?;
+    rig.delete(Machines, "replaced").await?;
+    rig.waiting("replaced", "PreDrainHook").await;
+    bench.send("replace", &machine("replaced")).await?.admits_with(&[]);
+    rig.gone(Machines, "replaced").await;
+    holds!(rig.instances_of("replaced").await?.is_empty(), "its instance is left")
 }
 
 async fn a_misspelt_field_is_kept_and_its_suggestion_printed(bench: &Bench) -> Result<()> {

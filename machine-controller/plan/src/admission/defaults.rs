@@ -1,22 +1,59 @@
-//! Adds a provider's defaults to a spec, and changes nothing that the user wrote.
+//! Adds a provider's defaults to a spec, and changes no value that the user chose.
 //!
 //! The provider's defaulted spec cannot simply replace the user's: it has lost unknown fields, has
-//! its own spellings, and spells out every zero. Nor is anything added inside the user's lists:
-//! `kubectl apply` compares and replaces a list whole, so it would take those defaults for an edit.
+//! its own spellings, and spells out every zero.
 
 use serde_json::{Map, Value, json};
 
+/// Which parts of a spec get defaults.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    /// Absent fields outside lists. This is for templates, which people apply again and again:
+    /// `kubectl apply` compares a list whole, so it would take a default in one for an edit.
+    Absent,
+    /// Also empty values, and the items of lists, as OpenShift's webhook has it. This is for
+    /// Machines, which the ControlPlaneMachineSet operator writes from Go, with `""` for unset.
+    Empty,
+}
+
 /// Fills `spec` in from `defaulted`, and gives the JSON Patch that does the same at `pointer`.
-pub(super) fn fill(spec: &mut Value, defaulted: &Value, pointer: &str) -> Vec<Value> {
-    let (Value::Object(written), Value::Object(defaults)) = (spec, defaulted) else {
-        return Vec::new();
-    };
+pub(super) fn fill(spec: &mut Value, defaulted: &Value, reach: Reach, pointer: &str) -> Vec<Value> {
+    match (spec, defaulted) {
+        (Value::Object(written), Value::Object(defaults)) => {
+            fill_fields(written, defaults, reach, pointer)
+        }
+        _ if reach == Reach::Absent => Vec::new(),
+        (Value::Array(written), Value::Array(defaults)) if written.len() == defaults.len() => {
+            let mut patch = Vec::new();
+            for (index, (item, default)) in written.iter_mut().zip(defaults).enumerate() {
+                patch.extend(fill(item, default, reach, &format!("{pointer}/{index}")));
+            }
+            patch
+        }
+        (written, default) => match (without_zeros(written), without_zeros(default)) {
+            (None, Some(value)) => {
+                *written = value;
+                vec![json!({"op": "replace", "path": pointer, "value": written})]
+            }
+            _ => Vec::new(),
+        },
+    }
+}
+
+fn fill_fields(
+    written: &mut Map<String, Value>,
+    defaults: &Map<String, Value>,
+    reach: Reach,
+    pointer: &str,
+) -> Vec<Value> {
     let mut patch = Vec::new();
     for (key, default) in defaults {
         let member = |key: &str| format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
         let mut spellings = written.iter_mut().filter(|(given, _)| given.eq_ignore_ascii_case(key));
         match (spellings.next(), spellings.next()) {
-            (Some((given, value)), None) => patch.extend(fill(value, default, &member(given))),
+            (Some((given, value)), None) => {
+                patch.extend(fill(value, default, reach, &member(given)));
+            }
             (Some(_), Some(_)) => {}
             (None, _) => {
                 if let Some(value) = without_zeros(default) {

@@ -5,14 +5,15 @@
 //! ```
 
 mod defaults;
+mod replace;
 mod review;
 mod subject;
 
 use std::{collections::HashMap, sync::Arc};
 
-use actuator_api::{Context, Problem, Severity, Validation, spec};
+use actuator_api::{Context, Problem, Severity, Validation, documents, spec};
 use machine_api::RawJson;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub use self::review::{Request, Response};
 pub(crate) use self::subject::tidy;
@@ -25,7 +26,7 @@ use crate::{
 /// Which of its two calls the API server is making.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// Never refuses or warns: the object has yet to meet its schema and other webhooks.
+    /// Finds no fault: the object has yet to meet its schema and other webhooks.
     Mutate,
     Validate,
 }
@@ -81,8 +82,14 @@ pub fn next(stage: Stage, request: &Request, seen: Observed<'_>) -> Step {
     let case = Case { subject, namespace, seen };
     match stage {
         Stage::Mutate => match case.defaults() {
-            Ok(patch) => Step::Respond(Response { patch, ..Response::default() }),
-            Err(Pending::Unchecked(_)) => Step::Respond(Response::default()),
+            Ok(patch) => case.mutate(patch),
+            // Without defaults, its dry run would differ from every Machine of the control plane,
+            // and it would replace them. After an error it just asks again.
+            Err(Pending::Unchecked(why)) if request.is_from_control_plane_operator() => {
+                let errors = vec![format!("its defaults cannot be filled in. {why}")];
+                Step::Respond(Response { errors, ..Response::default() })
+            }
+            Err(Pending::Unchecked(_)) => case.mutate(Vec::new()),
             Err(Pending::Ask(question)) => question,
         },
         Stage::Validate => case.judge(),
@@ -96,6 +103,16 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
+    /// The response that fills in these defaults, and whatever a replace would drop.
+    fn mutate(&self, mut patch: Vec<Value>) -> Step {
+        if let Subject { new: Object::Machine(new), old: Some(Object::Machine(old)) } =
+            &self.subject
+        {
+            patch.extend(replace::undo(old, new));
+        }
+        Step::Respond(Response { patch, ..Response::default() })
+    }
+
     fn judge(&self) -> Step {
         let path = self.subject.new.provider_spec_path();
         let mut response = match self.judge_provider_spec() {
@@ -126,7 +143,7 @@ impl Case<'_> {
             response.errors.push(format!("{root}: is required"));
             return Ok(response);
         };
-        let validation = self.verdict(spec)?;
+        let validation = self.verdict(spec, &self.cluster_id().unwrap_or_default())?;
         let line = |Problem { path, message, .. }: &Problem| {
             format!("{root}{}{path}: {message}", if path.is_empty() { "" } else { "." })
         };
@@ -143,33 +160,51 @@ impl Case<'_> {
     }
 
     /// The patch that fills the defaults in. Providers apply them at each call anyway, so leaving
-    /// them out is always safe.
+    /// them out makes the same instance.
     fn defaults(&self) -> Result<Vec<Value>, Pending> {
         let Subject { new, old } = &self.subject;
-        // Some defaults are made from the cluster's ID.
-        let is_wanted = self.is_provider_spec_in_question()
-            && self.cluster_id().is_some()
-            && (old.is_some() || !self.subject.is_a_copy());
+        let is_wanted =
+            self.is_provider_spec_in_question() && (old.is_some() || !self.subject.is_a_copy());
         let Some(spec) = new.provider_spec().filter(|_| is_wanted) else { return Ok(Vec::new()) };
-        let written = self.verdict(spec)?;
-        let (Some(defaulted), Some(mut filled)) = (meaning(written), spec.to_value()) else {
+        let (Some(id), Some(mut filled)) = (self.id_for_defaults()?, spec.to_value()) else {
             return Ok(Vec::new());
         };
-        let pointer = format!("/{}", new.provider_spec_path().replace('.', "/"));
-        let patch = defaults::fill(&mut filled, &defaulted, &pointer);
-
-        // An update gets defaults only if it merely dropped them, as `kubectl replace` does.
-        let is_as_before = |old: &Object| {
-            old.provider_spec().and_then(RawJson::to_value).as_ref() == Some(&filled)
+        let written = self.verdict(spec, &id)?;
+        // An update gets back what it merely dropped, as `kubectl replace` does. That may be a
+        // default which only an earlier release wrote down, and whose loss would start a rollout.
+        let source = match old {
+            None => meaning(written),
+            Some(old) => old.provider_spec().and_then(RawJson::to_value),
         };
-        if patch.is_empty() || !old.as_ref().is_none_or(is_as_before) {
+        let Some(source) = source else { return Ok(Vec::new()) };
+        let pointer = format!("/{}", new.provider_spec_path().replace('.', "/"));
+        let patch = defaults::fill(&mut filled, &source, new.reach_of_defaults(), &pointer);
+        if patch.is_empty() || (old.is_some() && filled != source) {
             return Ok(Vec::new());
         }
         // Defaults that hang together may mean something else when only some can be added.
-        let now = self.verdict(&RawJson::from(&filled))?;
+        let now = self.verdict(&RawJson::from(&filled), &id)?;
         let is_known = |problem| written.problems.iter().any(|known| known == problem);
-        let is_same = meaning(now) == Some(defaulted) && now.problems.iter().all(is_known);
+        let is_same = meaning(now).is_some_and(|now| Some(now) == meaning(written))
+            && now.problems.iter().all(is_known)
+            && machine::flaw(now, self.namespace).is_none();
         Ok(if is_same { patch } else { Vec::new() })
+    }
+
+    /// The cluster ID that some defaults are made from. On OpenShift a Machine's label has no say:
+    /// the ControlPlaneMachineSet operator's dry run does not have its Machines' labels.
+    fn id_for_defaults(&self) -> Result<Option<String>, Pending> {
+        let cluster = self.cluster()?;
+        let context = cluster.context("", &[documents::INFRASTRUCTURE.into()]);
+        let is_fixed =
+            matches!(self.subject.new, Object::Machine(_)) && spec::is_openshift(&context);
+        Ok(cluster.id.clone().filter(|_| is_fixed).or_else(|| self.cluster_id()))
+    }
+
+    fn cluster(&self) -> Result<&Cluster, Pending> {
+        self.seen.cluster.map_err(|why| {
+            Pending::Unchecked(format!("The cluster context is not known yet ({why})"))
+        })
     }
 
     fn is_provider_spec_in_question(&self) -> bool {
@@ -183,15 +218,13 @@ impl Case<'_> {
     }
 
     /// What the controller would be told of `spec`, and under the same key.
-    fn verdict(&self, spec: &RawJson) -> Result<&Validation, Pending> {
-        let cluster = self.seen.cluster.map_err(|why| {
-            Pending::Unchecked(format!("The cluster context is not known yet ({why})"))
-        })?;
+    fn verdict(&self, spec: &RawJson, id: &str) -> Result<&Validation, Pending> {
+        let cluster = self.cluster()?;
         let kind = self.subject.home().map(|home| home.kind);
         let kind = kind.or_else(|| spec::kind_of(spec.as_str()));
         let (index, description) = routing::route(self.seen.providers, kind.as_deref())?;
-        let (provider, id) = (&self.seen.providers[index], self.cluster_id().unwrap_or_default());
-        let key = cluster.verdict_key(&provider.url, description, &id, spec);
+        let provider = &self.seen.providers[index];
+        let key = cluster.verdict_key(&provider.url, description, id, spec);
         match self.seen.verdicts.get(&key) {
             Some(Ok(validation)) => Ok(validation),
             Some(Err(cause)) => {
@@ -200,7 +233,7 @@ impl Case<'_> {
             }
             None if provider.down.is_some() => Err(provider.blocked().into()),
             None => {
-                let context = cluster.context(&id, &description.documents);
+                let context = cluster.context(id, &description.documents);
                 Err(Pending::Ask(Step::Validate {
                     provider: index,
                     key,
@@ -212,10 +245,13 @@ impl Case<'_> {
     }
 }
 
-/// What a spec comes to, if it is valid.
+/// What a spec comes to, if it is valid. Its kind and version are no defaults, and are left out.
 fn meaning(validation: &Validation) -> Option<Value> {
     let is_valid = validation.problems.of(Severity::Error).next().is_none();
-    serde_json::from_str(&validation.defaulted_spec_json).ok().filter(|_| is_valid)
+    let mut fields: Map<String, Value> =
+        serde_json::from_str(&validation.defaulted_spec_json).ok().filter(|_| is_valid)?;
+    fields.retain(|key, _| !["apiVersion", "kind"].contains(&key.as_str()));
+    Some(fields.into())
 }
 
 impl Response {

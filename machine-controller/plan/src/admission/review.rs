@@ -22,6 +22,14 @@ pub struct Request {
     pub(super) namespace: Option<String>,
     pub(super) object: Option<RawJson>,
     pub(super) old_object: Option<RawJson>,
+    #[serde(default)]
+    user_info: User,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct User {
+    username: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -41,6 +49,12 @@ pub struct Response {
 }
 
 impl Request {
+    /// Whether it is a create by OpenShift's ControlPlaneMachineSet operator.
+    pub(super) fn is_from_control_plane_operator(&self) -> bool {
+        self.operation == "CREATE"
+            && self.user_info.username.ends_with(":control-plane-machine-set-operator")
+    }
+
     /// Reads the body of the API server's request.
     pub fn decode(body: &[u8]) -> Result<Self, String> {
         #[derive(Deserialize)]

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use kube::Resource;
 use machine_api::{Hook, Machine, MachineSet, RawJson, deployment::MachineDeployment, names};
 
-use super::Request;
+use super::{Request, defaults::Reach};
 use crate::{
     deployment,
     record::{self, Home, Record},
@@ -67,10 +67,14 @@ impl Subject {
     }
 
     /// A set's Machine and a deployment's set are true copies of their templates, and a restored
-    /// Machine of what was backed up.
+    /// Machine of what was backed up. Any other owner's Machine must read as an ownerless one does:
+    /// the ControlPlaneMachineSet operator replaces each that differs from an ownerless dry run.
     pub fn is_a_copy(&self) -> bool {
         match &self.new {
-            Object::Machine(m) => m.controller().is_some() || record::has_traces(m),
+            Object::Machine(m) => {
+                m.controller().is_some_and(|owner| owner.kind == "MachineSet")
+                    || record::has_traces(m)
+            }
             Object::Set(set) => deployment::has_deployment(set),
             Object::Deployment(_) => false,
         }
@@ -116,6 +120,13 @@ impl Object {
         match self {
             Self::Machine(_) => "spec.providerSpec.value",
             Self::Set(_) | Self::Deployment(_) => "spec.template.spec.providerSpec.value",
+        }
+    }
+
+    pub fn reach_of_defaults(&self) -> Reach {
+        match self {
+            Self::Machine(_) => Reach::Empty,
+            Self::Set(_) | Self::Deployment(_) => Reach::Absent,
         }
     }
 

@@ -22,6 +22,7 @@ use crate::patched;
 #[serde(default)]
 pub struct Server {
     cores: i32,
+    threads: i32,
     spot: bool,
     network: String,
     subnet: String,
@@ -44,6 +45,7 @@ impl Spec for Server {
 
     fn apply_defaults(&mut self, context: &Context) {
         self.cores = if self.cores == 0 { 2 } else { self.cores };
+        self.threads = if self.threads == 0 { self.cores } else { self.threads };
         if self.network.is_empty() && self.subnet.is_empty() {
             (self.network, self.subnet) = (context.cluster_id.to_string(), "workers".into());
         }
@@ -51,6 +53,12 @@ impl Spec for Server {
             disk.size = 10;
         }
         self.tags.entry("a/b~c".into()).or_insert_with(|| "d".into());
+    }
+
+    fn choose_written_defaults(&mut self, _: &Context) {
+        if self.threads == self.cores {
+            self.threads = 0;
+        }
     }
 
     fn check(&self, _: &Context, problems: &mut Problems) {
@@ -166,15 +174,17 @@ fn deleting(machine: &Value) -> Value {
 }
 
 #[test]
-fn defaults_are_added_beside_what_was_written_but_not_inside_its_lists() {
+fn defaults_are_added_beside_what_was_written_but_not_inside_a_templates_lists() {
     let written = json!({"BOOT": {"class": "ssd"}, "disks": [{"class": "hdd"}], "corse": 4});
-    let filled = json!({
-        "apiVersion": "v1", "kind": "Server", "cores": 2, "network": "c", "subnet": "workers",
-        "BOOT": {"class": "ssd", "size": 10}, "disks": [{"class": "hdd"}], "corse": 4,
-        "tags": {"a/b~c": "d"},
-    });
-    for (object, root) in [(machine(written.clone()), "spec"), (set(written), "spec.template.spec")]
-    {
+    for (object, root, disk) in [
+        (machine(written.clone()), "spec", json!({"class": "hdd", "size": 10})),
+        (set(written), "spec.template.spec", json!({"class": "hdd"})),
+    ] {
+        let filled = json!({
+            "kind": "Server", "cores": 2, "network": "c", "subnet": "workers",
+            "BOOT": {"class": "ssd", "size": 10}, "disks": [disk], "corse": 4,
+            "tags": {"a/b~c": "d"},
+        });
         let (stored, response) = create(&object);
         assert_eq!((provider_spec(&stored), &*response.errors), (&filled, &[][..]));
         let hint = format!("{root}.providerSpec.value.corse: unknown field; did you mean cores?");
@@ -184,8 +194,71 @@ fn defaults_are_added_beside_what_was_written_but_not_inside_its_lists() {
 
 #[test]
 fn no_defaults_are_added_where_some_of_them_would_change_the_meaning() {
-    let written = machine(json!({"network": ""}));
+    let written = set(json!({"network": ""}));
     assert_eq!(create(&written), (written, Response::default()));
+}
+
+#[test]
+fn a_machines_empty_values_get_defaults_as_absent_ones_do() {
+    let from_go = machine(json!({"cores": 0, "network": "", "boot": {"size": 0}, "tags": null}));
+    assert_eq!(create(&from_go), create(&machine(json!({}))));
+}
+
+fn owned_by(kind: &str, machine: &Value) -> Value {
+    let owner =
+        json!({"apiVersion": "v", "kind": kind, "name": "o", "uid": "u", "controller": true});
+    patched(machine, &json!({"metadata": {"ownerReferences": [owner]}}))
+}
+
+#[test]
+fn a_machine_of_any_owner_but_a_set_reads_as_an_ownerless_one() {
+    let ownerless = machine(json!({}));
+    for kind in ["ControlPlaneMachineSet", "Other"] {
+        let stored = create(&owned_by(kind, &ownerless)).0;
+        assert_eq!(provider_spec(&stored), provider_spec(&create(&ownerless).0), "{kind}");
+        assert_eq!(provider_spec(&stored)["cores"], 2);
+    }
+}
+
+#[test]
+fn on_openshift_a_machines_defaults_do_not_depend_on_its_label() {
+    let status = json!({"status": {"platformStatus": {"type": "AWS"}}});
+    let of_openshift = BTreeMap::from([("infrastructure".into(), status.to_string())]);
+    for (documents, network) in [(of_openshift, "infra"), (BTreeMap::new(), "c")] {
+        let cluster = Ok(Cluster::new(Some("infra".into()), documents));
+        let (stored, _) = World { cluster, ..World::default() }.write(None, &machine(json!({})));
+        assert_eq!(provider_spec(&stored)["network"], network);
+    }
+}
+
+#[test]
+fn the_control_planes_operator_gets_its_defaults_or_an_error() {
+    let user = "system:serviceaccount:openshift-machine-api:control-plane-machine-set-operator";
+    let unlabelled = patched(&machine(json!({})), &json!({"metadata": {"labels": null}}));
+    for (mut world, written, why) in [
+        (World { failure: Some("too slow"), ..World::default() }, machine(json!({})), "too slow"),
+        (World { cluster: Err("not read"), ..World::default() }, unlabelled, "not read"),
+    ] {
+        let by_operator = json!({"request": {"userInfo": {"username": user}}});
+        let request = decode(&patched(&review(None, &written), &by_operator)).expect("a request");
+        let errors = world.respond(Stage::Mutate, &request).errors;
+        assert_only(&errors, "its defaults cannot be filled in.");
+        assert!(errors[0].contains(why), "{errors:?}");
+    }
+}
+
+#[test]
+fn a_replace_keeps_the_defaults_that_an_earlier_release_wrote_down() {
+    let deployment = |fields| patched(&set(fields), &json!({"kind": "MachineDeployment"}));
+    let manifest = deployment(json!({}));
+    let with = |fields| patched(&create(&manifest).0, &deployment(fields));
+    let replace = |old: &Value| World::default().write(Some(old), &manifest).0;
+
+    let stored = with(json!({"apiVersion": "v1", "threads": 2}));
+    assert_eq!(replace(&stored), stored);
+    // To drop a value of the user's own, or a misspelt field, is an edit.
+    assert_eq!(replace(&with(json!({"threads": 1}))), manifest);
+    assert_eq!(replace(&with(json!({"corse": 1}))), manifest);
 }
 
 #[test]
@@ -391,4 +464,20 @@ fn remarks_are_few_and_fit_in_a_header() {
     let warnings: Vec<String> = crate::object(reply["response"]["warnings"].clone());
     assert_eq!((warnings.len(), &*warnings[20]), (21, "and 5 more warnings"));
     assert!(warnings.iter().all(|warning| warning.len() <= 1000 && !warning.contains('\n')));
+}
+
+#[test]
+fn a_replace_keeps_what_the_controller_stored_and_a_removed_finalizer_stays_removed() {
+    use machine_api::{fence::PROGRESS, names};
+    let (manifest, _) = create(&machine(json!({})));
+    let record = r#"{"uid":"a","number":1,"state":{"settled":{}}}"#;
+    let own = json!({
+        "metadata": {"finalizers": [names::FINALIZER], "annotations": {names::ATTEMPT: record, PROGRESS: "{}"}},
+        "spec": {"providerID": "cloud:///1"},
+    });
+    let old = patched(&patched(&manifest, &own), &json!({"metadata": {"uid": "a"}}));
+    assert_eq!(World::default().write(Some(&old), &manifest).0, patched(&manifest, &own));
+
+    let freed = patched(&old, &json!({"metadata": {"finalizers": null}}));
+    assert_eq!(World::default().write(Some(&old), &freed).0, freed);
 }

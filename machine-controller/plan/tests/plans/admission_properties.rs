@@ -35,12 +35,17 @@ fn object(seed: u64, rng: &mut Rng) -> Value {
     if seed.is_multiple_of(2) { machine(fields(rng, 2)) } else { set(fields(rng, 2)) }
 }
 
-/// Whether a merge patch from `written` would find nothing to change in `stored`.
-fn keeps(stored: &Value, written: &Value) -> bool {
+/// Whether `stored` has all that was `written`. A template must be such that a merge patch would
+/// find nothing to change; a Machine may also have had its lists and empty values filled in.
+fn keeps(stored: &Value, written: &Value, is_machine: bool) -> bool {
     match (stored, written) {
-        (Value::Object(stored), Value::Object(written)) => {
-            written.iter().all(|(key, field)| stored.get(key).is_some_and(|s| keeps(s, field)))
+        (Value::Object(stored), Value::Object(written)) => (written.iter())
+            .all(|(key, field)| stored.get(key).is_some_and(|s| keeps(s, field, is_machine))),
+        (Value::Array(stored), Value::Array(written)) if is_machine => {
+            stored.len() == written.len()
+                && stored.iter().zip(written).all(|(s, item)| keeps(s, item, is_machine))
         }
+        _ if is_machine && [json!(null), json!(0), json!("")].contains(written) => true,
         _ => stored == written,
     }
 }
@@ -57,7 +62,7 @@ fn defaults_lose_nothing_change_no_meaning_and_cause_no_churn() {
         let (mut world, written) = (World::default(), object(seed, &mut Rng::with_seed(seed)));
         let (stored, _) = world.write(None, &written);
         defaulted += u64::from(stored != written);
-        assert!(keeps(&stored, &written), "seed {seed}: {stored}");
+        assert!(keeps(&stored, &written, written["kind"] == "Machine"), "seed {seed}: {stored}");
         assert_eq!(meaning(&stored), meaning(&written), "seed {seed}");
         assert_eq!(world.write(None, &stored).0, stored, "seed {seed}: created from a copy");
         assert_eq!(world.write(Some(&stored), &written).0, stored, "seed {seed}: replaced");

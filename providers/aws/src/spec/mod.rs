@@ -2,12 +2,17 @@
 
 mod check;
 
-use actuator_api::{Context, Problems, SecretPurpose, SecretRef, Spec, spec::SecretName};
+use actuator_api::{
+    Context, Problems, SecretPurpose, SecretRef, Spec,
+    spec::{SecretName, is_openshift},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::check::is_host_label;
 use crate::platform::Platform;
+
+const CREDENTIALS: &str = "aws-cloud-credentials";
 
 /// Declares parts of the spec, whose fields may all be left out.
 macro_rules! objects {
@@ -257,6 +262,14 @@ impl Spec for AwsSpec {
         }
     }
 
+    fn choose_written_defaults(&mut self, context: &Context) {
+        // Once named, the Secret is required. Outside OpenShift the provider's own identity may serve.
+        if is_openshift(context) {
+            self.credentials_secret
+                .get_or_insert_with(|| SecretName { name: CREDENTIALS.into(), namespace: None });
+        }
+    }
+
     fn check(&self, context: &Context, problems: &mut Problems) {
         check::all(self, context, problems);
     }
@@ -266,7 +279,7 @@ impl Spec for AwsSpec {
             Some(secret) => secret.used_for(SecretPurpose::Credentials),
             None => Some(SecretRef {
                 optional: true,
-                ..SecretRef::new("aws-cloud-credentials", SecretPurpose::Credentials)
+                ..SecretRef::new(CREDENTIALS, SecretPurpose::Credentials)
             }),
         };
         let user_data = self.user_data_secret.used_for(SecretPurpose::UserData);

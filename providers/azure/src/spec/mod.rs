@@ -6,7 +6,10 @@ mod text;
 
 use std::collections::BTreeMap;
 
-use actuator_api::{Context, Problems, SecretPurpose, SecretRef, Spec, spec::SecretName};
+use actuator_api::{
+    Context, Problems, SecretPurpose, SecretRef, Spec,
+    spec::{SecretName, is_openshift},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -104,6 +107,17 @@ impl Spec for AzureSpec {
         {
             if let Some(secret) = secret.filter(|secret| secret.name.is_empty()) {
                 secret.name = name.into();
+            }
+        }
+    }
+
+    fn choose_written_defaults(&mut self, context: &Context) {
+        // Once named, the Secret is required. Outside OpenShift the provider's own identity may serve.
+        if is_openshift(context) {
+            let secret = (self.credentials_secret)
+                .get_or_insert_with(|| SecretName { name: CREDENTIALS.into(), namespace: None });
+            if secret.namespace.as_ref().is_none_or(String::is_empty) {
+                secret.namespace = Some("openshift-machine-api".into());
             }
         }
     }

@@ -4,7 +4,10 @@ mod check;
 
 use std::collections::BTreeMap;
 
-use actuator_api::{Context, Problems, SecretPurpose, SecretRef, Spec, spec::SecretName};
+use actuator_api::{
+    Context, Problems, SecretPurpose, SecretRef, Spec,
+    spec::{SecretName, is_openshift},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -200,6 +203,7 @@ pub enum Confidential {
     Tdx,
 }
 
+const CREDENTIALS: &str = "gcp-cloud-credentials";
 const DEFAULT_IMAGE: &str = "projects/rhcos-cloud/global/images/rhcos-414-92-202307070025-0-gcp";
 
 impl Spec for GcpSpec {
@@ -255,6 +259,17 @@ impl Spec for GcpSpec {
             .get_or_insert_with(|| SecretName { name: "worker-user-data".into(), namespace: None });
     }
 
+    fn choose_written_defaults(&mut self, context: &Context) {
+        // OpenShift's webhook does not write this default.
+        let has_gpus = !self.gpus.is_empty();
+        self.on_host_maintenance.take_if(|it| has_gpus && *it == HostMaintenance::Terminate);
+        // Once named, the Secret is required. Outside OpenShift the provider's own identity may serve.
+        if is_openshift(context) {
+            self.credentials_secret
+                .get_or_insert_with(|| SecretName { name: CREDENTIALS.into(), namespace: None });
+        }
+    }
+
     fn check(&self, _context: &Context, problems: &mut Problems) {
         check::all(self, problems);
     }
@@ -262,10 +277,9 @@ impl Spec for GcpSpec {
     fn secrets(&self) -> Vec<SecretRef> {
         let credentials = match &self.credentials_secret {
             Some(secret) => secret.used_for(SecretPurpose::Credentials),
-            // Not written into the spec, where it would no longer be optional.
             None => Some(SecretRef {
                 optional: true,
-                ..SecretRef::new("gcp-cloud-credentials", SecretPurpose::Credentials)
+                ..SecretRef::new(CREDENTIALS, SecretPurpose::Credentials)
             }),
         };
         let user_data = self.user_data_secret.as_ref();

@@ -147,6 +147,13 @@ impl Spec for VsphereSpec {
         }
     }
 
+    fn choose_written_defaults(&mut self, _context: &Context) {
+        // OpenShift's webhook does not write this default.
+        if self.num_cores_per_socket == self.num_cpus {
+            self.num_cores_per_socket = 0;
+        }
+    }
+
     fn check(&self, _context: &Context, problems: &mut Problems) {
         check::all(self, problems);
     }
