@@ -16,5 +16,7 @@ resources:
   - crds/machineconfigpools.yaml
   - crds/machineconfigs.yaml
   - crds/machineconfigurations.yaml
+  - guard.yaml
   - images.yaml
   - operator
+  - replace-policy.yaml

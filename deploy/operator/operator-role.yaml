@@ -65,9 +65,14 @@ kind: ClusterRole
 metadata: {name: millwright-operator}
 rules:
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resources:
+      [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
     resourceNames: [machine-api]
     verbs: [list, watch, update, delete]
+  # The API server demands this of whoever writes a policy that looks at Machines.
+  - apiGroups: [machine.openshift.io]
+    resources: [machines]
+    verbs: [get, list]
   - apiGroups: [config.openshift.io]
     resources: [infrastructures, proxies]
     resourceNames: [cluster]
@@ -87,7 +92,8 @@ rules:
     verbs: [get]
   # RBAC cannot limit a create to a name.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resources:
+      [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
     verbs: [create]
   - apiGroups: [config.openshift.io]
     resources: [clusteroperators]

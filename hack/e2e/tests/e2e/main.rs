@@ -29,4 +29,6 @@ mod replacement;
 mod rig;
 mod sets;
 mod takeover;
+mod tools;
+mod uninstall;
 mod webhook;

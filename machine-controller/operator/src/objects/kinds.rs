@@ -52,6 +52,13 @@ pub(crate) const MUTATING_WEBHOOK: Kind =
 pub(crate) const NETWORK_POLICY: Kind =
     Kind::namespaced("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies");
 pub(crate) const POD: Kind = Kind::namespaced("v1", "Pod", "pods");
+pub(crate) const POLICY: Kind =
+    Kind::global(ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
+pub(crate) const POLICY_BINDING: Kind = Kind::global(
+    ADMISSION,
+    "ValidatingAdmissionPolicyBinding",
+    "validatingadmissionpolicybindings",
+);
 pub(crate) const PROXY: Kind = Kind::global(OPENSHIFT, "Proxy", "proxies");
 pub(crate) const SECRET: Kind = Kind::namespaced("v1", "Secret", "secrets");
 pub(crate) const SERVICE: Kind = Kind::namespaced("v1", "Service", "services");
@@ -59,7 +66,9 @@ pub(crate) const VALIDATING_WEBHOOK: Kind =
     Kind::global(ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
 
 /// Those that it deploys, and so also restores and removes.
-pub(crate) const DEPLOYED: [Kind; 8] = [
+pub(crate) const DEPLOYED: [Kind; 10] = [
+    POLICY,
+    POLICY_BINDING,
     MUTATING_WEBHOOK,
     VALIDATING_WEBHOOK,
     HEALTH_CHECK,

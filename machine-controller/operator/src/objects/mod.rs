@@ -1,6 +1,7 @@
 //! The objects that a setup calls for.
 
 mod controller;
+mod guard;
 pub(crate) mod kinds;
 mod machine_config;
 mod ownership;
@@ -20,7 +21,7 @@ use crate::{
     setup::Setup,
 };
 
-/// The name of both webhook configurations, and of the ClusterOperator.
+/// The name of both webhook configurations, of the admission policy and its binding, and of the ClusterOperator.
 pub(crate) const MACHINE_API: &str = "machine-api";
 
 /// The label that tells one component's pods from another's.
@@ -146,6 +147,7 @@ pub(crate) fn all(setup: &Setup, pki: &Pki, namespace: &str) -> Vec<Object> {
         }
     }
     if !setup.providers.is_empty() {
+        all.extend(guard::objects(namespace));
         all.extend(controller::objects(setup, &pki.bundle(&[Role::Server]), namespace));
     }
     all.extend(setup.machine_config.iter().flat_map(|it| machine_config::objects(it, namespace)));

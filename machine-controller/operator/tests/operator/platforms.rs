@@ -96,7 +96,8 @@ fn images(file: &Path) -> Result<Value> {
 
 async fn items(rig: &Rig) -> Result<Vec<Value>> {
     let kinds = "deployments,daemonsets,services,secrets,networkpolicies,machinehealthchecks,\
-                 mutatingwebhookconfigurations,validatingwebhookconfigurations";
+                 mutatingwebhookconfigurations,validatingwebhookconfigurations,\
+                 validatingadmissionpolicies,validatingadmissionpolicybindings";
     let list: Value = serde_json::from_str(&rig.kubectl(&["get", kinds, OURS, "-ojson"]).await?)?;
     Ok(list["items"].as_array().cloned().unwrap_or_default())
 }
@@ -135,6 +136,7 @@ async fn it_gets_its_objects_and_no_others(rig: &Rig, platform: &str, file: &Pat
         "Deployment/{CONTROLLERS} Service/millwright-controller NetworkPolicy/millwright-controller \
          Secret/millwright-ca Secret/millwright-controller-tls Secret/millwright-webhook-tls \
          MutatingWebhookConfiguration/machine-api ValidatingWebhookConfiguration/machine-api \
+         ValidatingAdmissionPolicy/machine-api ValidatingAdmissionPolicyBinding/machine-api \
          Deployment/{name} Service/{name} NetworkPolicy/{name} Secret/{name}-tls"
     );
     if is_public {
