@@ -16,7 +16,7 @@ pub const TEMPLATE_HASH: &str = "millwright.dev/template-hash";
 /// Annotation on a set: its place in its deployment's history, from 1.
 pub const REVISION: &str = "millwright.dev/revision";
 
-/// Annotation on a set: a digest of the deployment's template that it stands for.
+/// Annotation on a set and its Machines: a digest of the deployment's template that it stands for.
 pub const TEMPLATE_DIGEST: &str = "millwright.dev/template-digest";
 
 /// Annotation on a set: when it was last resized against creates or deletes that it had yet to make.

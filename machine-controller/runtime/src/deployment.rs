@@ -96,7 +96,7 @@ async fn make(api: &Api, change: &Change) -> Result<(), Failure> {
         Change::Edit { old, .. } => {
             api.patch::<Loose<MachineSet>>(&old.metadata, &change.patch()).await
         }
-        Change::Mark { old, .. } => {
+        Change::Mark { old, .. } | Change::Keep { old, .. } => {
             api.patch::<Loose<Machine>>(&old.metadata, &change.patch()).await
         }
         // Someone may have scaled it up since it was seen to be empty.

@@ -2,6 +2,7 @@
 
 use futures::StreamExt;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
 use machine_api::{Machine, MachineSet};
 use machine_plan::set::{self, Change, Observed, Replacement, Report};
@@ -22,8 +23,8 @@ impl Owner for MachineSet {
     async fn round(&self, controller: &Controller, mut job: Job) -> Result<(), Failure> {
         let Controller { api, cache, .. } = controller;
         let (advance, has_work) = observe(controller, self, |seen| {
-            let has_failed = || !set::replace_failed(seen, Timestamp::now()).is_empty();
-            (set::advance(seen), !set::plan(seen).is_empty() || has_failed())
+            let replaces = || !set::replace(seen, Timestamp::now()).is_empty();
+            (set::advance(seen), !set::plan(seen).is_empty() || replaces())
         });
         if let Some(patch) = advance {
             return api.patch::<Loose<MachineSet>>(&self.metadata, &patch).await;
@@ -37,15 +38,22 @@ impl Owner for MachineSet {
             return Ok(());
         };
         refresh_machines(controller, &set).await?;
+        for node in observe(controller, &set, set::deciding_nodes) {
+            api.refresh::<Loose<Node>>(&node).await?;
+        }
         // A health check may have begun a round of the back-off meanwhile, and deleted a Machine in it.
         let latest = cache.sets.read(&mut job).map(|held| held.object);
         let Some(set) = latest.filter(|it| it.metadata.generation == set.metadata.generation)
         else {
             return Ok(());
         };
+        // `kubectl replace` has just dropped it, and the next round stores another.
+        if !set::has_serial(&set) {
+            return Ok(());
+        }
         let changes = observe(controller, &set, set::plan);
         if changes.is_empty() {
-            return replace_failed(controller, &set).await;
+            return replace(controller, &set).await;
         }
 
         let failure = Mutex::new(None);
@@ -114,10 +122,10 @@ async fn refresh_machines(controller: &Controller, set: &MachineSet) -> Result<(
 }
 
 fn replacement(controller: &Controller, set: &MachineSet) -> Replacement {
-    observe(controller, set, |seen| set::replace_failed(seen, Timestamp::now()))
+    observe(controller, set, |seen| set::replace(seen, Timestamp::now()))
 }
 
-async fn replace_failed(controller: &Controller, set: &MachineSet) -> Result<(), Failure> {
+async fn replace(controller: &Controller, set: &MachineSet) -> Result<(), Failure> {
     let Controller { api, events, .. } = controller;
     let Replacement { patch, delete, .. } = replacement(controller, set);
     for (machine, event) in delete {

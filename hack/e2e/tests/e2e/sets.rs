@@ -164,3 +164,64 @@ async fn a_providers_label_does_not_take_a_machine_out_of_its_set() -> Result<()
     rig.ledger.assert_one_each(2);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_set_survives_ordinary_mistakes() -> Result<()> {
+    let rig = Setup::default().start().await?;
+    tokio::try_join!(
+        a_name_with_a_dot_where_it_is_cut_works(&rig),
+        a_label_that_is_rewritten_again_is_explained(&rig),
+        the_autoscalers_taint_decides_between_marks(&rig),
+    )?;
+    Ok(())
+}
+
+async fn a_name_with_a_dot_where_it_is_cut_works(rig: &Rig) -> Result<()> {
+    let long = format!("{}.{}", "x".repeat(57), "y".repeat(195));
+    rig.create(Sets, &with(set("long", 1), json!({"metadata": {"name": long}}))).await?;
+    let has_one = async || {
+        let set = rig.get(Sets, &long).await?;
+        assert_ne!(condition(&set, "ReplicaFailure")["reason"], "APIRequestFailed", "{set}");
+        holds!(set["status"]["readyReplicas"] == 1)
+    };
+    rig.until("its Machine", has_one).await;
+    Ok(())
+}
+
+async fn a_label_that_is_rewritten_again_is_explained(rig: &Rig) -> Result<()> {
+    rig.create(Sets, &set("relabelled", 1)).await?;
+    let mut released: Vec<String> = Vec::new();
+    for _ in 0..2 {
+        let is_new = async || {
+            let machine = name(&rig.settled("relabelled", 1).await[0]).to_owned();
+            ensure!(!released.contains(&machine), "it still has {machine}");
+            Ok(machine)
+        };
+        let machine = rig.until("a new Machine", is_new).await;
+        rig.patch(Machines, &machine, label("set", "other")).await?;
+        released.push(machine);
+    }
+    let message = rig.event("relabelled", "MachinesRelabelled").await;
+    assert_says(&message, &[&released[1], "label set", "other"]);
+    rig.patch(Machines, &released[1], label("set", "relabelled")).await?;
+    rig.until("the wait to end", async || {
+        holds!(condition(&rig.get(Sets, "relabelled").await?, "Waiting").is_null())
+    })
+    .await;
+    rig.settled("relabelled", 1).await;
+    Ok(())
+}
+
+async fn the_autoscalers_taint_decides_between_marks(rig: &Rig) -> Result<()> {
+    rig.create(Sets, &set("scaled", 4)).await?;
+    let machines = rig.settled("scaled", 4).await;
+    let mut machines = names(&machines);
+    for machine in &machines {
+        rig.patch(Machines, machine, annotation("machine.openshift.io/delete-machine", "yes"))
+            .await?;
+    }
+    let taint = json!({"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"});
+    rig.patch(Nodes, machines.remove(2), json!({"spec": {"taints": [taint]}})).await?;
+    rig.scale("scaled", 3).await?;
+    holds!(names(&rig.settled("scaled", 3).await) == machines, "another Machine went")
+}

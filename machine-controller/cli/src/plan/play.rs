@@ -99,8 +99,7 @@ impl Play {
                 continue;
             }
             let adopts = |set: &&Arc<MachineSet>| {
-                controller(&**machine).is_none()
-                    && set::selector(set).is_ok_and(|s| set::selects(&s, machine))
+                set::selector(set).is_ok_and(|s| set::adopts(set, &s, machine, fleet))
             };
             let sets = fleet.sets.iter().filter(adopts).map(|set| uid(&**set));
             touched.extend(sets.chain(controller(&**machine)).map(Into::into));
@@ -148,9 +147,9 @@ impl Play {
             }
             let mut changes = set::plan(seen);
             if changes.is_empty() {
-                let failed = set::replace_failed(seen, self.now);
-                changes.extend(failed.delete.into_iter().map(|(m, _)| set::Change::Delete(m)));
-                if let Some(noted) = failed.patch.and_then(|patch| patched(&*each, &patch)) {
+                let replacement = set::replace(seen, self.now);
+                changes.extend(replacement.delete.into_iter().map(|(m, _)| set::Change::Delete(m)));
+                if let Some(noted) = replacement.patch.and_then(|patch| patched(&*each, &patch)) {
                     self.played.fleet.put_set(noted);
                     has_acted = true;
                 }
@@ -250,6 +249,11 @@ impl Play {
             obstacles.extend(
                 why.map(|why| format!("MachineSet {} would do nothing: {why}", name(&*set))),
             );
+            let seen = set::Observed { set: &set, machines: &fleet.machines, nodes: fleet };
+            let wait = set::waiting(seen, self.now).filter(|wait| wait.reason != set::Hold::REASON);
+            obstacles.extend(
+                wait.map(|wait| format!("MachineSet {} would wait: {}", name(&*set), wait.message)),
+            );
         }
         for each in self.active(&fleet.deployments) {
             let report = deployment::report(fleet.around(&each), None, self.now);
@@ -312,6 +316,25 @@ mod tests {
                 (replicas + surge, replicas - unavailable)
             );
         }
+    }
+
+    #[test]
+    fn a_worker_set_of_no_replicas_removes_a_worker_and_no_control_plane_machine() {
+        let (mut fleet, labels) = (Fleet::new("ns"), json!({"cluster": "a"}));
+        for role in ["master", "worker"] {
+            let labels =
+                json!({"cluster": "a", "machine.openshift.io/cluster-api-machine-role": role});
+            let machine =
+                json!({"metadata": {"name": role, "uid": role, "labels": labels}, "spec": {}});
+            fleet.put_machine(serde_json::from_value(machine).unwrap());
+        }
+        let spec = json!({
+            "replicas": 0, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}},
+        });
+        let set = json!({"metadata": {"name": "s", "uid": "s"}, "spec": spec});
+        fleet.put_set(serde_json::from_value(set).unwrap());
+        let removed = play(fleet, vec!["s".into()], Timestamp::UNIX_EPOCH).removed;
+        assert_eq!(Vec::from_iter(removed.iter().map(|machine| name(&**machine))), ["worker"]);
     }
 
     #[test]

@@ -25,6 +25,11 @@ pub enum Change {
         old: Arc<Machine>,
         new: Arc<Machine>,
     },
+    /// Edit a Machine's owners, labels or annotations, so that it outlives its set.
+    Keep {
+        old: Arc<Machine>,
+        new: Arc<Machine>,
+    },
     /// Delete an empty set, if it still has this resourceVersion.
     Prune(Arc<MachineSet>),
 }
@@ -39,11 +44,11 @@ impl Change {
         (**old != new).then(|| Self::Edit { old: old.clone(), new: Arc::new(new), event })
     }
 
-    /// The conditional merge patch of an `Edit` or a `Mark`; an empty one for the others.
+    /// The conditional merge patch of an `Edit`, a `Mark` or a `Keep`; an empty one for the others.
     pub fn patch(&self) -> Value {
         let (difference, on) = match self {
             Self::Edit { old, new, .. } => (patch::difference(&**old, &**new), &old.metadata),
-            Self::Mark { old, new } => {
+            Self::Mark { old, new } | Self::Keep { old, new } => {
                 let difference = patch::difference(&old.metadata, &new.metadata);
                 (difference.map(|metadata| json!({"metadata": metadata})), &old.metadata)
             }
@@ -56,7 +61,7 @@ impl Change {
         match self {
             Self::Create { event, .. } => Some(event),
             Self::Edit { event, .. } => event.as_ref(),
-            Self::Mark { .. } | Self::Prune(_) => None,
+            Self::Mark { .. } | Self::Keep { .. } | Self::Prune(_) => None,
         }
     }
 
@@ -65,7 +70,7 @@ impl Change {
         match self {
             Self::Edit { old, new, .. } => new.spec.replicas < old.spec.replicas,
             Self::Mark { .. } => true,
-            Self::Create { .. } | Self::Prune(_) => false,
+            Self::Create { .. } | Self::Keep { .. } | Self::Prune(_) => false,
         }
     }
 
@@ -81,7 +86,7 @@ impl Change {
                 let stored = sets.iter_mut().filter(|set| set.metadata.name == new.metadata.name);
                 stored.for_each(|set| *set = new.clone());
             }
-            Self::Mark { new, .. } => {
+            Self::Mark { new, .. } | Self::Keep { new, .. } => {
                 let stored = machines.iter_mut().filter(|m| m.metadata.name == new.metadata.name);
                 stored.for_each(|machine| *machine = new.clone());
             }

@@ -4,7 +4,7 @@
 //! marked beforehand, so that it goes first. Whatever changes before the set acts, it spares as many
 //! available Machines as these sums leave it.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
 use kube::ResourceExt;
 use machine_api::{
@@ -17,7 +17,10 @@ use super::{
     family::{Family, Group, Member},
     template::MARK,
 };
-use crate::{Event, set::Spared};
+use crate::{
+    Event,
+    set::{Mark, Spared},
+};
 
 /// The removals of one round.
 pub(super) struct Cuts<'a> {
@@ -30,11 +33,13 @@ pub(super) struct Cuts<'a> {
 /// What is left to take from one set, and what has been taken.
 struct Cut<'a> {
     vacancies: usize,
-    /// Marked ones last, since they are taken from the end.
+    /// Marked ones last, and before them those with the least to lose. They are taken from the end.
     unready: Vec<&'a Member<'a>>,
     ready: usize,
     /// Those of `ready` that are marked.
     marked: usize,
+    /// Those of `marked` whose Node has the autoscaler's taint.
+    tainted: usize,
     /// How many stay available, at the worst.
     available: usize,
     kept: usize,
@@ -43,6 +48,8 @@ struct Cut<'a> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Victims {
+    /// Marked, and with the autoscaler's taint on the Node.
+    Tainted,
     Marked,
     /// Machines that the set has yet to make.
     Unmade,
@@ -98,14 +105,15 @@ impl<'a> Cuts<'a> {
 
 impl<'a> Cut<'a> {
     fn of(group: &'a Group<'a>) -> Self {
-        let ours = group.members.iter().filter(|member| member.is_ours());
+        let ours = group.members.iter().filter(|member| member.is_ours() && !member.is_off_limits);
         let (ready, mut unready): (Vec<_>, Vec<_>) = ours.partition(|member| member.is_ready());
-        unready.sort_by_key(|member| (member.is_marked(), member.machine.node_ref().is_none()));
+        unready.sort_by_key(|member| (member.mark, Reverse(member.stake)));
         Self {
             vacancies: group.vacancies(),
             unready,
             ready: ready.len(),
             marked: ready.iter().filter(|member| member.is_marked()).count(),
+            tainted: ready.iter().filter(|member| member.mark == Mark::Tainted).count(),
             available: group.available(),
             kept: group.wanted,
             to_mark: Vec::new(),
@@ -124,12 +132,14 @@ impl<'a> Cut<'a> {
             return None;
         }
         let next_unready = self.unready.last().copied().filter(|member| match sort {
+            Victims::Tainted => member.mark == Mark::Tainted,
             Victims::Marked => member.is_marked(),
             _ => sort == Victims::Unready,
         });
         let (taken, ready) = match sort {
             Victims::Unmade => (self.vacancies.min(quota), 0),
             _ if next_unready.is_some() => (1, 0),
+            Victims::Tainted if self.tainted > 0 => (1, 1),
             Victims::Marked if self.marked > 0 => (1, 1),
             Victims::Ready if self.ready > 0 => (1, 1),
             _ => return None,
@@ -146,6 +156,7 @@ impl<'a> Cut<'a> {
         } else {
             self.ready -= 1;
             self.marked = self.marked.saturating_sub(1);
+            self.tainted = self.tainted.saturating_sub(1);
         }
         self.available -= cost;
         self.kept -= taken;

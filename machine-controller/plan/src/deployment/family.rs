@@ -8,7 +8,6 @@ use kube::ResourceExt;
 use machine_api::{
     Machine, MachineSet, Phase,
     deployment::{CALLING_OFF, REVERSED_AT, REVISION, ROLLED_DOWN, TEMPLATE_DIGEST},
-    names,
 };
 
 use super::{
@@ -16,7 +15,8 @@ use super::{
     template::{self, MARK},
 };
 use crate::{
-    Digest, set,
+    Digest,
+    set::{self, Mark, Stake},
     time::{after, sooner},
 };
 
@@ -46,6 +46,10 @@ pub(super) struct Member<'a> {
     pub ready_since: Option<Timestamp>,
     /// When it will have been Ready for long enough, if that is yet to come.
     pub available_at: Option<Timestamp>,
+    pub mark: Mark,
+    pub stake: Stake,
+    /// Whether it is of the control plane while its set is not, and so will not be deleted.
+    pub is_off_limits: bool,
 }
 
 pub(super) fn controller(set: &MachineSet) -> Option<&OwnerReference> {
@@ -64,6 +68,13 @@ pub(super) fn stands_for(set: &MachineSet, digest: Digest) -> bool {
         || template::digest(&set.spec.template) == digest
 }
 
+/// The digest of the template that the set was made or adopted for.
+pub(super) fn own_digest(set: &MachineSet) -> Digest {
+    let stored = set.annotations().get(TEMPLATE_DIGEST).cloned();
+    let stored = stored.and_then(|text| Digest::try_from(text).ok());
+    stored.unwrap_or_else(|| template::digest(&set.spec.template))
+}
+
 /// The deployment's sets, oldest revision first, and which has the present template.
 pub(super) fn sets(seen: Observed<'_>) -> (Vec<&Arc<MachineSet>>, Option<usize>) {
     let mut sets: Vec<_> = seen.sets.iter().filter(|set| owns(seen.deployment, set)).collect();
@@ -75,11 +86,6 @@ pub(super) fn sets(seen: Observed<'_>) -> (Vec<&Arc<MachineSet>>, Option<usize>)
     (sets, current)
 }
 
-/// Whether a set that selects the Machine would adopt it.
-pub(super) fn is_ownerless(machine: &Machine) -> bool {
-    machine.controller().is_none() && !machine.is_deleting() && machine.other_authority().is_none()
-}
-
 impl<'a> Family<'a> {
     pub fn of(seen: Observed<'a>, now: Timestamp) -> Self {
         let (sets, current) = sets(seen);
@@ -87,7 +93,10 @@ impl<'a> Family<'a> {
         let mut groups: Vec<Group<'a>> = sets.into_iter().map(|set| Group::of(set, now)).collect();
         for machine in seen.machines {
             let selects = |i: usize| selectors[i].as_ref().is_none_or(|s| set::selects(s, machine));
-            let adopts = |i: usize| is_ownerless(machine) && selectors[i].is_some() && selects(i);
+            let adopts = |i: usize| {
+                let (group, selector) = (&groups[i], selectors[i].as_ref());
+                selector.is_some_and(|s| set::adopts(group.set, s, machine, seen.nodes))
+            };
             let mut indices = (0..groups.len()).rev();
             let Some(i) = indices.find(|i| set::owns(groups[*i].set, machine) || adopts(*i)) else {
                 continue;
@@ -95,7 +104,8 @@ impl<'a> Family<'a> {
             if machine.is_deleting() || groups[i].is_deleting() || !selects(i) {
                 groups[i].leaving.push(machine);
             } else {
-                groups[i].members.push(Member::of(seen, machine, now));
+                let member = Member::of(seen, groups[i].set, machine, now);
+                groups[i].members.push(member);
             }
         }
         for group in &mut groups {
@@ -133,6 +143,17 @@ impl<'a> Family<'a> {
 
     pub fn next_revision(&self) -> i64 {
         self.groups.last().map_or(0, |group| revision(group.set)) + 1
+    }
+
+    /// The revision for a set that joins the family. An old one that has lost its number, to
+    /// `kubectl replace` or with its deletion, gets the lowest that is free: most likely its own.
+    pub fn revision_for(&self, digest: Digest) -> i64 {
+        let next = self.next_revision();
+        if digest == template::digest(&self.seen.deployment.spec.template) {
+            return next;
+        }
+        let is_free = |number: &i64| self.groups.iter().all(|group| revision(group.set) != *number);
+        (1..next).find(is_free).unwrap_or(next)
     }
 
     /// When the passing of time alone will change the picture.
@@ -228,13 +249,20 @@ impl<'a> Group<'a> {
 }
 
 impl<'a> Member<'a> {
-    fn of(seen: Observed<'_>, machine: &'a Arc<Machine>, now: Timestamp) -> Self {
+    fn of(seen: Observed<'_>, of: &MachineSet, machine: &'a Arc<Machine>, now: Timestamp) -> Self {
         let since = set::ready_since(seen.nodes, machine).filter(|_| !machine.is_in(Phase::Failed));
         let wait = seen.deployment.spec.min_ready_seconds.try_into().unwrap_or(0);
         let available_at = since.map(|since| after(since, Duration::from_secs(wait)));
         // With no minimum, a kubelet whose clock runs ahead must not matter.
         let available_at = available_at.filter(|at| wait > 0 && now < *at);
-        Self { machine, ready_since: since, available_at }
+        Self {
+            machine,
+            ready_since: since,
+            available_at,
+            mark: Mark::of(machine, seen.nodes),
+            stake: Stake::of(machine, seen.nodes),
+            is_off_limits: set::is_off_limits(&of.spec.template, machine, seen.nodes),
+        }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -246,8 +274,7 @@ impl<'a> Member<'a> {
     }
 
     pub fn is_marked(&self) -> bool {
-        let has = |key: &&str| self.machine.annotation(key).is_some_and(|v| !v.is_empty());
-        names::DELETE_MACHINE.iter().any(has)
+        self.mark != Mark::None
     }
 
     pub fn has_our_mark(&self) -> bool {

@@ -16,6 +16,7 @@
 //! Everything is counted from Machines and Nodes. Sets' statuses lag, and only lend their words.
 
 mod change;
+mod custody;
 mod cuts;
 mod family;
 mod history;
@@ -38,7 +39,11 @@ pub use self::{
     rules::{check, selector},
     status::{AVAILABLE, PROGRESSING, Progress, Report, progress, report},
 };
-pub(crate) use self::{rules::faults, template::without_hash};
+pub(crate) use self::{
+    custody::{is_deployment, keep_from_birth, lets_adopt},
+    rules::faults,
+    template::without_hash,
+};
 use crate::node::Nodes;
 
 /// How long a create or delete may take to land once its sender has died. A rollout that has called
@@ -65,7 +70,15 @@ pub fn plan(seen: Observed<'_>, now: Timestamp) -> Vec<Change> {
     if seen.deployment.metadata.deletion_timestamp.is_some() || family.obstacle().is_some() {
         return Vec::new();
     }
-    let stages = [upkeep::adopt, upkeep::align, upkeep::create, sizes::resize, upkeep::tidy];
+    let stages = [
+        upkeep::adopt,
+        custody::rehome,
+        upkeep::align,
+        upkeep::create,
+        sizes::resize,
+        custody::keep,
+        upkeep::tidy,
+    ];
     let mut rounds = stages.into_iter().map(|stage| stage(&family, &rules));
     rounds.find(|changes| !changes.is_empty()).unwrap_or_default()
 }
@@ -82,5 +95,5 @@ pub fn owns(deployment: &MachineDeployment, set: &MachineSet) -> bool {
 
 /// Whether any deployment controls the set.
 pub fn has_deployment(set: &MachineSet) -> bool {
-    family::controller(set).is_some_and(|owner| owner.kind == "MachineDeployment")
+    family::controller(set).is_some_and(is_deployment)
 }

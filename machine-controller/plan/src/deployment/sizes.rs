@@ -6,7 +6,7 @@ use super::{
     Change,
     cuts::{
         Cuts,
-        Victims::{self, Marked, Ready, Unmade, Unready},
+        Victims::{self, Marked, Ready, Tainted, Unmade, Unready},
         resized,
     },
     family::{Family, Group},
@@ -89,7 +89,7 @@ fn shrink(family: &Family<'_>, rules: &Rules, lead: usize) -> Vec<Change> {
             || !names::DELETE_MACHINE.iter().any(|k| template.annotations.contains_key(*k))
     };
     let marked: Vec<usize> = all.iter().copied().filter(marks_tell).collect();
-    cuts.take(&[Marked], &marked, cuts.total().saturating_sub(rules.replicas));
+    cuts.take(&[Tainted, Marked], &marked, cuts.total().saturating_sub(rules.replicas));
 
     if rules.is_paused || !rules.is_rolling {
         cuts.take(CHEAPEST_FIRST, &all, cuts.total().saturating_sub(rules.ceiling));

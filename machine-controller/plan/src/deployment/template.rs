@@ -99,12 +99,15 @@ fn field<'a>(object: &'a Value, key: &str) -> &'a Value {
     object.get(key).or_else(other).unwrap_or(&Value::Null)
 }
 
-/// The names that the present template's set may have, best first, each with its hash label. They
-/// follow from the template alone, so the API server refuses a second set for it.
-pub(super) fn names(deployment: &MachineDeployment) -> impl Iterator<Item = (String, String)> {
+/// The names that the set for a template may have, best first, each with its hash label. They
+/// follow from its digest alone, so the API server refuses a second set for it.
+pub(super) fn names(
+    deployment: &MachineDeployment,
+    digest: Digest,
+) -> impl Iterator<Item = (String, String)> {
     let name = deployment.metadata.name.as_deref().unwrap_or_default();
     let prefix = name[..name.floor_char_boundary(LONGEST_PREFIX)].trim_end_matches(['-', '.']);
-    let seed = Digest::of([name]).and(digest(&deployment.spec.template));
+    let seed = Digest::of([name]).and(digest);
     (0..).map(move |collisions| {
         let hash = seed.and(Digest(collisions)).to_string();
         (format!("{prefix}-{}", &hash[..SUFFIX_LENGTH]), hash)

@@ -7,15 +7,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
 };
 use kube::{Resource, ResourceExt, core::SelectorExt};
 use machine_api::{
-    MachineSet, MachineSetSpec,
+    MachineSet, MachineSetSpec, MachineTemplate,
     deployment::{CHANGE_CAUSE, MachineDeployment, REVISION, TEMPLATE_DIGEST, TEMPLATE_HASH},
     names,
 };
 
 use super::{
-    Change,
+    Change, Observed, custody,
     cuts::mark,
-    family::{Family, Group, controller, is_ownerless, revision, stands_for},
+    family::{Family, Group, controller, own_digest, revision, stands_for},
     rules::Rules,
     template::{self, MARK, without_hash},
 };
@@ -43,13 +43,16 @@ pub(super) fn adopt(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
     let wanted = &deployment.spec.template;
     let digest = template::digest(wanted);
     let extras = |set: &MachineSet| template::extras(&set.spec.template, wanted);
+    let remembered = |set: &MachineSet| custody::remembered_digest(family.seen, set);
     let candidates = family.seen.sets.iter().filter(|set| {
         controller(set).is_none()
             && set.metadata.deletion_timestamp.is_none()
             && set.other_authority().is_none()
             && rules.selector.matches(&set.spec.template.metadata.labels)
+            && (set::makes_control_plane(wanted) || !set::makes_control_plane(&set.spec.template))
             && (without_hash(&set.spec.selector) == without_hash(&deployment.spec.selector)
-                || extras(set).is_some())
+                || extras(set).is_some()
+                || remembered(set).is_some())
     });
     let best = candidates.max_by_key(|set| {
         let is_exact = stands_for(set, digest);
@@ -58,29 +61,37 @@ pub(super) fn adopt(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
     });
     let (Some(old), Some(owner)) = (best, owner(deployment)) else { return Vec::new() };
 
+    let is_exact = stands_for(old, digest);
+    // Only here is a field that one side lacks taken for a default. From now on it is an edit.
+    let is_alike = family.groups.is_empty() && extras(old).is_some();
+    let standing = match remembered(old) {
+        Some(remembered) if !is_exact => remembered,
+        _ if is_exact || is_alike => digest,
+        _ => own_digest(old),
+    };
+    let kept = custody::keep_before_adoption(family.seen, old, standing);
+    if !kept.is_empty() {
+        return kept;
+    }
+
     let mut new = MachineSet::clone(old);
     new.owner_references_mut().retain(|other| other.uid != owner.uid);
     new.owner_references_mut().push(owner);
+    new.annotations_mut().insert(TEMPLATE_DIGEST.into(), standing.to_string());
     if revision(old) == 0 {
-        new.annotations_mut().insert(REVISION.into(), family.next_revision().to_string());
+        new.annotations_mut().insert(REVISION.into(), family.revision_for(standing).to_string());
     }
     let mut message = format!("Took over MachineSet {}", old.name_any());
-    // Only here is a field that one side lacks taken for a default. From now on it is an edit.
-    let is_exact = stands_for(old, digest);
-    if let Some(extras) = extras(old).filter(|_| !is_exact && family.groups.is_empty()) {
-        new.annotations_mut().insert(TEMPLATE_DIGEST.into(), digest.to_string());
-        let fields = [extras.of_set, extras.of_deployment].concat();
-        if !fields.is_empty() {
-            let fields = some_of(fields.into_iter(), ", ");
-            message += &format!(
-                ". Fields that only one providerSpec has are taken for defaults, and replace no \
-                 Machine: {fields}"
-            );
-        }
-    } else if is_exact {
-        new.annotations_mut().insert(TEMPLATE_DIGEST.into(), digest.to_string());
-    } else {
+    let defaults = extras(old).filter(|_| !is_exact).unwrap_or_default();
+    let defaults = [defaults.of_set, defaults.of_deployment].concat();
+    if standing != digest {
         message += ", whose template differs, so its Machines are to be replaced";
+    } else if !defaults.is_empty() {
+        let fields = some_of(defaults.into_iter(), ", ");
+        message += &format!(
+            ". Fields that only one providerSpec has are taken for defaults, and replace no \
+             Machine: {fields}"
+        );
     }
     Change::edit(old, new, Some(Event::normal("AdoptedMachineSet", message))).into_iter().collect()
 }
@@ -171,24 +182,38 @@ fn rolling_out(set: &MachineSet) -> Event {
 
 /// Makes the present template's set. It asks for no new Machine, since a create is not conditional.
 pub(super) fn create(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
-    let (seen, deployment) = (family.seen, family.seen.deployment);
     if family.current.is_some() || rules.is_paused {
         return Vec::new();
     }
+    let wanted = &family.seen.deployment.spec.template;
+    let Some(mut set) = new_set(family, wanted, template::digest(wanted)) else {
+        return Vec::new();
+    };
+    copy(family.seen.deployment, &mut set, CHANGE_CAUSE);
+    size_for_adoption(family.seen, &mut set);
+    vec![Change::Create { event: rolling_out(&set), set: Arc::new(set) }]
+}
+
+/// A set of no size with this template, which stands for `digest`.
+pub(super) fn new_set(
+    family: &Family<'_>,
+    template: &MachineTemplate,
+    digest: Digest,
+) -> Option<MachineSet> {
+    let (seen, deployment) = (family.seen, family.seen.deployment);
     let is_free = |name: &String| seen.sets.iter().all(|s| s.metadata.name.as_ref() != Some(name));
-    let free = template::names(deployment).find(|(name, _)| is_free(name));
-    let (Some((name, hash)), Some(owner)) = (free, owner(deployment)) else { return Vec::new() };
-    let template = template::plain(&deployment.spec.template);
+    let (name, hash) = template::names(deployment, digest).find(|(name, _)| is_free(name))?;
+    let template = template::plain(template);
     let mut set = MachineSet {
         metadata: ObjectMeta {
             name: Some(name),
             namespace: deployment.metadata.namespace.clone(),
             labels: Some(template.metadata.labels.clone()),
             annotations: Some(BTreeMap::from([
-                (REVISION.into(), family.next_revision().to_string()),
-                (TEMPLATE_DIGEST.into(), template::digest(&template).to_string()),
+                (REVISION.into(), family.revision_for(digest).to_string()),
+                (TEMPLATE_DIGEST.into(), digest.to_string()),
             ])),
-            owner_references: Some(vec![owner]),
+            owner_references: Some(vec![owner(deployment)?]),
             ..ObjectMeta::default()
         },
         spec: MachineSetSpec {
@@ -200,12 +225,14 @@ pub(super) fn create(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
     };
     label(&mut set, hash);
     share(deployment, &mut set);
-    copy(deployment, &mut set, CHANGE_CAUSE);
-    // A namesake may have left Machines behind, which a set of no size would adopt and delete.
-    let Ok(selector) = set::selector(&set) else { return Vec::new() };
-    let left = seen.machines.iter().filter(|m| is_ownerless(m) && set::selects(&selector, m));
-    set.spec.replicas = left.count().try_into().unwrap_or(i32::MAX);
-    vec![Change::Create { event: rolling_out(&set), set: Arc::new(set) }]
+    Some(set)
+}
+
+/// A deleted set may have left Machines behind, which a set of no size would adopt and delete.
+pub(super) fn size_for_adoption(seen: Observed<'_>, set: &mut MachineSet) {
+    let Ok(selector) = set::selector(set) else { return };
+    let left = seen.machines.iter().filter(|m| set::adopts(set, &selector, m, seen.nodes)).count();
+    set.spec.replicas = left.try_into().unwrap_or(i32::MAX);
 }
 
 /// What can wait until the sizes are right: history, marks left by a rollout that was called off,

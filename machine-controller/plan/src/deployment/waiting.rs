@@ -125,6 +125,13 @@ fn held_back(family: &Family<'_>, rules: &Rules) -> Why {
         );
         return Some(("OtherAuthority", message));
     }
+    if let Some(spared) = names(old_members(family).filter(|member| member.is_off_limits)) {
+        let message = format!(
+            "Old Machines of the control plane are left alone, since their set's template is not of \
+             the control plane. Delete them yourself: {spared}"
+        );
+        return Some(("ControlPlaneMachine", message));
+    }
     let lacking = old_members(family).find(|member| !member.is_available())?;
     let (available, floor) = (family.sum(Group::available), rules.floor);
     let message = format!(

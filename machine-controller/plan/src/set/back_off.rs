@@ -16,7 +16,7 @@ use machine_api::{Machine, MachineSet, names};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Observed, is_active, members, ready_since, selector, wanted};
+use super::{Observed, is_active, members, ready_since, selector, template_digest, wanted};
 use crate::{Digest, backoff, conditions::some_of, node::Nodes, patch, time::after};
 
 const FIRST: Duration = Duration::from_secs(90);
@@ -39,14 +39,14 @@ struct Round {
 impl Round {
     fn of(set: &MachineSet) -> Option<Self> {
         let round: Self = serde_json::from_str(set.annotations().get(names::BACK_OFF)?).ok()?;
-        (round.template == template(set)).then_some(round)
+        (round.template == template_digest(set)).then_some(round)
     }
 
     fn following(last: u32, set: &MachineSet, now: Timestamp) -> Self {
         let round = last.saturating_add(1);
         let until = after(now, backoff(FIRST, LONGEST, round));
         let until = Timestamp::from_second(until.as_second()).unwrap_or(until);
-        Self { template: template(set), round, until, holding: false }
+        Self { template: template_digest(set), round, until, holding: false }
     }
 
     fn stamp(&self) -> String {
@@ -56,10 +56,6 @@ impl Round {
     fn made(&self, machine: &Machine) -> bool {
         machine.annotation(names::BACK_OFF) == Some(&self.stamp())
     }
-}
-
-fn template(set: &MachineSet) -> Digest {
-    Digest::of([json!(set.spec.template).to_string()])
 }
 
 fn store(set: &MachineSet, round: Option<Round>) -> Value {

@@ -2,36 +2,43 @@
 
 mod back_off;
 mod naming;
+mod ownership;
+mod releases;
 mod replacement;
 mod spared;
 mod status;
+mod victims;
 
-use std::{cmp::Reverse, collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use kube::{
-    Resource,
-    core::{Selector, SelectorExt},
-};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::{Selector, SelectorExt};
 use machine_api::{
-    DeletePolicy, Machine, MachineSet, MachineSpec, Phase, deployment::CALLING_OFF, fence, names,
+    Machine, MachineSet, MachineSpec,
+    deployment::{CALLING_OFF, TEMPLATE_DIGEST},
+    fence, names,
 };
 use serde_json::{Value, json};
 
-use self::naming::Naming;
 pub(crate) use self::{
     back_off::{Admission, admit},
+    ownership::{is_manageable, is_off_limits, makes_control_plane},
     spared::Spared,
+    victims::{Mark, Stake},
 };
 pub use self::{
     back_off::{Hold, holding_back},
-    replacement::{Replacement, replace_failed},
-    status::{Report, report},
+    naming::has_serial,
+    ownership::adopts,
+    replacement::{Replacement, replace},
+    status::{Report, Wait, report, waiting},
+    victims::deciding_nodes,
 };
+use self::{naming::Naming, ownership::must_release, releases::Releases};
 use crate::{
-    Digest,
-    node::{Health, Nodes},
+    Digest, deployment,
+    node::{Health, Node, Nodes},
     patch,
     record::Record,
 };
@@ -40,7 +47,7 @@ use crate::{
 const MOST_AT_ONCE: usize = 5000;
 
 /// What tells of one Machine's own history, and so must not come from a template pasted from it.
-const NOT_INHERITED: [&str; 7] = [
+const NOT_INHERITED: &[&str] = &[
     names::ATTEMPT,
     names::BACK_OFF,
     names::EXTERNAL_REMEDIATION,
@@ -48,6 +55,7 @@ const NOT_INHERITED: [&str; 7] = [
     names::REMEDIATION_REQUEST,
     fence::ANNOTATION,
     fence::PROGRESS,
+    TEMPLATE_DIGEST,
 ];
 
 /// A set and its surroundings.
@@ -76,27 +84,31 @@ pub fn plan(seen: Observed<'_>) -> Vec<Change> {
     if !is_active(seen.set) {
         return Vec::new();
     }
-    let reowned: Vec<Change> =
-        seen.machines.iter().filter_map(|m| reown(seen.set, &selector, m)).collect();
-    if !reowned.is_empty() {
+    let releases = Releases::of(seen.set).unwrap_or_default();
+    let leaving: Vec<_> =
+        seen.machines.iter().filter(|machine| must_release(seen, &selector, machine)).collect();
+    // One that `advance` has yet to count holds everything up, or it would be replaced uncounted.
+    let counted = leaving.iter().filter(|machine| releases.lists(machine));
+    let ownerless = seen.machines.iter().filter(|m| adopts(seen.set, &selector, m, seen.nodes));
+    let reowned: Vec<Change> = (counted.map(|machine| ownership::release(seen.set, machine)))
+        .chain(ownerless.filter_map(|machine| ownership::adopt(seen.set, machine)))
+        .collect();
+    if !reowned.is_empty() || !leaving.is_empty() {
         return reowned;
     }
 
-    let mut members = members(seen, &selector);
+    let members = members(seen, &selector);
     let wanted = wanted(seen.set);
     if members.len() < wanted {
         let (naming, taken) = (Naming::of(seen.set), taken(seen));
         let free = (naming.next..)
             .map(|serial| naming.name(serial))
             .filter(|n| !taken.contains(n.as_str()));
-        return free.take((wanted - members.len()).min(MOST_AT_ONCE)).map(Change::Create).collect();
+        let count = (wanted - members.len()).saturating_sub(releases.withheld);
+        return free.take(count.min(MOST_AT_ONCE)).map(Change::Create).collect();
     }
     let surplus = members.len() - wanted;
-    if surplus > 0 {
-        members.sort_by_cached_key(|machine| Reverse(eagerness_to_delete(seen, machine)));
-        spared::put_last(seen, &mut members);
-    }
-    members.into_iter().take(surplus).map(|machine| Change::Delete(machine.clone())).collect()
+    victims::choose(seen, members, surplus).into_iter().cloned().map(Change::Delete).collect()
 }
 
 /// The patch that the set's own records need, if any. Ask only between rounds, when every write of
@@ -105,6 +117,7 @@ pub fn advance(seen: Observed<'_>) -> Option<Value> {
     let selector = selector(seen.set).ok().filter(|_| seen.set.other_authority().is_none())?;
     (called_off(seen.set))
         .or_else(|| next_serial(seen, &selector))
+        .or_else(|| releases::note(seen, &selector))
         .or_else(|| back_off::end(seen, &selector))
 }
 
@@ -115,17 +128,23 @@ fn called_off(set: &MachineSet) -> Option<Value> {
     Some(patch::conditional(patch, &set.metadata))
 }
 
-/// The patch that stores the set's next serial, if Machines have been seen beyond the stored one.
+/// The patch that stores the set's next serial, if it has none or Machines have been seen beyond it.
 fn next_serial(seen: Observed<'_>, selector: &Selector) -> Option<Value> {
     let (naming, taken) = (Naming::of(seen.set), taken(seen));
     let is_taken = |serial: &u64| taken.contains(naming.name(*serial).as_str());
+    let store = |next: u64| {
+        let patch = json!({"metadata": {"annotations": {names::NEXT_SERIAL: next.to_string()}}});
+        patch::conditional(patch, &seen.set.metadata)
+    };
+    if !has_serial(seen.set) {
+        return is_active(seen.set).then(|| store(naming::unused_serial(seen.set, is_taken)));
+    }
     let mut next = (naming.next..).find(|serial| !is_taken(serial))?;
     // A gap is a create that may still land, so while Machines are lacking it is filled first.
     if members(seen, selector).len() >= wanted(seen.set) {
         next = (next..next + GAP).rfind(is_taken).map_or(next, |last| last + 1);
     }
-    let patch = json!({"metadata": {"annotations": {names::NEXT_SERIAL: next.to_string()}}});
-    (next > naming.next).then(|| patch::conditional(patch, &seen.set.metadata))
+    (next > naming.next).then(|| store(next))
 }
 
 /// How many creates may be under way at once, and so how far past a gap a Machine can lie.
@@ -138,10 +157,10 @@ pub fn new_machine(set: &MachineSet, name: &str) -> Machine {
     let mut machine = Machine {
         metadata: ObjectMeta {
             name: Some(name.into()),
-            generate_name: Some(Naming::of(set).prefix),
+            generate_name: Some(naming::generate_name(set)),
             namespace: set.metadata.namespace.clone(),
             labels: Some(template.metadata.labels.clone()),
-            owner_references: Some(owner(set).into_iter().collect()),
+            owner_references: Some(ownership::owner(set).into_iter().collect()),
             ..ObjectMeta::default()
         },
         // A template pasted from a live Machine would give them all that one's instance.
@@ -156,6 +175,7 @@ pub fn new_machine(set: &MachineSet, name: &str) -> Machine {
         machine.metadata.finalizers = Some(vec![names::FINALIZER.into()]);
     }
     machine.metadata.annotations = Some(annotations);
+    deployment::keep_from_birth(set, &mut machine);
     machine
 }
 
@@ -192,8 +212,9 @@ fn wanted(set: &MachineSet) -> usize {
     set.spec.replicas.try_into().unwrap_or(0)
 }
 
-fn owner(set: &MachineSet) -> Option<OwnerReference> {
-    Some(OwnerReference { block_owner_deletion: Some(true), ..set.controller_owner_ref(&())? })
+/// Tells whether the template has been edited.
+fn template_digest(set: &MachineSet) -> Digest {
+    Digest::of([json!(set.spec.template).to_string()])
 }
 
 pub(crate) fn owns(set: &MachineSet, machine: &Machine) -> bool {
@@ -202,7 +223,12 @@ pub(crate) fn owns(set: &MachineSet, machine: &Machine) -> bool {
 
 /// The Machines that count towards the set's size.
 pub(crate) fn members<'a>(seen: Observed<'a>, selector: &Selector) -> Vec<&'a Arc<Machine>> {
-    let counts = |m: &&Arc<Machine>| owns(seen.set, m) && !m.is_deleting() && selects(selector, m);
+    let counts = |m: &&Arc<Machine>| {
+        owns(seen.set, m)
+            && !m.is_deleting()
+            && selects(selector, m)
+            && !must_release(seen, selector, m)
+    };
     seen.machines.iter().filter(counts).collect()
 }
 
@@ -210,53 +236,18 @@ fn taken(seen: Observed<'_>) -> HashSet<&str> {
     seen.machines.iter().filter_map(|machine| machine.metadata.name.as_deref()).collect()
 }
 
-fn reown(set: &MachineSet, selector: &Selector, machine: &Arc<Machine>) -> Option<Change> {
-    if machine.is_deleting() || machine.other_authority().is_some() {
-        return None;
-    }
-    let adopted = match selects(selector, machine) {
-        true if machine.controller().is_none() => Some(owner(set)?),
-        false if owns(set, machine) => None,
-        _ => return None,
-    };
-    let others = machine.metadata.owner_references.iter().flatten();
-    let others = others.filter(|owner| set.metadata.uid.as_ref() != Some(&owner.uid));
-    let owners: Vec<&OwnerReference> = others.chain(&adopted).collect();
-    let patch = json!({"metadata": {"ownerReferences": owners}});
-    Some(Change::Reown(machine.clone(), patch::conditional(patch, &machine.metadata)))
+/// The Node that the Machine's status names, and not another that has since taken its name.
+fn node_of(nodes: &dyn Nodes, machine: &Machine) -> Option<Arc<Node>> {
+    let to = machine.node_ref()?;
+    nodes
+        .named(to.name.as_deref()?)
+        .filter(|node| to.uid.as_ref().is_none_or(|uid| *uid == node.uid))
 }
 
 /// When the Machine's Node became Ready, if it is.
 pub(crate) fn ready_since(nodes: &dyn Nodes, machine: &Machine) -> Option<Timestamp> {
-    let to = machine.node_ref()?;
-    let node = nodes.named(to.name.as_deref()?)?;
-    match node.health {
-        Health::Ready { since } if to.uid.as_ref().is_none_or(|uid| *uid == node.uid) => {
-            Some(since)
-        }
+    match node_of(nodes, machine)?.health {
+        Health::Ready { since } => Some(since),
         _ => None,
     }
-}
-
-/// The greatest goes first. Even Random is the same each time, so that two rounds agree.
-pub(crate) fn eagerness_to_delete(seen: Observed<'_>, machine: &Machine) -> impl Ord + use<> {
-    let is_marked = names::DELETE_MACHINE
-        .iter()
-        .any(|key| machine.annotation(key).is_some_and(|v| !v.is_empty()));
-    let born = machine.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
-    let by_policy = match seen.set.spec.delete_policy.unwrap_or_default() {
-        DeletePolicy::Newest => born,
-        DeletePolicy::Oldest => -born,
-        // Those that cost least to lose: with no instance, with no Node, with no Ready Node.
-        DeletePolicy::Random => {
-            let lacks = [
-                machine.provider_id().is_none(),
-                machine.node_ref().is_none(),
-                ready_since(seen.nodes, machine).is_none(),
-            ];
-            lacks.into_iter().map(i64::from).sum()
-        }
-    };
-    let is_ours = machine.other_authority().is_none();
-    (is_marked, is_ours, machine.is_in(Phase::Failed), by_policy, Digest::of([machine.uid()]))
 }

@@ -5,8 +5,10 @@
 //! set stores the next serial once the earlier ones are seen, so that no name comes back later.
 //! The exception is a Machine that comes and goes while a create before it keeps failing: to skip
 //! that gap would risk overshooting.
+//!
+//! `kubectl replace` drops the stored serial. The set then goes on from one that it cannot have used.
 
-use machine_api::{MachineSet, names};
+use machine_api::{Machine, MachineSet, names};
 
 use crate::Digest;
 
@@ -18,23 +20,60 @@ const NAMES: u64 = (LETTERS.len() as u64).pow(SUFFIX_LENGTH);
 const STRIDE: u64 = 8_868_113;
 /// A name becomes a host name and a label's value, which may have 63 characters.
 const LONGEST_PREFIX: usize = 63 - SUFFIX_LENGTH as usize;
+/// More Machines than a set is likely to make, on average, between two edits of its spec.
+const SERIALS_PER_GENERATION: u64 = 10_000;
 
 pub(super) struct Naming {
-    pub prefix: String,
+    prefix: String,
     offset: u64,
     /// The stored serial: every Machine before it has been seen to exist.
     pub next: u64,
 }
 
+fn prefix(set: &MachineSet) -> String {
+    let mut prefix = format!("{}-", set.metadata.name.as_deref().unwrap_or_default());
+    prefix.truncate(prefix.floor_char_boundary(LONGEST_PREFIX));
+    prefix
+}
+
+/// The prefix of a long name may be cut after a dot. That is legal in a name, but not in `generateName`.
+pub(super) fn generate_name(set: &MachineSet) -> String {
+    prefix(set).trim_end_matches('.').into()
+}
+
+/// Whether the Machine is named as this set names its own, here or under OpenShift's controller.
+pub(super) fn is_made_by(set: &MachineSet, machine: &Machine) -> bool {
+    let name = machine.metadata.name.as_deref().unwrap_or_default();
+    name.strip_prefix(&prefix(set)).is_some_and(|suffix| {
+        suffix.len() == SUFFIX_LENGTH as usize && suffix.bytes().all(|c| LETTERS.contains(&c))
+    })
+}
+
+fn stored_serial(set: &MachineSet) -> Option<u32> {
+    set.metadata.annotations.as_ref()?.get(names::NEXT_SERIAL)?.parse().ok()
+}
+
+/// Until it has, a plan may name a Machine after one that has gone. [`super::advance`] stores one.
+pub fn has_serial(set: &MachineSet) -> bool {
+    stored_serial(set).is_some()
+}
+
+/// Where a set with no stored serial goes on, which for a new set is 0.
+///
+/// Each generation has a range of serials, beyond any that earlier ones are likely to have reached.
+/// A set cannot shrink within a generation, so the last serial that it used of this range is taken.
+pub(super) fn unused_serial(set: &MachineSet, is_taken: impl Fn(&u64) -> bool) -> u64 {
+    let edits = set.metadata.generation.unwrap_or(1).unsigned_abs().saturating_sub(1);
+    let first = edits % NAMES * SERIALS_PER_GENERATION % NAMES;
+    (first..first + SERIALS_PER_GENERATION).rfind(is_taken).map_or(first, |last| last + 1)
+}
+
 impl Naming {
     pub fn of(set: &MachineSet) -> Self {
-        let mut prefix = format!("{}-", set.metadata.name.as_deref().unwrap_or_default());
-        prefix.truncate(prefix.floor_char_boundary(LONGEST_PREFIX));
-        let stored = set.metadata.annotations.as_ref().and_then(|a| a.get(names::NEXT_SERIAL));
         Self {
-            prefix,
+            prefix: prefix(set),
             offset: Digest::of(&set.metadata.uid).0 % NAMES,
-            next: stored.and_then(|text| text.parse::<u32>().ok()).map_or(0, u64::from),
+            next: stored_serial(set).map_or(0, u64::from),
         }
     }
 

@@ -1,23 +1,33 @@
-//! The replacement of Failed Machines by their own set, where it asks for that.
+//! The Machines that a set deletes in order to replace them: those that have waited too long for an
+//! instance, and Failed ones where it asks for that.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
 use machine_api::{Machine, Phase, names};
 use serde_json::Value;
 
-use super::{Admission, Observed, admit, is_active, members, selector};
-use crate::{Event, time::sooner};
+use super::{Admission, Observed, admit, is_active, is_off_limits, members, releases, selector};
+use crate::{
+    Event,
+    conditions::WAITING,
+    record::{Record, State},
+    time::{after, sooner},
+};
 
-/// What to do about a set's Failed Machines.
+/// OpenShift's approver refuses a kubelet's first certificate request if it comes more than two hours
+/// after the Machine was created. This leaves the last instance half an hour to boot.
+const LONGEST_WITHOUT_INSTANCE: Duration = Duration::from_secs(90 * 60);
+
+/// What to do about the Machines that a set should replace.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Replacement {
     /// A patch to the set. Plan again once it is made.
     pub patch: Option<Value>,
     /// Each is deleted only if it has not changed since, and its event is then told of the set.
     pub delete: Vec<(Arc<Machine>, Event)>,
-    /// When the back-off ends.
+    /// When a back-off ends, or a Machine will have waited too long.
     pub again_at: Option<Timestamp>,
 }
 
@@ -25,30 +35,70 @@ impl Replacement {
     pub fn is_empty(&self) -> bool {
         self.patch.is_none() && self.delete.is_empty()
     }
+
+    fn replace(&mut self, machine: &Arc<Machine>, since: &str) {
+        let message = format!("Machine {} is replaced, since {since}", machine.name_any());
+        self.delete.push((machine.clone(), Event::normal("MachineDeleted", message)));
+    }
+
+    fn wait_until(&mut self, time: Timestamp) {
+        self.again_at = sooner(self.again_at, Some(time));
+    }
 }
 
 /// For a set that [`super::plan`] has nothing for, and like that, to be acted on only after fresh reads.
-pub fn replace_failed(seen: Observed<'_>, now: Timestamp) -> Replacement {
-    let mut replacement = Replacement::default();
-    let asked = seen.set.annotations().get(names::REPLACE_FAILED);
-    let is_on = asked.is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
-    let Some(selector) = selector(seen.set).ok().filter(|_| is_on && is_active(seen.set)) else {
-        return replacement;
+pub fn replace(seen: Observed<'_>, now: Timestamp) -> Replacement {
+    let Some(selector) = selector(seen.set).ok().filter(|_| is_active(seen.set)) else {
+        return Replacement::default();
     };
-    let has_failed = |m: &&Arc<Machine>| m.is_in(Phase::Failed) && m.other_authority().is_none();
-    for machine in members(seen, &selector).into_iter().filter(has_failed) {
-        match admit(seen.set, machine, seen.nodes, now) {
-            Admission::Now => {
-                let why = machine.status.as_ref().and_then(|s| s.error_message.as_deref());
-                let (name, why) = (machine.name_any(), why.unwrap_or("no cause is recorded"));
-                let message = format!("Machine {name} is replaced, since it has failed: {why}");
-                replacement
-                    .delete
-                    .push((machine.clone(), Event::normal("MachineDeleted", message)));
+    let asked = seen.set.annotations().get(names::REPLACE_FAILED);
+    let replaces_failed = asked.is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
+    let may_delete = |machine: &Machine| {
+        machine.other_authority().is_none()
+            && !is_off_limits(&seen.set.spec.template, machine, seen.nodes)
+    };
+    let mut replacement = releases::keep_time(seen, now);
+    for machine in members(seen, &selector) {
+        if replaces_failed && machine.is_in(Phase::Failed) && may_delete(machine) {
+            match admit(seen.set, machine, seen.nodes, now) {
+                Admission::Now => replacement.replace(machine, &failure(machine)),
+                Admission::Store(patch) => replacement.patch = Some(patch),
+                Admission::Until(end) => replacement.wait_until(end),
             }
-            Admission::Store(patch) => replacement.patch = Some(patch),
-            Admission::Until(end) => replacement.again_at = sooner(replacement.again_at, Some(end)),
+        } else if let Some(due) = too_old_at(machine).filter(|_| may_delete(machine)) {
+            if due <= now {
+                replacement.replace(machine, &long_wait(machine));
+            } else {
+                replacement.wait_until(due);
+            }
         }
     }
     replacement
+}
+
+/// When a Machine for which the cloud is known to hold nothing becomes too old to join.
+///
+/// No create goes out before the record is `Open`, and that write and this deletion are both
+/// conditional on the version that was judged here. So only one of them can happen.
+fn too_old_at(machine: &Machine) -> Option<Timestamp> {
+    if machine.provider_id().is_some() || machine.node_ref().is_some() {
+        return None;
+    }
+    let has_nothing = Record::of(machine).ok()??.state == State::Clear { rejected: None };
+    let born = machine.metadata.creation_timestamp.as_ref()?.0;
+    (has_nothing && !machine.is_in(Phase::Failed)).then(|| after(born, LONGEST_WITHOUT_INSTANCE))
+}
+
+fn failure(machine: &Machine) -> String {
+    let why = machine.status.as_ref().and_then(|status| status.error_message.as_deref());
+    format!("it has failed: {}", why.unwrap_or("no cause is recorded"))
+}
+
+fn long_wait(machine: &Machine) -> String {
+    let minutes = LONGEST_WITHOUT_INSTANCE.as_secs() / 60;
+    let reason = machine.condition(WAITING).map(|c| format!(" ({})", c.reason)).unwrap_or_default();
+    format!(
+        "it has had no instance for {minutes} minutes{reason}, and on OpenShift a Machine over two \
+         hours old cannot join"
+    )
 }

@@ -3,13 +3,16 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use machine_api::{Condition, Machine, MachineSetStatus, Phase};
 use serde_json::{Value, json};
 
-use super::{Hold, Observed, holding_back, members, ready_since, selector};
+use super::{
+    Hold, Observed, holding_back, is_off_limits, members, ready_since, releases, selector, wanted,
+};
 use crate::{
     Blocked, Event,
-    conditions::{self, INVALID_CONFIGURATION, REPLICA_FAILURE, WAITING, shorten},
+    conditions::{self, INVALID_CONFIGURATION, REPLICA_FAILURE, WAITING, shorten, some_of},
     patch,
     time::{after, sooner},
 };
@@ -63,18 +66,59 @@ pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Repo
         .map(|c| Event::warning("ReconcileError", &c.message));
     new.conditions.put(REPLICA_FAILURE, failure);
 
-    let hold = holding_back(seen, now);
-    let again_at = sooner(again_at, hold.as_ref().map(|hold| hold.until));
-    let waiting = hold.map(|hold| {
-        Condition::new(WAITING, Some(true), now).because(Hold::REASON, shorten(hold.to_string()))
-    });
-    let begun = waiting.as_ref().filter(|_| old.conditions.get(WAITING).is_none());
-    let event = begun.map(|waiting| Event::warning(Hold::REASON, &waiting.message)).or(event);
-    new.conditions.put(WAITING, waiting);
+    let wait = waiting(seen, now);
+    let again_at = sooner(again_at, wait.as_ref().and_then(|wait| wait.until));
+    let was = old.conditions.get(WAITING).map(|condition| condition.reason.as_str());
+    let begun = wait.as_ref().filter(|wait| was != Some(wait.reason));
+    let event = begun.map(|wait| Event::warning(wait.reason, &wait.message)).or(event);
+    let condition =
+        |wait: Wait| Condition::new(WAITING, Some(true), now).because(wait.reason, wait.message);
+    new.conditions.put(WAITING, wait.map(condition));
 
     let patch = patch::difference(&old, &new)
         .map(|status| patch::conditional(json!({"status": status}), &seen.set.metadata));
     Report { patch, event, again_at }
+}
+
+/// What a set is not doing, as its condition `Waiting` tells it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wait {
+    pub reason: &'static str,
+    pub message: String,
+    /// `None` if only a person can end it.
+    pub until: Option<Timestamp>,
+}
+
+/// What holds the set up, if anything does.
+pub fn waiting(seen: Observed<'_>, now: Timestamp) -> Option<Wait> {
+    let (reason, message, until) =
+        if let Some((message, until)) = releases::holding_back(seen.set, now) {
+            (releases::REASON, message, Some(until))
+        } else if let Some(hold) = holding_back(seen, now) {
+            (Hold::REASON, hold.to_string(), Some(hold.until))
+        } else {
+            ("ControlPlaneMachine", undeletable_surplus(seen)?, None)
+        };
+    Some(Wait { reason, message: shorten(message), until })
+}
+
+/// Why the set cannot shrink to its size, if that would take Machines of the control plane.
+fn undeletable_surplus(seen: Observed<'_>) -> Option<String> {
+    let (mut members, wanted) = (members(seen, &selector(seen.set).ok()?), wanted(seen.set));
+    if members.len() <= wanted {
+        return None;
+    }
+    members.retain(|machine| is_off_limits(&seen.set.spec.template, machine, seen.nodes));
+    let mut names: Vec<String> = members.iter().map(|machine| machine.name_any()).collect();
+    names.sort();
+    (names.len() > wanted).then(|| {
+        format!(
+            "Its template is not of the control plane, so it deletes no Machine that is: {}. Delete \
+             them yourself, or give the template the label \
+             machine.openshift.io/cluster-api-machine-role: master",
+            some_of(names.into_iter(), ", ")
+        )
+    })
 }
 
 /// Fills in the counts, and says when the next Machine becomes available.

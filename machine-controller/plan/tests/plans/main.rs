@@ -15,13 +15,16 @@ mod machine_scenarios;
 mod model;
 mod node;
 mod propagation;
+mod quorum;
 mod record;
 mod released;
 mod replacement;
 mod routing;
+mod set_ownership;
 mod set_properties;
 mod set_scenarios;
 mod simulation;
+mod tools;
 
 use std::ops::Range;
 

@@ -1,15 +1,20 @@
-//! A set's back-off, and its replacement of Failed Machines.
+//! A set's back-off, and its replacement of Machines that have failed or waited too long.
 
 use fastrand::Rng;
 use kube::ResourceExt;
-use machine_api::names;
+use machine_api::{Phase, names};
 use machine_plan::{
     conditions::WAITING,
     set::{self, Change},
 };
 use serde_json::json;
 
-use crate::{at, health::ward::Ward, patched, seeds};
+use crate::{
+    at,
+    health::ward::Ward,
+    model::{Fault, Spec, Traits, World},
+    object, patched, seeds,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Bad {
@@ -33,8 +38,8 @@ fn ward(bad: Bad) -> Ward {
     ward
 }
 
-fn replace_failed(ward: &mut Ward) {
-    let replacement = set::replace_failed(ward.fleet.seen(), at(ward.now));
+fn replace(ward: &mut Ward) {
+    let replacement = set::replace(ward.fleet.seen(), at(ward.now));
     replacement
         .delete
         .into_iter()
@@ -61,7 +66,7 @@ fn suffer(ward: &mut Ward, bad: Bad, end: i64, mut shows: impl FnMut() -> bool) 
             }
         }
         ward.run();
-        replace_failed(ward);
+        replace(ward);
         ward.now += 1;
     }
 }
@@ -109,7 +114,7 @@ fn the_set_says_why_it_waits_and_an_edit_of_its_template_ends_that_at_once() {
         ward.fleet.set.spec.template.metadata.labels.insert("mended".into(), "yes".into());
         assert_eq!(ward.hold(), None);
         ward.run();
-        (0..2).for_each(|_| replace_failed(&mut ward));
+        (0..2).for_each(|_| replace(&mut ward));
         assert_eq!(ward.deleted(), [0, 1, 2], "{bad:?}");
         ward.sweep();
         let report = set::report(ward.fleet.seen(), None, at(10));
@@ -135,7 +140,7 @@ fn a_back_off_slows_neither_scaling_nor_the_replacement_of_a_machine_that_worked
         ward.fail(4);
         ward.lose_node(4);
         ward.run();
-        replace_failed(&mut ward);
+        replace(&mut ward);
         assert_eq!(ward.deleted(), [4], "{bad:?}");
         ward.fleet.set.spec.replicas = 1;
         ward.fill();
@@ -151,7 +156,74 @@ fn a_set_replaces_failed_machines_only_when_it_asks_to() {
         ward.fleet.set.annotations_mut().extend(asked);
         ward.fail(0);
         ward.lose_node(1);
-        replace_failed(&mut ward);
+        replace(&mut ward);
         assert_eq!(ward.deleted().len(), deleted, "{value:?}");
     }
+}
+
+#[test]
+fn a_machine_that_provably_has_nothing_is_replaced_before_it_is_too_old_to_join() {
+    let mut ward = Ward::empty(7, json!({}));
+    ward.fill();
+    let open = json!({"open": {"spec": {}, "notAfter": at(0)}});
+    let rejected = json!({"clear": {"rejected": {"of": "0", "message": "bad"}}});
+    let states = [json!({"clear": {}}), open, json!({"abandoned": {"spec": {}}}), rejected];
+    for (index, state) in states.into_iter().enumerate() {
+        let record = json!({"uid": ward.fleet.machines[index].uid(), "number": 9, "state": state});
+        ward.annotate(index, names::ATTEMPT, Some(&record.to_string()));
+    }
+    ward.annotate(4, names::ATTEMPT, None);
+    ward.join(5);
+    // The last has never got as far as a create, as when its Secret is missing.
+
+    let early = set::replace(ward.fleet.seen(), at(5399));
+    assert_eq!((early.is_empty(), early.again_at), (true, Some(at(5400))));
+    ward.now = 5400;
+    replace(&mut ward);
+    assert_eq!(ward.deleted(), [0, 6]);
+    ward.sweep();
+    let next = set::replace(ward.fleet.seen(), at(5400));
+    assert_eq!((ward.fleet.size(), next.is_empty(), next.again_at), (7, true, Some(at(10_800))));
+}
+
+/// A set of one, with the real planner of its Machines, on a cloud that has had no room for this long.
+fn starved(seed: u64, seconds: u64) -> World {
+    let mut template = Spec::Small.patch();
+    template["metadata"]["labels"] = json!({"set": "a", names::CLUSTER_ID: "cluster"});
+    let set = object(json!({
+        "metadata": {"namespace": "ns", "name": "set", "uid": "set", "generation": 1},
+        "spec": {"replicas": 1, "selector": {"matchLabels": {"set": "a"}}, "template": template},
+    }));
+    let mut world = World::of_set(seed, Traits { boot_time: 30, ..Traits::default() }, set);
+    world.clouds[0].full = vec!["Small"];
+    world.run(seconds);
+    world.clouds[0].full.clear();
+    world
+}
+
+#[test]
+fn room_that_comes_after_three_hours_goes_to_a_machine_that_can_still_join() {
+    let mut world = starved(0, 3 * 3600 + 600);
+    world.run_to(|world| world.machines().any(|machine| machine.is_in(Phase::Running)));
+    let born = world.machines().flat_map(|machine| machine.creation_timestamp()).map(|time| time.0);
+    let ages: Vec<i64> = born.map(|born| world.now.duration_since(born).as_mins()).collect();
+    assert!(matches!(ages[..], [0..120]), "{ages:?}");
+}
+
+#[test]
+fn a_create_and_the_replacement_of_its_machine_never_both_happen() {
+    let mut replaced = 0;
+    for seed in seeds(12) {
+        // The next controller finds both due at once, and its first write may land late.
+        let mut world = starved(seed, 5390);
+        let first = world.machines().next().unwrap().uid().to_owned();
+        world.suffer(Fault::Outage(20));
+        world.delay = (seed % 2 == 0).then_some(2);
+        world.run(300);
+        assert!(world.machines().all(|machine| machine.is_in(Phase::Running)), "seed {seed}");
+        assert_eq!(world.clouds[0].servers.len(), 1, "seed {seed}");
+        replaced += usize::from(world.machines().all(|machine| machine.uid() != first));
+    }
+    let runs = seeds(12).count();
+    assert!(runs < 12 || (1..runs).contains(&replaced), "the same side won all {runs} races");
 }

@@ -108,3 +108,50 @@ fn both_delete_annotations_win_under_every_policy() {
         assert_eq!(deleted, marked, "seed {seed}");
     }
 }
+
+#[test]
+fn names_do_not_come_back_after_kubectl_replace() {
+    for seed in seeds(20) {
+        let mut rng = Rng::with_seed(seed);
+        let mut fleet = Fleet::of(3, seed);
+        for _ in 0..20 {
+            match rng.u8(..3) {
+                0 => fleet.set.metadata.annotations = None,
+                1 if !fleet.machines.is_empty() => {
+                    fleet.machines.remove(rng.usize(..fleet.machines.len()));
+                }
+                _ => {
+                    fleet.set.spec.replicas = rng.i32(0..6);
+                    fleet.set.metadata.generation = fleet.set.metadata.generation.map(|n| n + 1);
+                }
+            }
+            fleet.settle();
+            fleet.machines.retain(|machine| !machine.is_deleting());
+            assert_eq!(fleet.size(), fleet.set.spec.replicas, "seed {seed}");
+        }
+        let made = fleet.made;
+        assert_eq!(made.iter().collect::<HashSet<_>>().len(), made.len(), "seed {seed}: {made:?}");
+    }
+}
+
+/// The API server's rule for a name. For a `generateName` it allows a dash at the end.
+fn is_legal(name: &str) -> bool {
+    let is_edge = |c: char| c.is_ascii_alphanumeric();
+    name.split('.').all(|part| part.starts_with(is_edge) && part.ends_with(is_edge))
+}
+
+#[test]
+fn a_set_of_any_legal_name_makes_legal_machines_under_the_released_names() {
+    for place in 45..66 {
+        for middle in [".", "-", "--", ".x.", ".x-", ""] {
+            let mut fleet = Fleet::of(0, 0);
+            let name = format!("{}{middle}y", "x".repeat(place));
+            (fleet.set.metadata.name, fleet.set.spec.replicas) = (Some(name.clone()), 1);
+            fleet.settle();
+            let (made, prefix) = (&fleet.made[0], fleet.machines[0].metadata.generate_name.clone());
+            let prefix = prefix.expect("a generateName");
+            assert!(is_legal(made) && is_legal(prefix.trim_end_matches('-')), "{made} {prefix}");
+            assert_eq!(made[..made.len() - 5], format!("{name}-")[..(name.len() + 1).min(58)]);
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! A set's policies, ownership and status.
 
-use machine_api::{DeletePolicy, MachineSetStatus};
+use k8s_openapi::api::core::v1::Taint;
+use machine_api::{DeletePolicy, MachineSetStatus, names};
 use machine_plan::{
     conditions::REPLICA_FAILURE,
     node::{Health, Node},
@@ -18,6 +19,10 @@ fn join(fleet: &mut Fleet, times: &[i64]) {
         Node { name: index.to_string(), health, ..Node::default() }
     };
     fleet.nodes = times.iter().enumerate().map(node).collect();
+}
+
+pub fn autoscaler_taint() -> Taint {
+    crate::object(json!({"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}))
 }
 
 /// Stores the status, and sees that a second report has nothing to write.
@@ -103,4 +108,51 @@ fn a_set_of_another_authority_is_left_alone() {
     (fleet.set.spec.replicas, fleet.set.spec.authoritative_api) = (5, Some("ClusterAPI".into()));
     assert_eq!(set::plan(fleet.seen()), []);
     assert_eq!(set::report(fleet.seen(), None, at(0)), Report::default());
+}
+
+#[test]
+fn under_every_policy_those_with_no_instance_or_no_node_go_before_a_working_one() {
+    use DeletePolicy::{Newest, Oldest, Random};
+    for (policy, first) in
+        [Oldest, Random, Newest].into_iter().flat_map(|p| (0..3).map(move |i| (p, i)))
+    {
+        let mut fleet = Fleet::of(3, 0);
+        let [bare, booting, working] = [first, (first + 1) % 3, (first + 2) % 3];
+        join(&mut fleet, &[0, 0, 0]);
+        fleet.edit(bare, json!({"status": null}));
+        fleet.edit(booting, json!({"spec": {"providerID": "b"}, "status": null}));
+        fleet.edit(working, json!({"spec": {"providerID": "w"}}));
+        fleet.set.spec.delete_policy = Some(policy);
+        for (replicas, goes) in [(2, bare), (1, booting)] {
+            fleet.set.spec.replicas = replicas;
+            let expected = [set::Change::Delete(fleet.machines[goes].clone())];
+            assert_eq!(set::plan(fleet.seen()), expected, "{policy:?}");
+            fleet.settle();
+        }
+    }
+}
+
+#[test]
+fn of_two_marked_machines_the_one_that_the_autoscaler_has_tainted_goes() {
+    use DeletePolicy::{Newest, Oldest, Random};
+    for (policy, tainted) in [Oldest, Random, Newest].into_iter().flat_map(|p| [(p, 0), (p, 1)]) {
+        let mut fleet = Fleet::of(3, 0);
+        join(&mut fleet, &[0, 0, 0]);
+        for index in [0, 1] {
+            fleet.edit(
+                index,
+                json!({"metadata": {"annotations": {names::DELETE_MACHINE[0]: "yes"}}}),
+            );
+        }
+        // A taint without a mark is a scale-down that the autoscaler has yet to ask for.
+        for index in [tainted, 2] {
+            fleet.nodes.hosts[index].node.taints = vec![autoscaler_taint()];
+        }
+        assert_eq!(set::deciding_nodes(fleet.seen()), []);
+        (fleet.set.spec.delete_policy, fleet.set.spec.replicas) = (Some(policy), 2);
+        assert_eq!(set::plan(fleet.seen()), [set::Change::Delete(fleet.machines[tainted].clone())]);
+        let read: Vec<_> =
+            set::deciding_nodes(fleet.seen()).into_iter().flat_map(|n| n.name).collect();
+        assert_eq!(read, ["0", "1"]);
+    }
 }

@@ -1,6 +1,7 @@
 //! MachineDeployments. The scenarios of a test run side by side, each with a deployment of its own.
 
 mod pool;
+mod pruning;
 
 use std::time::{Duration, Instant};
 

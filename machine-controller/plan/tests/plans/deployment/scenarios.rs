@@ -481,3 +481,36 @@ fn what_another_api_manages_is_left_alone() {
     assert!(!site.turn());
     assert_waits(&site, "OtherAuthority", &["ClusterAPI"]);
 }
+
+#[test]
+fn of_marked_machines_in_two_sets_the_one_that_the_autoscaler_has_tainted_goes() {
+    for (stale, fresh) in [("v1", "v2"), ("v2", "v1")] {
+        let mut site = Site::running(4);
+        site.edit(json!({"strategy": {"type": "OnDelete"}}));
+        roll(&mut site, image("v2"));
+        site.delete(&site.of("v1")[0]);
+        site.settle();
+        let (stale, fresh) = (site.of(stale)[0].clone(), site.of(fresh)[0].clone());
+        site.mark(&stale);
+        site.mark(&fresh);
+        let mut hosts = site.nodes.hosts.iter_mut();
+        let host = hosts.find(|host| host.node.name == fresh).expect("a Node");
+        host.node.taints = vec![crate::set_scenarios::autoscaler_taint()];
+        roll(&mut site, json!({"replicas": 3}));
+        assert!(site.machine(&stale).is_some() && site.machine(&fresh).is_none());
+    }
+}
+
+#[test]
+fn an_unready_machine_with_no_instance_is_cut_before_one_that_is_booting() {
+    for bare in 0..2 {
+        let mut site = Site::new(2);
+        roll(&mut site, crate::patched(&image(BAD), &json!({"strategy": {"type": "OnDelete"}})));
+        let booting = site.names()[1 - bare].clone();
+        site.edit_machine(&booting, &json!({"spec": {"providerID": "b"}}));
+        roll(&mut site, image("v2"));
+        roll(&mut site, json!({"replicas": 3}));
+        roll(&mut site, json!({"replicas": 2}));
+        assert_eq!(site.of(BAD), [booting]);
+    }
+}

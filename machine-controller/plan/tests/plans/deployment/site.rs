@@ -185,7 +185,7 @@ impl Site {
             {
                 self.edit_set(&old.name_any(), &patch);
             }
-            Change::Mark { old, .. }
+            Change::Mark { old, .. } | Change::Keep { old, .. }
                 if self.machine(&old.name_any()).is_some_and(|m| is_current(&m.metadata)) =>
             {
                 self.edit_machine(&old.name_any(), &patch);

@@ -23,7 +23,9 @@ fn a_set_is_taken_over_as_it_is_whichever_side_has_the_defaults() {
         let mut site = Site::new(3);
         site.edit(fields(own.clone()));
         site.add_set("workers", 3, &fields(of_set.clone()));
-        let (machines, selector) = (site.machines.clone(), site.sets[0].spec.selector.clone());
+        let (machines, selector) = (site.names(), site.sets[0].spec.selector.clone());
+        // The Machines get their second owner first.
+        site.plan().iter().for_each(|change| assert!(site.write(change)));
         let told = site.plan()[0].event().expect("an event").message.clone();
         assert_eq!(
             told.contains("cores, disks[0].size") || told.contains("disks[0].size, cores"),
@@ -31,7 +33,7 @@ fn a_set_is_taken_over_as_it_is_whichever_side_has_the_defaults() {
             "{told}"
         );
         site.settle();
-        assert_eq!((&site.machines, site.sets.len()), (&machines, 1));
+        assert_eq!((site.names(), site.sets.len()), (machines, 1));
         assert_eq!(site.sets[0].spec.selector, selector);
         assert_eq!(site.report().progress, Progress::Complete);
 

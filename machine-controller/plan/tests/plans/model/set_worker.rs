@@ -126,7 +126,7 @@ impl World {
         let is_fresh = !self.lacks(Safeguard::FreshRead);
         Ok(match std::mem::take(&mut worker.stage) {
             Stage::Look => {
-                let replacement = observe(cache, set, |seen| set::replace_failed(seen, now));
+                let replacement = observe(cache, set, |seen| set::replace(seen, now));
                 worker.size.until = replacement.again_at.map(|time| time - shared.skew);
                 worker.size.is_rung = false;
                 if let Some(patch) = observe(cache, set, set::advance) {
@@ -153,11 +153,12 @@ impl World {
                 Some(Stage::Plan(round, generation))
             }
             Stage::Plan(_, generation) if generation != set.metadata.generation => None,
+            Stage::Plan(..) if !set::has_serial(set) => None,
             Stage::Plan(round, _) => {
                 let changes = observe(cache, set, set::plan);
                 if changes.is_empty() {
                     let Replacement { patch, delete, .. } =
-                        observe(cache, set, |seen| set::replace_failed(seen, now));
+                        observe(cache, set, |seen| set::replace(seen, now));
                     for (machine, _) in delete {
                         self.send(cache, Write::Replace(machine))?;
                     }

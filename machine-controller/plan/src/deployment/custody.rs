@@ -1,0 +1,189 @@
+//! A deployment's Machines outlive any one of its sets.
+//!
+//! A set that was taken over still has a manifest somewhere, so a pruning tool will delete it one day.
+//! Each Machine therefore names the deployment as a second owner, and the garbage collector leaves it
+//! alone, however the set is deleted and whether or not this controller runs. The Machine also bears
+//! the digest of the template that its set stands for. When that set has gone:
+//!
+//! 1. Its Machines get the hash label of a new set for that digest.
+//! 2. That set is created with just as many replicas, and adopts them.
+//!
+//! So Machines of the present template stay, and older ones are rolled away within the limits.
+
+use std::{collections::HashSet, sync::Arc};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::{Resource, ResourceExt};
+use machine_api::{
+    Machine, MachineSet, MachineSpec, MachineTemplate,
+    deployment::{MachineDeployment, TEMPLATE_DIGEST, TEMPLATE_HASH},
+};
+
+use super::{
+    Change, Observed,
+    family::{Family, controller, own_digest},
+    rules::Rules,
+    template, upkeep,
+};
+use crate::{
+    Digest, Event,
+    node::born,
+    record::Record,
+    set::{self, is_manageable},
+};
+
+pub(crate) fn is_deployment(owner: &OwnerReference) -> bool {
+    owner.kind == "MachineDeployment"
+}
+
+/// Gives a Machine that the set is about to create all that [`keep`] would, which saves a write.
+pub(crate) fn keep_from_birth(set: &MachineSet, machine: &mut Machine) {
+    let Some(owner) = controller(set).filter(|owner| is_deployment(owner)) else { return };
+    let second = OwnerReference { controller: None, block_owner_deletion: None, ..owner.clone() };
+    machine.owner_references_mut().push(second);
+    machine.annotations_mut().insert(TEMPLATE_DIGEST.into(), own_digest(set).to_string());
+}
+
+/// A Machine that a deployment keeps may go only to that deployment's set for the same template.
+pub(crate) fn lets_adopt(set: &MachineSet, machine: &Machine) -> bool {
+    let mut keepers = machine.owner_references().iter().filter(|owner| is_deployment(owner));
+    keepers.clone().next().is_none()
+        || (keepers.any(|keeper| controller(set).is_some_and(|owner| owner.uid == keeper.uid))
+            && digest_of(machine) == Some(own_digest(set)))
+}
+
+fn is_kept_by(deployment: &MachineDeployment, machine: &Machine) -> bool {
+    let uid = deployment.metadata.uid.as_ref();
+    machine.owner_references().iter().any(|owner| uid == Some(&owner.uid))
+}
+
+fn digest_of(machine: &Machine) -> Option<Digest> {
+    machine.annotation(TEMPLATE_DIGEST)?.to_owned().try_into().ok()
+}
+
+/// What the set stood for when it was last this deployment's. `kubectl replace` drops a set's
+/// annotations and its owner, but not its Machines'.
+pub(super) fn remembered_digest(seen: Observed<'_>, set: &MachineSet) -> Option<Digest> {
+    let kept = seen.machines.iter().filter(|m| set::owns(set, m) && is_kept_by(seen.deployment, m));
+    kept.filter_map(|machine| digest_of(machine)).max()
+}
+
+fn kept(deployment: &MachineDeployment, machine: &Machine, digest: Digest) -> Machine {
+    let mut new = machine.clone();
+    if !is_kept_by(deployment, machine) {
+        new.owner_references_mut().extend(deployment.owner_ref(&()));
+    }
+    new.annotations_mut().insert(TEMPLATE_DIGEST.into(), digest.to_string());
+    new
+}
+
+fn edit(old: &Arc<Machine>, new: Machine) -> Option<Change> {
+    (old.metadata != new.metadata).then(|| Change::Keep { old: old.clone(), new: Arc::new(new) })
+}
+
+/// The writes that come before a set's adoption, so that a set with an owner is safe to delete.
+pub(super) fn keep_before_adoption(
+    seen: Observed<'_>,
+    set: &MachineSet,
+    digest: Digest,
+) -> Vec<Change> {
+    let lacking = seen.machines.iter().filter(|machine| {
+        set::owns(set, machine) && is_manageable(machine) && !is_kept_by(seen.deployment, machine)
+    });
+    lacking.filter_map(|machine| edit(machine, kept(seen.deployment, machine, digest))).collect()
+}
+
+/// Makes the deployment, and no other, the second owner of its sets' Machines.
+pub(super) fn keep(family: &Family<'_>, _: &Rules) -> Vec<Change> {
+    let deployment = family.seen.deployment;
+    let is_rival = |owner: &OwnerReference| {
+        is_deployment(owner) && deployment.metadata.uid.as_ref() != Some(&owner.uid)
+    };
+    let mut changes = Vec::new();
+    for (index, group) in family.groups.iter().enumerate() {
+        let digest = if family.current == Some(index) {
+            template::digest(&deployment.spec.template)
+        } else {
+            own_digest(group.set)
+        };
+        let is_lacking = |machine: &Machine| {
+            !is_kept_by(deployment, machine)
+                || digest_of(machine) != Some(digest)
+                || machine.owner_references().iter().any(is_rival)
+        };
+        for machine in group.members.iter().map(|member| member.machine) {
+            if set::owns(group.set, machine) && is_manageable(machine) && is_lacking(machine) {
+                let mut new = kept(deployment, machine, digest);
+                new.owner_references_mut().retain(|owner| !is_rival(owner));
+                changes.extend(edit(machine, new));
+            }
+        }
+    }
+    changes
+}
+
+/// A Machine whose set has been deleted, and the template for the set that it should go to.
+struct Stray<'a> {
+    machine: &'a Arc<Machine>,
+    digest: Digest,
+    template: MachineTemplate,
+}
+
+fn strays<'a>(family: &Family<'a>, rules: &Rules) -> Vec<Stray<'a>> {
+    let Observed { deployment, sets, machines, nodes } = family.seen;
+    let live = sets.iter().filter(|set| set.metadata.deletion_timestamp.is_none());
+    let live: HashSet<&String> = live.filter_map(|set| set.metadata.uid.as_ref()).collect();
+    let members = family.groups.iter().flat_map(|group| &group.members);
+    let members: HashSet<&str> = members.map(|member| member.machine.uid()).collect();
+    let is_stray = |machine: &&Arc<Machine>| {
+        is_kept_by(deployment, machine)
+            && !members.contains(machine.uid())
+            && machine.controller().is_none_or(|o| o.kind == "MachineSet" && !live.contains(&o.uid))
+            && is_manageable(machine)
+            && set::selects(&rules.selector, machine)
+    };
+    let stray = |machine: &'a Arc<Machine>| {
+        let (present, own) = (&deployment.spec.template, template_of(machine));
+        let digest = digest_of(machine).unwrap_or_else(|| template::digest(&own));
+        let template = if digest == template::digest(present) { present.clone() } else { own };
+        let is_adoptable = !set::is_off_limits(&template, machine, nodes);
+        is_adoptable.then_some(Stray { machine, digest, template })
+    };
+    machines.iter().filter(is_stray).filter_map(stray).collect()
+}
+
+/// An old template went with its set. This is as much of it as a Machine shows.
+fn template_of(machine: &Machine) -> MachineTemplate {
+    let spec = MachineSpec { provider_id: None, ..machine.spec.clone() };
+    let mut template = MachineTemplate { spec, ..MachineTemplate::default() };
+    template.metadata.labels = machine.labels().clone();
+    let of_provider = Record::of(machine).ok().flatten().unwrap_or_default().node_labels;
+    template.spec.metadata.labels.retain(|key, _| !of_provider.contains(key));
+    template::plain(&template)
+}
+
+/// Gives the Machines of a deleted set a new one, even in a pause. One template is seen to at a time.
+pub(super) fn rehome(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
+    let (seen, strays) = (family.seen, strays(family, rules));
+    let newest = strays.iter().max_by_key(|s| (s.digest, born(s.machine), s.machine.uid()));
+    let Some(Stray { digest, template, .. }) = newest else { return Vec::new() };
+    let Some(mut set) = upkeep::new_set(family, template, *digest) else { return Vec::new() };
+
+    let hash = set.labels().get(TEMPLATE_HASH).cloned().unwrap_or_default();
+    let relabel = |stray: &Stray<'_>| {
+        let mut new = kept(seen.deployment, stray.machine, *digest);
+        new.owner_references_mut().retain(|owner| owner.controller != Some(true));
+        new.labels_mut().insert(TEMPLATE_HASH.into(), hash.clone());
+        edit(stray.machine, new)
+    };
+    let relabelled: Vec<Change> =
+        strays.iter().filter(|stray| stray.digest == *digest).filter_map(relabel).collect();
+    if !relabelled.is_empty() {
+        return relabelled;
+    }
+    upkeep::size_for_adoption(seen, &mut set);
+    let (name, count) = (set.name_any(), set.spec.replicas);
+    let message = format!("MachineSet {name} takes over the Machines of a deleted set ({count})");
+    let event = Event::normal("ReplacedMachineSet", message);
+    Vec::from_iter((count > 0).then(|| Change::Create { set: Arc::new(set), event }))
+}
