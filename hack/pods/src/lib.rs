@@ -11,6 +11,7 @@
 mod dns;
 mod node;
 mod sandbox;
+mod steps;
 mod system;
 
 pub use node::{Node, PAUSE_IMAGE};

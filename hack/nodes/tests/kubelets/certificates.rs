@@ -32,18 +32,23 @@ pub async fn a_lost_serving_certificate_is_replaced(site: &Site) -> Result<()> {
 
 pub async fn every_node_got_both_from_our_approver(site: &Site) -> Result<()> {
     for node in names(&site.history(Kind::Node).objects()) {
-        let bootstrapper = format!("system:bootstrap:{}", tokens::of(site, &node).await?.id);
-        for (signer, user) in [(CLIENT, bootstrapper), (SERVING, format!("system:node:{node}"))] {
-            until(&format!("a certificate of {signer} for {node}"), async || {
-                ensure!(!issued(site, signer, &user).await?.is_empty(), "{user} has none");
-                Ok(())
-            })
-            .await?;
-        }
+        got_both_from_our_approver(site, &node).await?;
     }
     for request in site.list(Kind::Csr, "").await? {
         let approved = condition(&request, "Approved");
         ensure!(approved.is_null() || is_ours(approved), "{} has {approved}", name(&request));
+    }
+    Ok(())
+}
+
+pub async fn got_both_from_our_approver(site: &Site, node: &str) -> Result<()> {
+    let bootstrapper = format!("system:bootstrap:{}", tokens::of(site, node).await?.id);
+    for (signer, user) in [(CLIENT, bootstrapper), (SERVING, format!("system:node:{node}"))] {
+        until(&format!("a certificate of {signer} for {node}"), async || {
+            ensure!(!issued(site, signer, &user).await?.is_empty(), "{user} has none");
+            Ok(())
+        })
+        .await?;
     }
     Ok(())
 }

@@ -139,7 +139,7 @@ async fn settled(site: &Site, replaced: &BTreeSet<String>) -> Result<BTreeSet<St
 }
 
 /// The Node has its Machine's name and provider ID, and had its taints from the first moment.
-async fn check_node(site: &Site, machine: &Value) -> Result<()> {
+pub async fn check_node(site: &Site, machine: &Value) -> Result<()> {
     let linked = &machine["status"]["nodeRef"]["name"];
     ensure!(linked == name(machine), "the Machine is linked to {linked}");
     let provider_id = text(&machine["spec"]["providerID"]);

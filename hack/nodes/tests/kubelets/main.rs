@@ -9,22 +9,14 @@ mod lifecycle;
 mod objects;
 mod setbacks;
 mod site;
+mod templates;
 mod tokens;
 mod user_data;
 
-use std::time::Instant;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
+use pods::steps;
 
 use crate::site::Site;
-
-macro_rules! steps {
-    ($site:expr, $($step:path),+ $(,)?) => {$(
-        let start = Instant::now();
-        $step($site).await.context(stringify!($step))?;
-        println!("ok  {} ({} s)", stringify!($step), start.elapsed().as_secs());
-    )+};
-}
 
 async fn every_step(site: &mut Site) -> Result<()> {
     steps!(
@@ -41,6 +33,8 @@ async fn every_step(site: &mut Site) -> Result<()> {
         setbacks::a_node_with_no_cni_shows_the_kubelets_words,
         certificates::a_lost_serving_certificate_is_replaced,
         lifecycle::a_health_check_repairs_a_stopped_kubelet,
+        templates::the_manuals_script_joins_after_a_jinja_part,
+        templates::a_cloud_config_is_appended_to_the_users,
         certificates::every_node_got_both_from_our_approver,
         tokens::each_is_dead_after_its_join,
         lifecycle::at_zero_nothing_is_left,

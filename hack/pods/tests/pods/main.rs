@@ -11,20 +11,10 @@ mod permissions;
 mod site;
 mod tls;
 
-use std::time::Instant;
-
-use anyhow::{Context, Result};
-use pods::sandboxed;
+use anyhow::Result;
+use pods::{sandboxed, steps};
 
 use crate::site::Site;
-
-macro_rules! steps {
-    ($site:expr, $($step:path),+ $(,)?) => {$(
-        let start = Instant::now();
-        $step($site).await.context(stringify!($step))?;
-        println!("ok  {} ({} s)", stringify!($step), start.elapsed().as_secs());
-    )+};
-}
 
 async fn every_step(site: &Site) -> Result<()> {
     steps!(
