@@ -16,7 +16,7 @@ resources:
   - crds/machineconfigpools.yaml
   - crds/machineconfigs.yaml
   - crds/machineconfigurations.yaml
+  - gitops.yaml
   - guard.yaml
   - images.yaml
   - operator
-  - replace-policy.yaml

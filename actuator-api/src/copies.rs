@@ -8,8 +8,11 @@ use std::{collections::HashMap, fmt::Display, time::Duration};
 use crate::{Call, ErrorKind, Instance, InstanceState, Listed, Result};
 
 /// The attempts whose tokens are always recognised. A request's own number is no upper bound: it is
-/// zero for an orphan, and starts again if the Machine loses its annotations.
+/// zero for an orphan.
 const ATTEMPTS_RECOGNISED: u32 = 200;
+
+/// Bounds the search, since the number comes from an annotation that others can write.
+const MOST_RECENT_ATTEMPTS: usize = 11_000;
 
 /// How soon the report of a copy ends once the copy is gone.
 const LOOK_AGAIN: Duration = Duration::from_secs(300);
@@ -19,7 +22,8 @@ impl<S> Call<S> {
     /// cloud shows the token that made an instance, this proves that the instance is no copy.
     pub fn issued_token(&self, step: &str, token: &str) -> bool {
         let last = self.attempt.number.max(ATTEMPTS_RECOGNISED);
-        (1..=last).any(|number| self.token_of(number, step) == token)
+        let recent = (ATTEMPTS_RECOGNISED + 1..=last).rev().take(MOST_RECENT_ATTEMPTS);
+        (1..=ATTEMPTS_RECOGNISED).chain(recent).any(|number| self.token_of(number, step) == token)
     }
 
     /// Fails if this is the deletion of an orphan. Call it, before saving a checkpoint, when nothing but
@@ -97,7 +101,9 @@ mod tests {
 
     #[test]
     fn a_token_is_recognised_in_another_attempt_but_not_for_another_machine_or_step() {
-        for (made_in, asked_in) in [(1, 1), (1, 3), (3, 0), (3, 1), (900, 900)] {
+        for (made_in, asked_in) in
+            [(1, 1), (1, 3), (3, 0), (3, 1), (900, 900), (u32::MAX, u32::MAX)]
+        {
             let token = call("uid", made_in).token("launch");
             assert!(call("uid", asked_in).issued_token("launch", &token), "{made_in} {asked_in}");
             assert!(!call("uid", asked_in).issued_token("nic", &token));

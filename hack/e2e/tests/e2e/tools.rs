@@ -52,7 +52,7 @@ async fn a_replace_ends_as_an_apply_would() -> Result<()> {
     .await;
     assert_eq!(rig.tap.verbs("m").iter().filter(|verb| **verb == "Create").count(), 1);
 
-    let policy = lab::repo_root().join("deploy/replace-policy.yaml");
+    let policy = lab::repo_root().join("deploy/gitops.yaml");
     rig.kubectl(&format!("apply --filename={}", policy.display())).await?;
     rig.delete(Machines, "m").await?;
     rig.until("a replace to be refused", async || {

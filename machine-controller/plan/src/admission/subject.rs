@@ -173,7 +173,8 @@ fn late_hooks(new: &Machine, old: &Machine) -> Vec<String> {
 
 fn set_errors(new: &MachineSet, old: Option<&MachineSet>) -> Vec<String> {
     // A deployment narrows the selector of a set that it has taken over.
-    let form = if deployment::has_deployment(new) { deployment::without_hash } else { tidy };
+    let is_taken_over = old.into_iter().chain([new]).any(deployment::has_deployment);
+    let form = if is_taken_over { deployment::without_hash } else { tidy };
     if old.is_some_and(|old| form(&old.spec.selector) != form(&new.spec.selector)) {
         return vec!["spec.selector: cannot be changed; make a new set instead".into()];
     }

@@ -177,7 +177,8 @@ impl Census {
         self.suspects.retain(|s| !owners.own(&s.orphan.machine_uid, &s.orphan.provider_id));
         for suspect in &mut self.suspects {
             let nodes = seen.nodes.with_provider_id(&suspect.orphan.provider_id);
-            suspect.is_control_plane = nodes.iter().any(|it| it.is_control_plane() && it.is_ready());
+            suspect.is_control_plane =
+                nodes.iter().any(|it| it.is_control_plane() && it.is_ready());
         }
         self.blind_spots.sort();
         self.blind_spots.dedup();

@@ -23,6 +23,9 @@ const OWN_ANNOTATIONS: [&str; 6] = [
     propagation::LEDGER,
 ];
 
+/// A week. A provider may try each attempt's token in turn, so the numbers must stay small.
+const MINUTES_COUNTED: i64 = 7 * 24 * 60;
+
 /// What the controller had stored on a Machine when this process last planned for it. No call has been
 /// made under a later record than this.
 #[derive(Clone, Debug)]
@@ -127,9 +130,9 @@ impl Planner<'_> {
             return Some(blank);
         }
         // A cloud's idempotency token derives from the attempt's number, so none may be used again.
-        // Attempts back off, and so are fewer than the seconds that the Machine has lived.
-        let age = self.now.duration_since(node::born(self.machine)).as_secs();
-        let number = u32::try_from(age).unwrap_or_default().saturating_add(100);
+        // After the first few, attempts are minutes apart.
+        let minutes = self.now.duration_since(node::born(self.machine)).as_mins();
+        let number = 20 + u32::try_from(minutes.min(MINUTES_COUNTED)).unwrap_or_default();
         Some(Record { number, state: State::Lost { not_after: after(self.now, STAMP) }, ..blank })
     }
 

@@ -77,6 +77,8 @@ pub struct Memory {
 /// What creates may have done that reads do not show yet.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Doubt {
+    /// The number of the attempt that the record last showed.
+    pub attempt: u32,
     /// The `not_after` that this process stored. It sends a create under no other.
     pub stamp: Option<Timestamp>,
     /// The `not_after` in the write that is under way.

@@ -219,6 +219,8 @@ impl Planner<'_> {
                 self.memory.instance().is_none() && self.machine.addresses().is_empty();
         }
         let doubt = &mut self.memory.doubt;
+        let attempt = self.record.as_ref().map_or(0, |record| record.number);
+        let is_new_attempt = std::mem::replace(&mut doubt.attempt, attempt) != attempt;
         match self.record.as_ref().map(|record| &record.state) {
             Some(State::Open { not_after, .. } | State::Lost { not_after })
                 if ![doubt.stamp, doubt.inherited].contains(&Some(*not_after)) =>
@@ -236,6 +238,12 @@ impl Planner<'_> {
             Some(State::Open { .. } | State::Lost { .. } | State::Clear { .. }) => {}
             Some(State::Settled { .. }) if self.machine.provider_id().is_some() => {}
             None if self.machine.provider_id().and(self.machine.node_ref()).is_some() => {}
+            // Another leader has opened and abandoned an attempt that this process never saw open.
+            Some(State::Abandoned { .. }) if is_new_attempt => {
+                doubt.started = Some(self.now);
+                (self.memory.answer, self.memory.looked_until) = (None, None);
+                self.memory.in_flight.iter_mut().for_each(|sent| sent.conclusive = false);
+            }
             // Something may have been made, and nothing says when.
             _ => doubt.started = doubt.started.or(Some(self.now)),
         }

@@ -481,3 +481,16 @@ fn a_replace_keeps_what_the_controller_stored_and_a_removed_finalizer_stays_remo
     let freed = patched(&old, &json!({"metadata": {"finalizers": null}}));
     assert_eq!(World::default().write(Some(&old), &freed).0, freed);
 }
+
+#[test]
+fn a_set_that_was_taken_over_can_be_replaced_with_its_first_manifest() {
+    let (manifest, _) = create(&set(json!({})));
+    let owner = json!({"apiVersion": "v1beta1", "kind": "MachineDeployment", "name": "d", "uid": "d", "controller": true});
+    let hash = json!({machine_api::deployment::TEMPLATE_HASH: "h"});
+    let narrowed = json!({
+        "metadata": {"ownerReferences": [owner]},
+        "spec": {"selector": {"matchLabels": hash}, "template": {"metadata": {"labels": hash}}},
+    });
+    let (_, response) = World::default().write(Some(&patched(&manifest, &narrowed)), &manifest);
+    assert_eq!(response.errors, [""; 0]);
+}

@@ -12,8 +12,8 @@ use std::{
 };
 
 use actuator_api::{
-    Actuator, Client, Deletion, Listed, Lookups, Power, Presence, Reply, Result, Scope,
-    Secret, SecretPurpose, SecretRef,
+    Actuator, Client, Deletion, Listed, Lookups, Power, Presence, Reply, Result, Scope, Secret,
+    SecretPurpose, SecretRef,
 };
 use jiff::Timestamp;
 use machine_plan::{

@@ -92,3 +92,30 @@ async fn a_set_that_was_taken_over_can_be_pruned_or_replaced_and_its_machines_st
     rig.until("all to go", async || holds!(rig.list(Machines).await?.is_empty())).await;
     rig.require_nothing_left().await
 }
+
+#[tokio::test]
+async fn a_takeover_in_one_step_cannot_prune_the_set_too_soon() -> Result<()> {
+    let cluster = lab::Cluster::builder().controller_manager();
+    let mut rig = Setup { cluster, ..Setup::default() }.start().await?;
+    let policies = format!("--filename={}", lab::repo_root().join("deploy/gitops.yaml").display());
+    rig.kubectl(&format!("apply {policies}")).await?;
+    apply_and_prune(&rig, "pool", &["MachineSet"]).await?;
+    let machines = Vec::from_iter(names(&rig.settled("pool", 2).await).into_iter().map(Into::into));
+
+    // kubectl usually prunes before the controller has adopted the set. Here it always does.
+    rig.controller.kill();
+    apply_and_prune(&rig, "pool", &["MachineSet", "MachineDeployment"]).await?;
+    rig.until("the policy to be at work", async || {
+        holds!(rig.kubectl("delete machineset pool --dry-run=server").await.is_err())
+    })
+    .await;
+    let refusal = apply_and_prune(&rig, "pool", &["MachineDeployment"]).await.err();
+    assert_says(&format!("{refusal:?}"), &["has yet to take this set over"]);
+
+    rig.controller.restart()?;
+    rig.until("the prune", async || apply_and_prune(&rig, "pool", &["MachineDeployment"]).await)
+        .await;
+    keeps(&rig, "pool", &machines).await;
+    rig.ledger.assert_one_each(2);
+    rig.kubectl(&format!("delete {policies}")).await.map(drop)
+}

@@ -36,7 +36,10 @@ pub(crate) fn awaits_new_node(machine: &Machine) -> bool {
 
 /// The labels of the Node that fencing has deleted, or is about to.
 pub(crate) fn fenced_node_labels(machine: &Machine) -> BTreeMap<String, String> {
-    Progress::of(machine).and_then(|progress| progress.node).map(|old| old.labels).unwrap_or_default()
+    Progress::of(machine)
+        .and_then(|progress| progress.node)
+        .map(|old| old.labels)
+        .unwrap_or_default()
 }
 
 /// The event for dropping a request that cannot have been meant for this instance.

@@ -246,10 +246,10 @@ impl World {
     /// What kubelets and the garbage collector make of the last step.
     fn follow_up(&mut self) {
         self.clouds.iter_mut().for_each(|cloud| self.nodes.tick(cloud, self.now));
-        self.nodes.publish(&mut self.api.nodes);
-        self.api.collect_claims();
         self.collect_garbage();
         self.overrule_quorum();
+        self.nodes.publish(&mut self.api.nodes);
+        self.api.collect_claims();
         self.reclaim_orphans();
     }
 

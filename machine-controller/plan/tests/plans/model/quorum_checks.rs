@@ -66,9 +66,17 @@ impl World {
 
     /// An administrator who wants the control plane gone follows the advice of each Machine that waits.
     pub(super) fn overrule_quorum(&mut self) {
+        if !self.overrules_quorum || !self.nodes.are_control_plane {
+            return;
+        }
+        // A restore can take a deletion back, and leave its cordon.
+        for host in &mut self.nodes.hosts {
+            let mut machines = self.api.machines.all();
+            host.node.cordoned &=
+                machines.any(|it| it.is_deleting() && it.provider_id() == Some(&host.server));
+        }
         let is_held = |machine: &&Arc<Machine>| {
-            self.overrules_quorum
-                && machine.condition("Waiting").is_some_and(|it| it.reason == "ControlPlaneQuorum")
+            machine.condition("Waiting").is_some_and(|it| it.reason == "ControlPlaneQuorum")
         };
         let patch = json!({"metadata": {"annotations": {names::IGNORE_QUORUM: "true"}}});
         for machine in Vec::from_iter(self.machines().filter(is_held).cloned()) {

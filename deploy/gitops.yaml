@@ -1,3 +1,5 @@
+# Refuses two things that GitOps tools do, and that the controller cannot undo.
+#
 # A Machine that loses its finalizer while it is being deleted goes at once, and its instance runs on.
 # The webhook keeps the finalizer through a `kubectl replace`; this refuses one while the webhook is down.
 apiVersion: admissionregistration.k8s.io/v1
@@ -26,4 +28,31 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: millwright-replace}
 spec:
   policyName: millwright-replace
+  validationActions: [Deny]
+---
+# A tool that prunes deletes a set a moment after it has created the deployment that should take it over.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: millwright-takeover}
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: machine.openshift.io/v1beta1, kind: MachineDeployment}
+  matchConstraints:
+    resourceRules:
+      - {operations: [DELETE], apiGroups: [machine.openshift.io], apiVersions: [v1beta1], resources: [machinesets]}
+  validations:
+    - expression: >-
+        has(params.metadata.deletionTimestamp) || has(oldObject.metadata.ownerReferences) ||
+        oldObject.spec.replicas == 0 || oldObject.spec.selector != params.spec.selector
+      reason: Forbidden
+      messageExpression: >-
+        "MachineDeployment " + params.metadata.name + " has yet to take this set over, so deleting it now would " +
+        "delete its Machines. Try again in a moment"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: millwright-takeover}
+spec:
+  policyName: millwright-takeover
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Deny]
