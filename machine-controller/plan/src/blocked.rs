@@ -88,7 +88,7 @@ pub enum Blocked {
     InstanceTaken {
         machine: String,
     },
-    /// It was restored with an owner of this kind and name, whose UID no longer exists.
+    /// It was restored with an owner of this kind and name, whose UID is not known to exist.
     OwnerGone {
         owner: String,
     },
@@ -371,7 +371,7 @@ impl fmt::Display for Blocked {
                 "Its spec.providerID names the instance of Machine {machine}; delete this Machine, which leaves that instance alone"
             ),
             Self::OwnerGone { owner } => format!(
-                "It was restored with the UID of an earlier {owner} as its owner; remove metadata.ownerReferences. If it is deleted before that, its instance is kept"
+                "It was restored with {owner} as its owner, under a UID that may no longer exist; remove metadata.ownerReferences. If it is deleted before that, its instance is kept"
             ),
             Self::NodeToJoin(None) => {
                 "Waiting for the instance's kubelet to register a Node; there is no certificate request from it yet".into()

@@ -1,9 +1,10 @@
 //! The rule that keeps a majority of the control plane in service, and so etcd's quorum.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+use kube::ResourceExt;
 use machine_api::{
-    Machine,
+    Machine, MachineSpec,
     fence::{Fence, PROGRESS},
     names,
 };
@@ -31,11 +32,26 @@ pub(crate) enum Outage {
     Fencing,
 }
 
+/// OpenShift's labels for what a Machine is for.
+const ROLES: [&str; 2] = [names::ROLE, "machine.openshift.io/cluster-api-machine-type"];
+
+/// Whether a Machine with these labels and this spec is meant for the control plane.
+pub(crate) fn has_control_plane_role(
+    labels: &BTreeMap<String, String>,
+    spec: &MachineSpec,
+) -> bool {
+    let is_master = |key: &&str| {
+        labels.get(*key).is_some_and(|role| ["master", "control-plane"].contains(&role.as_str()))
+    };
+    let is_given =
+        |key: &&str| labels.contains_key(*key) || spec.metadata.labels.contains_key(*key);
+    ROLES.iter().any(is_master) || CONTROL_PLANE.iter().any(is_given)
+}
+
 /// Whether the Machine counts towards the control plane's size even while it has no Node.
 pub fn is_member(machine: &Machine) -> bool {
     let is_role = |key: &String| CONTROL_PLANE.contains(&key.as_str());
-    let is_labelled = machine.label(names::ROLE) == Some("master")
-        || machine.spec.metadata.labels.keys().any(is_role);
+    let is_labelled = has_control_plane_role(machine.labels(), &machine.spec);
     let may_be_in_etcd = machine.node_ref().is_some() || machine.is_deleting();
     (is_labelled && may_be_in_etcd) || fenced_node_labels(machine).keys().any(is_role)
 }

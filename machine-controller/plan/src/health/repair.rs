@@ -255,8 +255,9 @@ fn asks_with(policy: &Policy, kind: &ObjectKind) -> bool {
 /// OpenShift's rules, for each form. Today the control plane is spared only by having no owner.
 pub(super) fn deletable(target: &Target<'_>, policy: &Policy) -> Result<(), Hold> {
     let owner = target.machine.controller().ok_or(Hold::NoOwner)?;
-    let is_control_plane = target.machine.label(names::ROLE) == Some("master")
-        || target.node.as_ref().is_some_and(|node| node.is_control_plane());
+    let is_control_plane =
+        quorum::has_control_plane_role(target.machine.labels(), &target.machine.spec)
+            || target.node.as_ref().is_some_and(|node| node.is_control_plane());
     match policy.form {
         Form::V1Alpha1 if owner.kind != "MachineSet" => Err(Hold::NoSet),
         Form::V1Alpha1 if is_control_plane => Err(Hold::ControlPlane),

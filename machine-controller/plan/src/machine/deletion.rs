@@ -1,6 +1,6 @@
 //! A Machine that is being deleted: hooks, cordon, eviction, hooks, instance, Node, claims, finalizer.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use machine_api::Condition;
 
@@ -8,7 +8,7 @@ use super::{Flow, Planner, Step, Verb, cloud::Cloud, evacuation::EXCLUDED};
 use crate::{
     Blocked, Event,
     conditions::{DRAINED, INSTANCE_EXISTS},
-    node::{self, Health},
+    node::{self, Health, Node},
     pace::Account,
     quorum::Outage,
     record::State,
@@ -21,18 +21,14 @@ const VOLUME_WAIT: Duration = Duration::from_secs(120);
 /// A look can go stale in the queue for `Delete`. Past this many new ones, that queue might never end.
 const LOOKS_REDONE: u8 = 3;
 
-/// The reason of a true `InstanceExists` condition that stores a [`Sighting`] for the next leader.
+/// The reason of an `InstanceExists` condition that tells the next leader where the instance was seen.
 const SEEN: &str = "SeenBeforeDelete";
 
-/// Whether the instance has been seen since the Machine's deletion was asked for.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Sighting {
-    /// This process has not needed to know.
-    #[default]
-    Unknown,
-    In(Account),
-    /// It was seen, but the account has changed since.
-    Lapsed,
+fn seen_in(account: Account) -> String {
+    format!(
+        "It was there when its deletion began, under the credentials with the digest {}",
+        account.digest
+    )
 }
 
 impl Planner<'_> {
@@ -82,45 +78,38 @@ impl Planner<'_> {
     /// `Delete` says "gone" both when it has removed the instance and when it looked in the wrong account
     /// or region. A Node seems alive for a while in either case, so only a look beforehand tells them apart.
     fn require_sighting(&mut self) -> Flow<()> {
-        let Some(node) = self.node().filter(|node| node.is_alive()) else { return Ok(()) };
+        let node = self.node().or_else(|| self.unclaimed_node());
+        let Some(node) = node.filter(|node| node.is_alive()) else { return Ok(()) };
         let cloud = self.cloud()?;
         let account = self.account(&cloud)?;
+        if self.machine.condition(INSTANCE_EXISTS).is_some_and(|it| it.message == seen_in(account))
+        {
+            return Ok(());
+        }
         let answer = self.memory.answer.as_ref();
         let is_current = answer.is_some_and(|it| it.to.is_for_deletion && it.to.account == account);
-        self.memory.sighting = match self.memory.sighting {
-            _ if is_current && self.memory.instance().is_some() => Sighting::In(account),
-            Sighting::Unknown if self.is_sighting_stored() => Sighting::In(account),
-            Sighting::In(other) if other != account => Sighting::Lapsed,
-            unchanged => unchanged,
-        };
-        match self.memory.sighting {
-            Sighting::In(_) if self.is_sighting_stored() => Ok(()),
-            Sighting::In(_) => self.require_status_stored(),
-            _ if is_current && self.memory.proved_nothing(Verb::Exists) => {
-                match self
-                    .look_again(&cloud, Blocked::AbsentButAlive { node: node.name.clone() })? {}
-            }
-            _ => match self.call(&cloud, Verb::Exists)? {},
+        if is_current && self.memory.instance().is_some() {
+            self.memory.seen_in = Some(account);
+            return self.require_status_stored();
         }
+        if is_current && self.memory.proved_nothing(Verb::Exists) {
+            self.look_again(&cloud, Blocked::AbsentButAlive { node: node.name.clone() })?;
+        }
+        self.call(&cloud, Verb::Exists).map(drop)
     }
 
-    fn is_sighting_stored(&self) -> bool {
-        self.machine.condition(INSTANCE_EXISTS).is_some_and(|it| it.reason == SEEN)
+    /// The Node with the Machine's provider ID. It is not linked until the provider confirms that ID.
+    fn unclaimed_node(&self) -> Option<Arc<Node>> {
+        let nodes = self.seen.nodes;
+        let found = node::with_provider_id(self.machine, nodes)?;
+        let is_taken = found.machine().is_some_and(|key| nodes.has_machine(key));
+        (!is_taken && !node::has_vanished(self.machine)).then_some(found)
     }
 
     /// A deleted Machine's `InstanceExists` condition. `None` leaves it as it is.
     pub(super) fn sighting_condition(&self) -> Option<Condition> {
-        let new = |holds| Condition::new(INSTANCE_EXISTS, holds, self.now);
-        match self.memory.sighting {
-            Sighting::Unknown => None,
-            Sighting::In(_) => {
-                Some(new(Some(true)).because(SEEN, "It was there when its deletion began"))
-            }
-            Sighting::Lapsed => Some(new(None).because(
-                "ErrorCheckingProvider",
-                "It has not been seen since the credentials or the providerSpec changed",
-            )),
-        }
+        let message = seen_in(self.memory.seen_in?);
+        Some(Condition::new(INSTANCE_EXISTS, Some(true), self.now).because(SEEN, message))
     }
 
     /// Where a create is repeatable only by its name, a late copy would make the instance again,

@@ -9,14 +9,14 @@ use actuator_api::{
 };
 use jiff::Timestamp;
 
-use super::{
-    Request, Verb, absorb, deletion::Sighting, fallback, fence, finalizer::Stored,
-    joining::TokenSecret,
-};
+use super::{Request, Verb, absorb, fallback, fence, finalizer::Stored, joining::TokenSecret};
 use crate::{Digest, backoff, drain::Drain, pace::Account, time::after};
 
 /// How far the clocks of controllers and providers may differ.
 pub(super) const CLOCK_SKEW: Duration = Duration::from_secs(5);
+
+/// The longest that a provider lets a call run, and so that one with no reply may yet take effect.
+pub(super) const LONGEST_CALL: Duration = Duration::from_secs(120);
 
 /// An instance that had no provider ID this long ago cannot have joined the cluster yet.
 const LOOK_LASTS: Duration = Duration::from_secs(10);
@@ -52,6 +52,8 @@ pub struct Memory {
     /// Something suggests that the instance has changed.
     pub(super) suspect: bool,
     pub(super) had_id: bool,
+    /// Its set has been seen to exist, so its owner did not come stale from a backup.
+    pub(super) had_set: bool,
     pub(super) node_was_ready: bool,
     pub(super) nodes_fetched: bool,
     /// Until when the latest answer rules out an instance that has a Node unknown to us.
@@ -70,7 +72,8 @@ pub struct Memory {
     pub(super) token: TokenSecret,
     /// The user data from a JoinConfig that was last sent, and the number of its attempt.
     pub(super) user_data: Option<(u32, Secret)>,
-    pub(super) sighting: Sighting,
+    /// The account that has shown the instance since the Machine's deletion was asked for.
+    pub(super) seen_in: Option<Account>,
     pub drain: Drain,
 }
 
@@ -87,6 +90,8 @@ pub(super) struct Doubt {
     pub inherited: Option<Timestamp>,
     /// The latest `not_after` of a create whose outcome is unknown.
     pub unanswered: Option<Timestamp>,
+    /// Until when a `Delete` of unknown outcome may take effect.
+    pub deletes_until: Option<Timestamp>,
     /// The latest time by which an answered call may have started something.
     pub started: Option<Timestamp>,
 }
@@ -216,6 +221,11 @@ impl Memory {
                 }
                 _ => self.doubt.started = Some(now),
             }
+        }
+        let is_unanswered =
+            reply.outcome.as_ref().is_err_and(|it| it.kind == ErrorKind::Unavailable);
+        if sent.verb == Verb::Delete && is_unanswered {
+            self.doubt.deletes_until = Some(after(now, LONGEST_CALL));
         }
         let outcome = reply.outcome.and_then(|found| absorb::vet(found, &sent));
         self.power.note(sent.verb, &outcome, now);

@@ -238,9 +238,10 @@ impl Planner<'_> {
             Some(State::Open { .. } | State::Lost { .. } | State::Clear { .. }) => {}
             Some(State::Settled { .. }) if self.machine.provider_id().is_some() => {}
             None if self.machine.provider_id().and(self.machine.node_ref()).is_some() => {}
-            // Another leader has opened and abandoned an attempt that this process never saw open.
+            // Another leader has abandoned an attempt that this process never saw open.
             Some(State::Abandoned { .. }) if is_new_attempt => {
                 doubt.started = Some(self.now);
+                doubt.deletes_until = Some(after(self.now, memory::LONGEST_CALL));
                 (self.memory.answer, self.memory.looked_until) = (None, None);
                 self.memory.in_flight.iter_mut().for_each(|sent| sent.conclusive = false);
             }

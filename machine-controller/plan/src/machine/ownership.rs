@@ -3,8 +3,7 @@
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use kube::ResourceExt;
-use machine_api::Machine;
-use serde_json::json;
+use machine_api::{Machine, names};
 
 use super::{Flow, Planner};
 use crate::{
@@ -21,6 +20,9 @@ pub(crate) const OWNER_GONE: &str = "OwnerGone";
 
 /// Nothing wakes a Machine when another Machine or set changes, so it looks in the cache this often.
 pub(super) const LOOK_AGAIN: Duration = Duration::from_secs(2);
+
+/// How long the garbage collector is given to delete a restored Machine whose owner cannot be looked up.
+const COLLECTED_WITHIN: Duration = Duration::from_mins(5);
 
 /// Look-ups in the cache of Machines, across all watched namespaces.
 pub trait Machines {
@@ -120,31 +122,28 @@ impl Planner<'_> {
     /// 3. Nobody asked for their instances to go, so they are kept.
     ///
     /// No call is made for such a Machine, since the reply would replace the record that tells it apart.
-    pub(super) fn require_owner(&self) -> Flow<()> {
+    /// Nor is its owner removed: a collector that has already judged the Machine may still delete it.
+    pub(super) fn require_owner(&mut self) -> Flow<()> {
         let owner = self.machine.controller().or(self.machine.owner_references().first());
         let (Some(owner), Some(id)) = (owner, self.machine.provider_id()) else { return Ok(()) };
-        if self.own_set().is_some() || !self.is_restored() {
+        self.memory.had_set |= self.own_set().is_some();
+        if self.memory.had_set || !self.is_restored() {
             return Ok(());
         }
         let named = format!("{} {}", owner.kind, owner.name);
         if self.machine.is_deleting() {
             let why = format!(
                 "Its instance {id} is kept, since it was restored with the UID of an earlier {named} as its \
-                 owner. To take the instance back, apply the Machine again without metadata.ownerReferences"
+                 owner. To take the instance back, mark any replacement with {}, and then apply the Machine \
+                 again without metadata.ownerReferences",
+                names::DELETE_MACHINE[0]
             );
             return Err(self.let_go(Event::warning("InstanceKept", why)));
         }
-        // Whether an owner of another kind exists cannot be seen from here.
-        if owner.kind != "MachineSet" || owner.controller != Some(true) {
+        // Whether an owner of another kind exists shows only in what the garbage collector does.
+        let is_set = owner.kind == "MachineSet" && owner.controller == Some(true);
+        if !is_set && after(node::born(self.machine), COLLECTED_WITHIN) <= self.now {
             return Ok(());
-        }
-        // A restored set that has a stale owner of its own would take its new Machines with it.
-        let can_adopt = self.seen.set.is_some_and(|set| {
-            set.owner_references().is_empty() && set.metadata.deletion_timestamp.is_none()
-        });
-        if can_adopt {
-            // Any other owner in the same backup is stale too.
-            return Err(self.patch(json!({"metadata": {"ownerReferences": null}}), None));
         }
         Err(Blocked::OwnerGone { owner: named }.until(after(self.now, LOOK_AGAIN)))
     }

@@ -29,6 +29,7 @@ impl Planner<'_> {
             Some(State::Open { spec, .. }) => self.pursue(spec),
             Some(State::Abandoned { rejected, .. }) => {
                 if self.memory.proved_nothing(Verb::Delete) {
+                    self.require_deletes_expired()?;
                     return Err(self.close(rejected));
                 }
                 // Once etcd has been set back, a later attempt's instance may be in service.
@@ -38,6 +39,16 @@ impl Planner<'_> {
             // Settled, too, is in doubt once someone has removed the provider ID.
             None | Some(State::Lost { .. } | State::Settled { .. }) => self.inherit(),
         }
+    }
+
+    /// On a cloud that deletes by name, a late `Delete` would remove the next attempt's instance.
+    fn require_deletes_expired(&self) -> Flow<()> {
+        let Some(until) = self.memory.doubt.deletes_until.filter(|until| self.now < *until) else {
+            return Ok(());
+        };
+        let call =
+            format!("an earlier Delete, which could remove the next one, to expire at {until:.0}");
+        Err(Blocked::Instance { state: "gone".into(), waiting_for: Some(call) }.until(until))
     }
 
     fn begin(&mut self, rejected: Option<Rejection>) -> Flow {

@@ -244,6 +244,13 @@ fn node_of(nodes: &dyn Nodes, machine: &Machine) -> Option<Arc<Node>> {
         .filter(|node| to.uid.as_ref().is_none_or(|uid| *uid == node.uid))
 }
 
+/// The same, or else the Node with its provider ID: a Machine that was just restored has no nodeRef yet.
+fn likely_node(nodes: &dyn Nodes, machine: &Machine) -> Option<Arc<Node>> {
+    node_of(nodes, machine).or_else(|| {
+        crate::node::with_provider_id(machine, nodes).filter(|_| machine.node_ref().is_none())
+    })
+}
+
 /// When the Machine's Node became Ready, if it is.
 pub(crate) fn ready_since(nodes: &dyn Nodes, machine: &Machine) -> Option<Timestamp> {
     match node_of(nodes, machine)?.health {

@@ -1,36 +1,17 @@
 //! Which Machines a set adopts, which it releases, and which it may delete.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{
     Resource, ResourceExt,
     core::{Expression, Selector, SelectorExt},
 };
-use machine_api::{
-    Machine, MachineSet, MachineSpec, MachineTemplate, deployment::TEMPLATE_DIGEST, names,
-};
+use machine_api::{Machine, MachineSet, MachineTemplate, deployment::TEMPLATE_DIGEST};
 use serde_json::json;
 
-use super::{Change, Observed, naming, node_of, owns, selects};
-use crate::{
-    deployment,
-    node::{CONTROL_PLANE, Nodes},
-    patch,
-};
-
-/// OpenShift's labels for what a Machine is for.
-const ROLES: [&str; 2] = [names::ROLE, "machine.openshift.io/cluster-api-machine-type"];
-
-/// Whether a Machine with these labels and this spec is meant for the control plane.
-fn has_control_plane_role(labels: &BTreeMap<String, String>, spec: &MachineSpec) -> bool {
-    let is_master = |key: &&str| {
-        labels.get(*key).is_some_and(|role| ["master", "control-plane"].contains(&role.as_str()))
-    };
-    let is_given =
-        |key: &&str| labels.contains_key(*key) || spec.metadata.labels.contains_key(*key);
-    ROLES.iter().any(is_master) || CONTROL_PLANE.iter().any(is_given)
-}
+use super::{Change, Observed, likely_node, naming, owns, selects};
+use crate::{deployment, node::Nodes, patch, quorum::has_control_plane_role};
 
 pub(crate) fn makes_control_plane(template: &MachineTemplate) -> bool {
     has_control_plane_role(&template.metadata.labels, &template.spec)
@@ -42,12 +23,8 @@ pub(crate) fn is_off_limits(
     machine: &Machine,
     nodes: &dyn Nodes,
 ) -> bool {
-    let has_control_plane_node = || match node_of(nodes, machine) {
-        Some(node) => node.is_control_plane(),
-        // A Machine that was just restored or applied has no nodeRef yet.
-        None => (machine.provider_id())
-            .is_some_and(|id| nodes.with_provider_id(id).iter().any(|n| n.is_control_plane())),
-    };
+    let has_control_plane_node =
+        || likely_node(nodes, machine).is_some_and(|it| it.is_control_plane());
     !makes_control_plane(template)
         && (has_control_plane_role(machine.labels(), &machine.spec) || has_control_plane_node())
 }

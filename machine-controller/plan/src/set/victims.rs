@@ -5,7 +5,7 @@ use std::{cmp::Reverse, sync::Arc};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use machine_api::{DeletePolicy, Machine, Phase, names};
 
-use super::{Observed, is_off_limits, members, node_of, ready_since, selector, spared, wanted};
+use super::{Observed, is_off_limits, likely_node, members, node_of, selector, spared, wanted};
 use crate::{
     Digest,
     node::{self, Nodes},
@@ -47,7 +47,7 @@ pub(crate) enum Stake {
 
 impl Stake {
     pub fn of(machine: &Machine, nodes: &dyn Nodes) -> Self {
-        match (node_of(nodes, machine), machine.provider_id()) {
+        match (likely_node(nodes, machine), machine.provider_id()) {
             (Some(_), _) => Self::Node,
             (None, Some(_)) => Self::Instance,
             (None, None) => Self::Nothing,
@@ -73,11 +73,14 @@ pub(super) fn choose<'a>(
 
 /// The greatest goes first. Even Random is the same each time, so that two rounds agree.
 fn eagerness_to_delete(seen: Observed<'_>, machine: &Machine) -> impl Ord + use<> {
-    let born = node::born(machine).as_second();
+    let node = likely_node(seen.nodes, machine);
+    // A Machine that is newer than its Node was restored, and its server is as old as that Node.
+    let joined = node.as_ref().and_then(|node| node.created).filter(|it| *it < node::born(machine));
+    let born = joined.unwrap_or(node::born(machine)).as_second();
     let by_policy = match seen.set.spec.delete_policy.unwrap_or_default() {
         DeletePolicy::Newest => born,
         DeletePolicy::Oldest => -born,
-        DeletePolicy::Random => ready_since(seen.nodes, machine).is_none().into(),
+        DeletePolicy::Random => node.is_none_or(|node| !node.is_ready()).into(),
     };
     (
         Mark::of(machine, seen.nodes),
@@ -85,6 +88,7 @@ fn eagerness_to_delete(seen: Observed<'_>, machine: &Machine) -> impl Ord + use<
         machine.is_in(Phase::Failed),
         Reverse(Stake::of(machine, seen.nodes)),
         by_policy,
+        joined.is_none(),
         Digest::of([machine.uid()]),
     )
 }

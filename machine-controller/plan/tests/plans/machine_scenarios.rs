@@ -395,3 +395,30 @@ fn a_node_that_the_watch_has_not_shown_goes_with_an_instance_that_showed_late() 
     world.delete_and_check();
     assert!(world.nodes.hosts.is_empty());
 }
+
+#[test]
+fn a_late_delete_by_name_does_not_remove_the_next_attempt_s_instance() {
+    for restarts in [false, true] {
+        let mut world = world(Traits::default());
+        world.clouds[0].deletes_by_name = true;
+        world.mishaps.extend([Mishap::Stillborn, Mishap::Late(100)]);
+        world.run_to(|world| world.calls.contains(&Verb::Delete));
+        if restarts {
+            world.suffer(Fault::Crash);
+        }
+        world.run(2 * RESYNC);
+        assert!(world.is_in(Phase::Running));
+    }
+}
+
+#[test]
+fn an_attempt_that_another_leader_abandoned_unseen_gets_its_visibility_window() {
+    let mut world = world(Traits { window: 600, ..Traits::default() });
+    world.mishaps.push_back(Mishap::Stillborn);
+    world.run_to(is_abandoned);
+    world.run(500);
+    let later = Record { number: 2, ..record(&world) };
+    world.edit(json!({"metadata": {"annotations": {names::ATTEMPT: later.encode()}}}));
+    world.run(500);
+    assert!(is_abandoned(&world) && record(&world).number == 2);
+}

@@ -47,6 +47,24 @@ fn each_policy_chooses_its_own_machine() {
 }
 
 #[test]
+fn a_restored_machine_is_not_taken_for_one_that_has_yet_to_join() {
+    for policy in [DeletePolicy::Newest, DeletePolicy::Random] {
+        let mut fleet = Fleet::of(2, 0);
+        join(&mut fleet, &[0]);
+        fleet.edit(1, json!({"spec": {"providerID": "kept"}}));
+        let kept = Node {
+            provider_id: Some("kept".into()),
+            created: Some(at(-3600)),
+            health: Health::Ready { since: at(-3600) },
+            ..Node::default()
+        };
+        fleet.nodes = [fleet.nodes.hosts[0].node.clone(), kept].into_iter().collect();
+        (fleet.set.spec.delete_policy, fleet.set.spec.replicas) = (Some(policy), 1);
+        assert_eq!(set::plan(fleet.seen()), [set::Change::Delete(fleet.machines[0].clone())]);
+    }
+}
+
+#[test]
 fn an_orphan_is_adopted_and_a_relabelled_machine_is_released_and_replaced() {
     let mut fleet = Fleet::of(2, 0);
     fleet.edit(0, json!({"metadata": {"ownerReferences": null}}));

@@ -1,9 +1,9 @@
 //! Tools that rewrite, copy and restore Machines, and credentials for the wrong account.
 
 use actuator_api::ErrorKind;
-use machine_api::{Phase, fence, names};
+use machine_api::{Machine, Phase, fence, names};
 use machine_plan::machine::Verb;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     model::{Fault, Life, Mishap, Origin, RESYNC, Restore, Spec, Traits, World},
@@ -178,13 +178,54 @@ fn restored_machines_that_the_garbage_collector_deletes_keep_their_instances() {
 }
 
 #[test]
-fn restored_machines_go_back_to_their_set_if_the_controller_is_the_quicker() {
-    let mut world = restored(30);
-    let ids = Vec::from_iter(world.servers().take(2).map(|server| server.id.as_str()));
-    assert!(world.machines().all(|it| it.provider_id().is_some_and(|id| ids.contains(&id))));
+fn restored_machines_wait_for_a_slow_garbage_collector_and_can_be_taken_back_meanwhile() {
+    let mut world = restored(100_000);
+    let ids = Vec::from_iter(world.servers().take(2).map(|server| server.id.clone()));
+    let is_restored = |it: &Machine| it.provider_id().is_some_and(|id| ids.contains(&id.into()));
+    let names =
+        world.machines().filter(|it| is_restored(it)).flat_map(|it| it.metadata.name.clone());
+    for name in Vec::from_iter(names) {
+        assert_eq!(world.choose(&name).waiting(), Some("OwnerGone"));
+        world.edit(json!({"metadata": {"ownerReferences": null}}));
+    }
+    world.run(RESYNC);
     world.check_converged();
     world.delete_and_check();
     assert_eq!(live(&world), 0);
+}
+
+/// A Running Machine's export, applied under a new UID with these changes.
+fn applied_anew(changes: Value) -> World {
+    let mut world = running();
+    world.suffer(Fault::Restore(Restore::NewUids));
+    world.run_to(|world| !world.is_down());
+    world.edit(json!({"metadata": {"creationTimestamp": world.now}}));
+    world.edit(changes);
+    // So that the controller's first sight of it has those changes.
+    world.suffer(Fault::Crash);
+    world
+}
+
+#[test]
+fn an_owner_of_another_kind_may_be_stale_too() {
+    let owner =
+        json!({"apiVersion": "a/v1", "kind": "ControlPlaneMachineSet", "name": "c", "uid": "c"});
+    let mut world = applied_anew(json!({"metadata": {"ownerReferences": [owner]}}));
+    world.run(60);
+    assert_eq!((world.waiting(), &world.calls[..]), (Some("OwnerGone"), &[][..]));
+    world.run(RESYNC);
+    assert!(world.is_in(Phase::Running) && world.waiting().is_none());
+}
+
+#[test]
+fn a_machine_that_was_moved_with_the_wrong_credentials_waits_to_be_deleted() {
+    let mut world = applied_anew(json!({}));
+    world.nodes.hosts[0].node.annotations.insert(names::NODE_MACHINE.into(), "old/m".into());
+    world.clouds[0].is_wrong_account = true;
+    world.suffer(Fault::Delete);
+    world.suffer(Fault::Crash);
+    world.run(RESYNC);
+    assert_eq!(world.waiting(), Some("InstanceAbsentNodeReady"));
 }
 
 #[test]
@@ -216,7 +257,6 @@ fn credentials_that_change_during_a_deletion_must_show_the_instance_too() {
     world.clouds[0].is_wrong_account = true;
     world.suffer(Fault::SecretRemoved("credentials"));
     world.suffer(Fault::SecretsRestored);
-    world.run(30);
     world.suffer(Fault::Crash);
     world.run(RESYNC);
     assert_eq!(world.waiting(), Some("InstanceAbsentNodeReady"));

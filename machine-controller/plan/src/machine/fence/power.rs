@@ -6,12 +6,13 @@ use actuator_api::{ErrorKind, Instance, InstanceState, Result};
 use jiff::Timestamp;
 
 use crate::{
-    machine::{Found, Verb, memory::is_at_rest},
+    machine::{
+        Found, Verb,
+        memory::{LONGEST_CALL, is_at_rest},
+    },
     time::after,
 };
 
-/// The longest that a provider lets a call run, and so that one with no reply may yet take effect.
-const LONGEST_CALL: Duration = Duration::from_secs(120);
 /// How long "off" is good for. After that, someone may have started the instance by hand.
 const OFF_LASTS: Duration = Duration::from_secs(10);
 

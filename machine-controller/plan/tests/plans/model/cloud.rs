@@ -127,6 +127,8 @@ pub struct Cloud {
     pub throttles_until: Timestamp,
     /// The credentials are another account's, in which nothing is found.
     pub is_wrong_account: bool,
+    /// A late `Delete` removes whatever has the name by then.
+    pub deletes_by_name: bool,
     /// How long a power-off takes, in seconds.
     pub stop_time: u64,
     /// A create is refused for lack of capacity if its spec has one of these in it.
@@ -214,6 +216,7 @@ impl Cloud {
             skew: Duration::ZERO,
             throttles_until: Timestamp::MIN,
             is_wrong_account: false,
+            deletes_by_name: false,
             stop_time: 0,
             full: Vec::new(),
             fails_late: false,
@@ -431,6 +434,7 @@ impl Cloud {
         for (_, sent, verb, request) in due {
             match verb {
                 Verb::Create => _ = self.create(&request, false, now),
+                Verb::Delete if self.deletes_by_name => _ = self.delete(&request, now, now),
                 Verb::Delete => _ = self.delete(&request, sent, now),
                 _ => self.switch(verb, &request, now),
             }

@@ -59,12 +59,12 @@ fn a_leader_that_outstays_its_lease_deletes_a_wanted_instance() {
         world.take_out(Safeguard::Lease, Promise::NoDoubt);
         world.mishaps.push_back(Mishap::Stillborn);
         world.run_to(|world| !world.calls.is_empty());
-        world.suffer(Fault::Queue(60));
+        world.suffer(Fault::Queue(200));
         world.run_to(|world| world.waiting() == Some("Queued"));
-        for fault in [Fault::Queue(0), Fault::Stall(Watch::Machines, 100), Fault::Overlap(100)] {
+        for fault in [Fault::Queue(0), Fault::Stall(Watch::Machines, 300), Fault::Overlap(300)] {
             world.suffer(fault);
         }
-        world.run(100);
+        world.run(300);
     });
     assert_eq!(why.as_deref(), Some("NoDoubt: Delete, for an instance that is wanted"));
 }
