@@ -67,6 +67,8 @@ pub struct Memory {
     pub(super) refusals: Vec<Refusal>,
     /// The present reason to wait, and when it began.
     pub(super) waiting: Option<(&'static str, Timestamp)>,
+    /// Since when a write of the status has been put off.
+    pub(super) outdated_since: Option<Timestamp>,
     pub(super) power: fence::Power,
     pub(super) search: fallback::Search,
     pub(super) token: TokenSecret,

@@ -1,5 +1,7 @@
 //! Saying, in a Machine's status and events, where it stands and what it waits for.
 
+use std::time::Duration;
+
 use actuator_api::Severity;
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Time};
 use machine_api::{Condition, Conditions, MachineStatus, Phase, RawJson};
@@ -16,6 +18,9 @@ use crate::{
     time::{after, sooner},
 };
 
+/// One short wait may follow another, and none be worth a write by itself.
+const LONGEST_OUTDATED: Duration = Duration::from_secs(12);
+
 impl Planner<'_> {
     /// Brings the status up to date, unless the wait may be over in a moment, and then rests.
     pub(super) fn explain(&mut self, wait: Wait) -> Step {
@@ -25,14 +30,20 @@ impl Planner<'_> {
             Some((same, since)) if same == reason => since,
             _ => self.memory.waiting.insert((reason, self.now)).1,
         };
-        let patient_until = blocked.as_ref().map(|blocked| after(since, blocked.patience()));
+        let step = self.status_step(blocked.as_ref());
+        let outdated_since = self.memory.outdated_since.take().unwrap_or(self.now);
+        let latest = after(outdated_since, LONGEST_OUTDATED);
+        let patient_until = blocked.as_ref().map(|it| after(since, it.patience()).min(latest));
         // Someone may act on a phase of Failed, so that never stands longer than it is true.
         let patient_until =
             patient_until.filter(|end| self.now < *end && !self.machine.is_in(Phase::Failed));
 
-        match self.status_step(blocked.as_ref()).map(|step| self.request(step)) {
+        match step.map(|step| self.request(step)) {
             None => {}
-            Some(_) if patient_until.is_some() => until = sooner(until, patient_until),
+            Some(_) if patient_until.is_some() => {
+                self.memory.outdated_since = Some(outdated_since);
+                until = sooner(until, patient_until);
+            }
             Some(Stop::Do(step)) => return step,
             Some(Stop::Wait(refused)) => until = sooner(until, refused.until),
         }

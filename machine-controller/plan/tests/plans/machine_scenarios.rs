@@ -422,3 +422,12 @@ fn an_attempt_that_another_leader_abandoned_unseen_gets_its_visibility_window() 
     world.run(500);
     assert!(is_abandoned(&world) && record(&world).number == 2);
 }
+
+#[test]
+fn a_run_of_short_waits_is_explained() {
+    let mut world = world(Traits { window: 60, ..Traits::default() });
+    world.mishaps.extend([Mishap::Refused(ErrorKind::Throttled, true); 3]);
+    world.suffer(Fault::Queue(4));
+    world.run(13);
+    assert!(world.waiting().is_some());
+}
