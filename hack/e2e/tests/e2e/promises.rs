@@ -98,10 +98,10 @@ async fn promise_3_nothing_is_destroyed_on_a_doubt() -> Result<()> {
         &with(machine("copy"), json!({"metadata": metadata, "spec": original["spec"]})),
     )
     .await?;
-    rig.until("the copy to be asked about", async || holds!(!rig.tap.calls("copy").is_empty()))
-        .await;
+    rig.waiting("copy", "InstanceTaken").await;
     rig.delete(Machines, "copy").await?;
     rig.gone(Machines, "copy").await;
+    assert_eq!(rig.tap.verbs("copy"), ["Exists"]);
     still_runs().await?;
     rig.until("the Machine to stop waiting", async || {
         holds!(condition(&rig.get(Machines, "m").await?, "Waiting").is_null())

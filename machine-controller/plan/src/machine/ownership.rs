@@ -2,10 +2,11 @@
 
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
+use actuator_api::ErrorKind;
 use kube::ResourceExt;
 use machine_api::{Machine, names};
 
-use super::{Flow, Planner};
+use super::{Flow, Planner, Verb};
 use crate::{
     Blocked, Event,
     conditions::WAITING,
@@ -82,8 +83,20 @@ fn is_named_by(nodes: &[Arc<Node>], machine: &Machine) -> bool {
 impl Planner<'_> {
     /// Passes unless the instance is another Machine's. A provider cannot tell a copy from a restored
     /// backup, and would hand the instance over to it.
-    pub(super) fn require_no_original(&self) -> Flow<()> {
+    pub(super) fn require_no_original(&mut self) -> Flow<()> {
         let Some(original) = self.original() else { return Ok(()) };
+        let namesakes = self.seen.machines.with_name(self.name());
+        if namesakes.iter().all(|it| it.uid() != original.uid()) {
+            // Between different names the provider can tell, and it is the other that may be wrong.
+            if self.memory.instance().is_some() {
+                return Ok(());
+            }
+            let failure = self.memory.failure(Verb::Exists);
+            let is_anothers = failure.is_some_and(|it| it.error.kind == ErrorKind::Conflict);
+            if !is_anothers && !self.memory.proved_nothing(Verb::Exists) {
+                self.call(&self.cloud()?, Verb::Exists)?;
+            }
+        }
         let machine = original.key();
         if self.machine.is_deleting() {
             let why = format!("Its instance is left alone, since Machine {machine} holds it");

@@ -154,6 +154,17 @@ fn an_original_that_is_deleted_with_its_copy_is_drained_and_removed() {
     assert_eq!((world.machines().count(), world.holdings()), (0, 0));
 }
 
+#[test]
+fn between_two_names_the_provider_says_whose_the_instance_is() {
+    let mut world = World::new(0, no_tokens(), Origin::InheritedRunning);
+    world.add_impostor();
+    world.suffer(Fault::Delete);
+    world.suffer(Fault::Crash);
+    world.run(RESYNC);
+    assert!(world.choose("m").stored().is_none());
+    assert_eq!(world.holdings(), 0);
+}
+
 /// A set of two that has been restored, and whose garbage collector takes this many seconds.
 fn restored(collector_takes: u64) -> World {
     let mut template = Spec::Small.patch();

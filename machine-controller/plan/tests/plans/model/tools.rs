@@ -71,6 +71,14 @@ impl World {
         self.api.machines.put(copy);
     }
 
+    /// Adds an older Machine of another name that has the subject's provider ID and nothing else.
+    pub fn add_impostor(&mut self) {
+        let mut impostor = self.machine().clone();
+        (impostor.metadata.name, impostor.metadata.uid) = (Some("a".into()), self.api.new_uid());
+        (impostor.metadata.annotations, impostor.status) = (None, None);
+        self.api.machines.put(impostor);
+    }
+
     pub(super) fn delete_copies(&mut self) {
         for copy in Vec::from_iter(self.machines().filter(|it| is_copy(it)).cloned()) {
             self.api.delete_machine(&copy, self.now);
