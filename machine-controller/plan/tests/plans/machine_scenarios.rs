@@ -425,9 +425,11 @@ fn an_attempt_that_another_leader_abandoned_unseen_gets_its_visibility_window() 
 
 #[test]
 fn a_run_of_short_waits_is_explained() {
-    let mut world = world(Traits { window: 60, ..Traits::default() });
-    world.mishaps.extend([Mishap::Refused(ErrorKind::Throttled, true); 3]);
+    let traits = Traits { lacks_tokens: true, window: 3, ..Traits::default() };
+    let mut world = World::new(0, traits, Origin::InheritedBare);
+    world.run_to(|world| !world.calls.is_empty());
     world.suffer(Fault::Queue(4));
-    world.run(13);
+    world.suffer(Fault::Edit(Spec::Refused));
+    world.run(15);
     assert!(world.waiting().is_some());
 }

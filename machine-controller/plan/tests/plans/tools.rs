@@ -95,7 +95,7 @@ fn a_replace_gives_no_second_life_to_a_machine_whose_instance_vanished() {
 fn a_replace_with_an_old_export_does_not_turn_the_record_back() {
     let mut world = World::new(0, no_tokens(), Origin::Set);
     let exported = world.machine().annotation(names::ATTEMPT).map(String::from);
-    world.mishaps.push_back(Mishap::Late(20));
+    world.mishaps.push_back(Mishap::ReplyLost);
     world.run_to(|world| world.calls.contains(&Verb::Create));
     world.edit(json!({"metadata": {"annotations": {names::ATTEMPT: exported}}}));
     world.run(RESYNC);
