@@ -97,6 +97,7 @@ fn a_replace_with_an_old_export_does_not_turn_the_record_back() {
     let exported = world.machine().annotation(names::ATTEMPT).map(String::from);
     world.mishaps.push_back(Mishap::ReplyLost);
     world.run_to(|world| world.calls.contains(&Verb::Create));
+    world.suffer(Fault::Replace);
     world.edit(json!({"metadata": {"annotations": {names::ATTEMPT: exported}}}));
     world.run(RESYNC);
     assert_eq!((world.servers().count(), world.is_in(Phase::Running)), (1, true));

@@ -82,6 +82,8 @@ impl World {
                 && machine
                     .annotation(names::ATTEMPT)
                     .is_some_and(|text| text.contains("\"clear\""))
+                // A replace drops the finalizer, and may bring an old record until that is back.
+                && machine.has_finalizer()
                 && Record::of(machine).is_ok_and(|record| record.is_some());
             self.require(Promise::NoLeak, !is_clear, "the record is clear, and the cloud is not");
         }
