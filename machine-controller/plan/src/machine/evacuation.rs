@@ -99,19 +99,23 @@ impl Planner<'_> {
             ));
         }
         let is_refused = matches!(blocked, Blocked::Evictions(_));
-        let mut look = Wait::default();
         // A budget protects pods that run. On an instance that is gone none does, and one that tolerates
         // the Node's NoExecute taint is never removed.
-        if is_refused && !node.is_alive() {
-            if self.memory.proved_nothing(Verb::Exists) {
-                let why = format!("The pods of Node {} went with its instance", node.name);
-                return Ok((INSTANCE_GONE, why));
-            }
+        let may_be_gone = is_refused && !node.is_alive();
+        if may_be_gone && self.memory.proved_nothing(Verb::Exists) {
+            let why = format!("The pods of Node {} went with its instance", node.name);
+            return Ok((INSTANCE_GONE, why));
+        }
+        // The look that must come before Delete costs no time while pods are stopping.
+        let has_looked = self.memory.answer.as_ref().is_some_and(|it| it.to.is_for_deletion);
+        let look = if may_be_gone || (!is_refused && node.is_alive() && !has_looked) {
             match self.cloud().and_then(|cloud| self.call(&cloud, Verb::Exists)) {
-                Err(Stop::Wait(wait)) => look = *wait,
+                Err(Stop::Wait(wait)) => *wait,
                 Err(step) => return Err(step),
             }
-        }
+        } else {
+            Wait::default()
+        };
         let reason = if is_refused { "DrainError" } else { "Draining" };
         let message = shorten(format!("{blocked}{complaint}"));
         self.drained =

@@ -166,8 +166,7 @@ fn between_two_names_the_provider_says_whose_the_instance_is() {
     assert_eq!(world.holdings(), 0);
 }
 
-/// A set of two that has been restored, and whose garbage collector takes this many seconds.
-fn restored(collector_takes: u64) -> World {
+pub fn set_of_two() -> World {
     let mut template = Spec::Small.patch();
     template["metadata"]["labels"] = json!({"set": "a", names::CLUSTER_ID: "cluster"});
     let set = object(json!({
@@ -176,6 +175,12 @@ fn restored(collector_takes: u64) -> World {
     }));
     let mut world = World::of_set(0, no_tokens(), set);
     world.run(100);
+    world
+}
+
+/// A set of two that has been restored, and whose garbage collector takes this many seconds.
+fn restored(collector_takes: u64) -> World {
+    let mut world = set_of_two();
     world.suffer(Fault::Restore(Restore::StaleOwners(collector_takes)));
     world.run(RESYNC);
     world
@@ -286,4 +291,15 @@ fn an_ordinary_deletion_waits_for_no_node_to_go_silent() {
         world.run(1);
         assert!(world.stored().is_none());
     }
+}
+
+#[test]
+fn the_instance_is_looked_for_while_its_pods_stop() {
+    let mut world = running();
+    world.mishaps.push_back(Mishap::Slow(2));
+    world.suffer(Fault::Delete);
+    // The pod takes 3 s, and Delete a moment.
+    world.run(4);
+    assert!(world.stored().is_none());
+    assert_eq!(world.calls, [Verb::Exists, Verb::Delete]);
 }

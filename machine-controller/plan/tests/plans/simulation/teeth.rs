@@ -1,7 +1,7 @@
 //! With any one safeguard taken out, the promise that it guards must break.
 
 use super::{History, breach};
-use crate::model::{Fault, Mishap, Origin, Promise, Safeguard, Traits, Watch, World};
+use crate::model::{Fault, Mishap, Origin, Promise, Restore, Safeguard, Traits, Watch, World};
 
 /// All are caught by seeds that CI runs, so the same flaw in the product would fail there.
 #[track_caller]
@@ -45,7 +45,6 @@ teeth! {
     a_drain_that_sees_no_pods_ends_too_soon: PodList guards Order,
     an_ignored_quorum_takes_the_control_plane_down: Quorum guards Quorum,
     a_copy_that_sees_no_original_takes_its_instance: Original guards NoDoubt,
-    a_stale_owner_that_is_not_noticed_destroys: StaleOwner guards NoDoubt,
     a_worker_without_timers_waits_in_silence: Timers guards Explained,
     a_worker_without_timers_never_converges: Timers guards Settles,
 }
@@ -67,4 +66,16 @@ fn a_leader_that_outstays_its_lease_deletes_a_wanted_instance() {
         world.run(300);
     });
     assert_eq!(why.as_deref(), Some("NoDoubt: Delete, for an instance that is wanted"));
+}
+
+/// Chance seldom finds this either: the backup must be taken while the set's instances run.
+#[test]
+fn a_stale_owner_that_is_not_noticed_destroys() {
+    let why = breach(|| {
+        let mut world = crate::tools::set_of_two();
+        world.take_out(Safeguard::StaleOwner, Promise::NoDoubt);
+        world.suffer(Fault::Restore(Restore::StaleOwners(1)));
+        world.run(300);
+    });
+    assert_eq!(why.as_deref(), Some("NoDoubt: Delete, for a restored Machine's stale owner"));
 }
