@@ -65,6 +65,9 @@ pub use self::{
 };
 
 pub const RESYNC: u64 = 600;
+/// In one run. A crash gives every Machine steps to take, and each step may meet the next crash, so with
+/// many Machines a storm could feed itself for ever.
+const MOST_FAULTS: u32 = 1000;
 const KINDS: [&str; 2] = ["First", "Second"];
 
 fn secs(seconds: u64) -> Duration {
@@ -205,12 +208,14 @@ impl World {
     fn run_until(&mut self, seconds: u64, is_done: impl Fn(&Self) -> bool) -> bool {
         let end = self.now + secs(seconds);
         let mut steps_at_once = 0;
+        let mut faults = 0;
         self.follow_up();
         while !is_done(self) {
             if self.work() {
                 steps_at_once += 1;
                 assert!(steps_at_once < 1000, "Settles: it spins");
-                if self.is_unlucky() {
+                if faults < MOST_FAULTS && self.is_unlucky() {
+                    faults += 1;
                     self.follow_up();
                     self.check();
                     self.suffer_at_random();
