@@ -314,6 +314,13 @@ impl Memory {
         self.failures.push(Failure { of: sent, error, streak, retry_at: after(now, delay) });
     }
 
+    /// For when another leader's create comes to light. Calls that went out before, answered or not, went
+    /// too soon to say anything of it.
+    pub(super) fn distrust_earlier_calls(&mut self) {
+        (self.answer, self.looked_until) = (None, None);
+        self.in_flight.iter_mut().for_each(|sent| sent.conclusive = false);
+    }
+
     pub(super) fn failure(&self, verb: Verb) -> Option<&Failure> {
         self.failures.iter().find(|failure| failure.of.verb == verb)
     }

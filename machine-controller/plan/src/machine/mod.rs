@@ -227,9 +227,7 @@ impl Planner<'_> {
             {
                 doubt.inherited = Some(*not_after);
                 doubt.unanswered = doubt.unanswered.max(doubt.inherited);
-                (self.memory.answer, self.memory.looked_until) = (None, None);
-                // A call that is under way went out too soon to say anything of that create.
-                self.memory.in_flight.iter_mut().for_each(|sent| sent.conclusive = false);
+                self.memory.distrust_earlier_calls();
             }
             Some(State::Clear { .. }) if self.memory.in_flight.is_none() => {
                 *doubt = memory::Doubt::default();
@@ -242,8 +240,7 @@ impl Planner<'_> {
             Some(State::Abandoned { .. }) if is_new_attempt => {
                 doubt.started = Some(self.now);
                 doubt.deletes_until = Some(after(self.now, memory::LONGEST_CALL));
-                (self.memory.answer, self.memory.looked_until) = (None, None);
-                self.memory.in_flight.iter_mut().for_each(|sent| sent.conclusive = false);
+                self.memory.distrust_earlier_calls();
             }
             // Something may have been made, and nothing says when.
             _ => doubt.started = doubt.started.or(Some(self.now)),
