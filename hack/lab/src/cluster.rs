@@ -143,7 +143,16 @@ impl Cluster {
 
     /// Writes a kubeconfig for another administrator, whom the audit log shows as `user`.
     pub fn kubeconfig_for(&self, user: &str) -> Result<PathBuf> {
-        kubeconfig::write(self.dir(), self.server_url(), &self.server.authority, user)
+        self.kubeconfig_in_group(user, kubeconfig::ADMINISTRATORS)
+    }
+
+    /// Writes a kubeconfig for `system:serviceaccount:NAMESPACE:NAME`, who has only what roles grant.
+    pub fn kubeconfig_of_account(&self, user: &str) -> Result<PathBuf> {
+        self.kubeconfig_in_group(user, "system:serviceaccounts")
+    }
+
+    fn kubeconfig_in_group(&self, user: &str, group: &str) -> Result<PathBuf> {
+        kubeconfig::write(self.dir(), self.server_url(), &self.server.authority, user, group)
             .with_context(|| format!("cannot write a kubeconfig for {user}"))
     }
 

@@ -11,14 +11,18 @@ use serde_json::json;
 
 use crate::pki::Authority;
 
-/// Writes a self-contained `dir/USER.kubeconfig` that may do anything on `server`.
+/// The group that may do anything.
+pub(crate) const ADMINISTRATORS: &str = "system:masters";
+
+/// Writes a self-contained `dir/USER.kubeconfig` for a user of this group on `server`.
 pub(crate) fn write(
     dir: &Path,
     server: &str,
     authority: &Authority,
     user: &str,
+    group: &str,
 ) -> Result<PathBuf> {
-    let identity = authority.client(user, "system:masters")?;
+    let identity = authority.client(user, group)?;
     let base64 = |pem: String| ByteString(pem.into_bytes());
     let config = json!({
         "apiVersion": "v1",

@@ -44,7 +44,8 @@ impl Server {
         let (api_server, url, kubeconfig) = loop {
             let port = next_port()?;
             let url = format!("https://127.0.0.1:{port}");
-            let kubeconfig = kubeconfig::write(dir, &url, &authority, "admin")?;
+            let kubeconfig =
+                kubeconfig::write(dir, &url, &authority, "admin", kubeconfig::ADMINISTRATORS)?;
             let client = kubeconfig::client(&kubeconfig).await?;
             let mut server = components.api_server(port, options)?;
             match ready::api_server(&mut server, &client).await {

@@ -174,7 +174,7 @@ async fn a_machine_costs_at_most_eight_writes_and_one_call_and_an_idle_one_none(
         .await?;
     let writes = || {
         let requests = rig.cluster.audit()?.into_iter();
-        anyhow::Ok(requests.filter(|r| r.user == "machine-controller" && r.is_write()).count())
+        anyhow::Ok(requests.filter(|r| r.user == CONTROLLER_USER && r.is_write()).count())
     };
     let listings = async |more: usize| {
         let enough = rig.tap.calls("").len() + more;

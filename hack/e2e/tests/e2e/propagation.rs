@@ -53,7 +53,7 @@ async fn template_edits_reach_the_nodes_of_a_set_that_asks_and_spare_others_mark
     rig.scale("asks", 3).await?;
     rig.settled("asks", 3).await;
     let mut writes = rig.cluster.audit()?;
-    writes.retain(|r| r.is_write() && r.user == "machine-controller" && r.time > since);
+    writes.retain(|r| r.is_write() && r.user == CONTROLLER_USER && r.time > since);
     assert!(
         !writes.is_empty() && writes.iter().all(|r| !names(&machines).contains(&&*r.name)),
         "{writes:?}"

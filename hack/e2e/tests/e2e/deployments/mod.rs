@@ -30,7 +30,7 @@ async fn rollouts_keep_their_limits_and_then_go_quiet() -> Result<()> {
 
     let writes = || -> Result<usize> {
         let audit = rig.cluster.audit()?.into_iter();
-        let own = audit.filter(|r| r.user == "machine-controller" && r.is_write());
+        let own = audit.filter(|r| r.user == CONTROLLER_USER && r.is_write());
         Ok(own.filter(|r| ["machinedeployments", "machinesets"].contains(&&*r.resource)).count())
     };
     // Longer than the pause between status writes.

@@ -29,6 +29,9 @@ macro_rules! holds {
 pub(crate) use holds;
 
 pub const NAMESPACE: &str = "openshift-machine-api";
+/// Who the controller is to the API server, and in the audit log.
+pub const CONTROLLER_USER: &str =
+    "system:serviceaccount:openshift-machine-api:millwright-controller";
 /// Far more than anything needs, so that a busy CI machine does not fail a test.
 pub const PATIENCE: Duration = Duration::from_secs(300);
 
@@ -104,7 +107,15 @@ impl Setup {
         let tap = Tap::start(&url("tap"), &listen, KUBEMARK).await?;
 
         let provider_url = if self.tapped { url("tap") } else { listen.clone() };
-        let kubeconfig = cluster.kubeconfig_for("machine-controller")?.display().to_string();
+        // The shipped roles are for one namespace.
+        let kubeconfig = if self.namespace == NAMESPACE {
+            let roles = lab::repo_root().join("deploy/operator/controller-role.yaml");
+            cluster.apply(&std::fs::read_to_string(roles)?).await?;
+            cluster.kubeconfig_of_account(CONTROLLER_USER)?
+        } else {
+            cluster.kubeconfig_for(CONTROLLER_USER)?
+        };
+        let kubeconfig = kubeconfig.display().to_string();
         let args = [
             "--kubeconfig",
             &kubeconfig,
