@@ -106,5 +106,20 @@ fn webhook(kind: Kind, verb: &str, ca: &str, namespace: &str) -> Object {
         "sideEffects": "None",
         "timeoutSeconds": 10,
     });
-    Object::new(kind, MACHINE_API, json!({"webhooks": [hook]}))
+    let mut hooks = vec![hook.clone()];
+    if kind == kinds::MUTATING_WEBHOOK {
+        // The ControlPlaneMachineSet operator replaces every Machine that differs from a dry run of its
+        // template. A dry run that passed without its defaults would have the control plane replaced.
+        let mut strict = hook;
+        strict["name"] = "control-plane.millwright.dev".into();
+        strict["rules"][0]["resources"] = json!(["machines"]);
+        strict["rules"][0]["operations"] = json!(["CREATE"]);
+        strict["matchConditions"] = json!([{
+            "name": "the-control-plane-operator",
+            "expression": "request.userInfo.username.endsWith(':control-plane-machine-set-operator')",
+        }]);
+        strict["failurePolicy"] = "Fail".into();
+        hooks.push(strict);
+    }
+    Object::new(kind, MACHINE_API, json!({"webhooks": hooks}))
 }

@@ -26,6 +26,7 @@ async fn on_plain_kubernetes() -> Result<()> {
     rig.until_says(&["Available=True"]).await?;
 
     at_rest_it_writes_nothing_and_a_restart_changes_nothing(&mut rig).await?;
+    with_the_webhook_down_only_the_control_plane_operator_is_refused(&rig).await?;
     a_new_image_changes_only_its_provider(&rig).await?;
     a_rollout_that_does_not_finish_is_reported(&rig).await?;
     edits_and_deletions_are_undone(&rig).await?;
@@ -66,6 +67,27 @@ async fn at_rest_it_writes_nothing_and_a_restart_changes_nothing(rig: &mut Rig) 
     rig.another_pass().await?;
     assert_eq!(versions(rig).await?, before.1);
     Ok(())
+}
+
+/// No pod runs here, so the webhook is always down.
+async fn with_the_webhook_down_only_the_control_plane_operator_is_refused(rig: &Rig) -> Result<()> {
+    let file = rig.cluster.dir().join("machine.json");
+    let machine = json!({
+        "apiVersion": "machine.openshift.io/v1beta1", "kind": "Machine", "metadata": {"name": "m"}, "spec": {},
+    });
+    std::fs::write(&file, machine.to_string())?;
+    let dry_run = async |account: &str| {
+        let user = format!("--as=system:serviceaccount:{NAMESPACE}:{account}");
+        let file = format!("--filename={}", file.display());
+        rig.kubectl(&["create", "--dry-run=server", &file, &user, "--as-group=system:masters"])
+            .await
+    };
+    let refusal = rig.wait("a dry run without defaults to be refused", async || {
+        let outcome = dry_run("control-plane-machine-set-operator").await;
+        outcome.err().ok_or_else(|| anyhow::anyhow!("it was admitted"))
+    });
+    assert!(format!("{:#}", refusal.await?).contains("control-plane.millwright.dev"));
+    dry_run("another").await.map(drop)
 }
 
 async fn a_new_image_changes_only_its_provider(rig: &Rig) -> Result<()> {
