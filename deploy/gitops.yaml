@@ -1,4 +1,4 @@
-# Refuses two things that GitOps tools do, and that the controller cannot undo.
+# Refuses three things that GitOps tools do, and that the controller cannot undo.
 #
 # A Machine that loses its finalizer while it is being deleted goes at once, and its instance runs on.
 # The webhook keeps the finalizer through a `kubectl replace`; this refuses one while the webhook is down.
@@ -54,5 +54,30 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: millwright-takeover}
 spec:
   policyName: millwright-takeover
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]
+---
+# Kubernetes deletes a namespace's Secrets along with its Machines, which need them to delete their instances.
+# This holds the Secrets back until the Machines have gone. In a namespace that is staying it refuses nothing.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: millwright-credentials}
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: machine.openshift.io/v1beta1, kind: Machine}
+  matchConstraints:
+    resourceRules:
+      - {operations: [DELETE], apiGroups: [""], apiVersions: [v1], resources: [secrets]}
+  validations:
+    - expression: '!has(namespaceObject.metadata.deletionTimestamp)'
+      reason: Forbidden
+      messageExpression: >-
+        "Machine " + params.metadata.name + " may need this Secret to delete its instance. It goes when the Machines have"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: millwright-credentials}
+spec:
+  policyName: millwright-credentials
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Deny]

@@ -99,6 +99,9 @@ async fn make(api: &Api, change: &Change) -> Result<(), Failure> {
         Change::Mark { old, .. } | Change::Keep { old, .. } => {
             api.patch::<Loose<Machine>>(&old.metadata, &change.patch()).await
         }
+        Change::Scale { deployment, .. } => {
+            api.patch::<Loose<MachineDeployment>>(&deployment.metadata, &change.patch()).await
+        }
         // Someone may have scaled it up since it was seen to be empty.
         Change::Prune(set) => api.delete_unchanged::<Loose<MachineSet>>(&set.metadata).await,
     }

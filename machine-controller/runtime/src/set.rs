@@ -5,7 +5,10 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
 use machine_api::{Machine, MachineSet};
-use machine_plan::set::{self, Change, Observed, Replacement, Report};
+use machine_plan::{
+    deployment,
+    set::{self, Change, Observed, Replacement, Report},
+};
 use parking_lot::Mutex;
 
 use crate::{
@@ -56,6 +59,15 @@ impl Owner for MachineSet {
             return replace(controller, &set).await;
         }
 
+        if changes.iter().any(|change| matches!(change, Change::Reown(..)))
+            && let Some(owner) = deployment::missing_owner(&set, &cache.deployments.all())
+        {
+            return Err(Failure::Other(format!(
+                "it adopts no Machine while its owner, an earlier MachineDeployment {owner}, does not \
+                 exist; remove its metadata.ownerReferences"
+            )));
+        }
+
         let failure = Mutex::new(None);
         // Writes under way are seen through, so that the next round knows their outcome.
         let wanted = futures::stream::iter(changes).take_while(|_| {
@@ -71,7 +83,11 @@ impl Owner for MachineSet {
                 std::future::ready(())
             })
             .await;
-        failure.into_inner().map_or(Ok(()), Err)
+        failure.into_inner().map_or(Ok(()), Err)?;
+        // At once, or a Machine that is deleted before the next round would give its name to another.
+        let Some(set) = cache.sets.read(&mut job).map(|held| held.object) else { return Ok(()) };
+        let Some(patch) = observe(controller, &set, set::advance) else { return Ok(()) };
+        api.patch::<Loose<MachineSet>>(&set.metadata, &patch).await
     }
 
     fn again_at(&self, controller: &Controller) -> Option<Timestamp> {

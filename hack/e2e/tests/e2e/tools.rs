@@ -154,6 +154,74 @@ async fn a_deleted_namespace_takes_its_instances_with_it() -> Result<()> {
     rig.require_nothing_left().await
 }
 
+/// The API server takes a moment to load a policy. This tries it in a namespace that finalizers keep.
+async fn await_credentials_policy(rig: &mut Rig) -> Result<()> {
+    let namespace = std::mem::replace(&mut rig.namespace, "probe");
+    let kept = json!({"metadata": {"finalizers": ["example.com/keep"]}});
+    rig.cluster.create_namespace("probe").await?;
+    rig.create(Secrets, &with(secret("s", "key", "value"), kept.clone())).await?;
+    rig.create(Machines, &with(machine("probe"), kept)).await?;
+    rig.kubectl("delete namespace probe --wait=false").await?;
+    rig.until("the policy to be at work", async || {
+        holds!(rig.kubectl("delete secret s --dry-run=server").await.is_err())
+    })
+    .await;
+    rig.patch(Machines, "probe", json!({"metadata": {"finalizers": null}})).await?;
+    rig.namespace = namespace;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_namespace_that_is_deleted_while_the_controller_is_down_strands_nothing() -> Result<()> {
+    let mut rig = across_namespaces(Setup { password: Some("right"), ..Setup::default() }).await?;
+    let policies = format!("--filename={}", lab::repo_root().join("deploy/gitops.yaml").display());
+    rig.kubectl(&format!("apply {policies}")).await?;
+    rig.namespace = "other";
+    let credentials = secret("cloud", "password", "right");
+    rig.create(Secrets, &credentials).await?;
+    rig.run(machine_with("m", json!({"credentialsSecret": {"name": "cloud"}}))).await?;
+    // The policy does not stand in the way of a rotation.
+    rig.delete(Secrets, "cloud").await?;
+    rig.create(Secrets, &credentials).await?;
+
+    rig.controller.kill();
+    await_credentials_policy(&mut rig).await?;
+    rig.kubectl("delete namespace other --wait=false").await?;
+    rig.until("the Secret to be held back", async || {
+        let said = rig.kubectl("get namespace other --output=json").await?;
+        holds!(said.contains("may need this Secret"), "{said}")
+    })
+    .await;
+    rig.controller.restart()?;
+    rig.gone(Machines, "m").await;
+    rig.gone(Secrets, "cloud").await;
+    rig.require_nothing_left().await?;
+    rig.kubectl(&format!("delete {policies}")).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_set_that_was_restored_with_a_stale_owner_adopts_no_machine() -> Result<()> {
+    let rig = Setup::default().start().await?;
+    let restored = set("s", 1);
+    let labels = &restored["spec"]["template"]["metadata"]["labels"];
+    rig.run(with(machine("m"), json!({"metadata": {"labels": labels}}))).await?;
+    let stale = json!([{
+        "apiVersion": restored["apiVersion"], "kind": "MachineDeployment", "name": "d", "uid": "earlier", "controller": true,
+    }]);
+    rig.create(Sets, &with(restored, json!({"metadata": {"ownerReferences": stale}}))).await?;
+    rig.until("the set to explain itself", async || {
+        let owners = rig.get(Machines, "m").await?["metadata"]["ownerReferences"].clone();
+        assert!(owners.is_null(), "the garbage collector would delete it with its set");
+        let status = rig.get(Sets, "s").await?["status"].to_string();
+        holds!(status.contains("an earlier MachineDeployment d"), "{status}")
+    })
+    .await;
+
+    rig.patch(Sets, "s", json!({"metadata": {"ownerReferences": null}})).await?;
+    assert_eq!(names(&rig.settled("s", 1).await), ["m"]);
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_deletion_waits_while_the_provider_denies_a_live_node_s_instance() -> Result<()> {
     let rig = Setup::tapped().start().await?;

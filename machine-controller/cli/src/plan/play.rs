@@ -126,10 +126,12 @@ impl Play {
         let mut has_acted = false;
         for each in self.active(&self.played.fleet.deployments) {
             let fleet = &mut self.played.fleet;
+            let mut changed = MachineDeployment::clone(&each);
             for change in deployment::plan(fleet.around(&each), self.now) {
-                change.apply(&mut fleet.sets, &mut fleet.machines);
+                change.apply(&mut changed, &mut fleet.sets, &mut fleet.machines);
                 has_acted = true;
             }
+            fleet.put_deployment(changed);
             fleet.sets.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         }
         has_acted

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use machine_api::{Machine, MachineSet};
+use machine_api::{Machine, MachineSet, deployment::MachineDeployment};
 use serde_json::{Value, json};
 
 use crate::{Digest, Event, patch};
@@ -32,6 +32,12 @@ pub enum Change {
     },
     /// Delete an empty set, if it still has this resourceVersion.
     Prune(Arc<MachineSet>),
+    /// Set the deployment's own `spec.replicas`.
+    Scale {
+        deployment: Arc<MachineDeployment>,
+        replicas: i32,
+        event: Event,
+    },
 }
 
 impl Change {
@@ -44,13 +50,16 @@ impl Change {
         (**old != new).then(|| Self::Edit { old: old.clone(), new: Arc::new(new), event })
     }
 
-    /// The conditional merge patch of an `Edit`, a `Mark` or a `Keep`; an empty one for the others.
+    /// The conditional merge patch. That of a `Create` or a `Prune` is empty.
     pub fn patch(&self) -> Value {
         let (difference, on) = match self {
             Self::Edit { old, new, .. } => (patch::difference(&**old, &**new), &old.metadata),
             Self::Mark { old, new } | Self::Keep { old, new } => {
                 let difference = patch::difference(&old.metadata, &new.metadata);
                 (difference.map(|metadata| json!({"metadata": metadata})), &old.metadata)
+            }
+            Self::Scale { deployment, replicas, .. } => {
+                (Some(json!({"spec": {"replicas": replicas}})), &deployment.metadata)
             }
             Self::Create { .. } | Self::Prune(_) => return json!({}),
         };
@@ -59,7 +68,7 @@ impl Change {
 
     pub fn event(&self) -> Option<&Event> {
         match self {
-            Self::Create { event, .. } => Some(event),
+            Self::Create { event, .. } | Self::Scale { event, .. } => Some(event),
             Self::Edit { event, .. } => event.as_ref(),
             Self::Mark { .. } | Self::Keep { .. } | Self::Prune(_) => None,
         }
@@ -70,12 +79,17 @@ impl Change {
         match self {
             Self::Edit { old, new, .. } => new.spec.replicas < old.spec.replicas,
             Self::Mark { .. } => true,
-            Self::Create { .. } | Self::Keep { .. } | Self::Prune(_) => false,
+            Self::Create { .. } | Self::Keep { .. } | Self::Prune(_) | Self::Scale { .. } => false,
         }
     }
 
     /// Makes the change to objects in memory. A new set gets a made-up UID.
-    pub fn apply(&self, sets: &mut Vec<Arc<MachineSet>>, machines: &mut [Arc<Machine>]) {
+    pub fn apply(
+        &self,
+        deployment: &mut MachineDeployment,
+        sets: &mut Vec<Arc<MachineSet>>,
+        machines: &mut [Arc<Machine>],
+    ) {
         match self {
             Self::Create { set, .. } => {
                 let mut set = MachineSet::clone(set);
@@ -90,6 +104,7 @@ impl Change {
                 let stored = machines.iter_mut().filter(|m| m.metadata.name == new.metadata.name);
                 stored.for_each(|machine| *machine = new.clone());
             }
+            Self::Scale { replicas, .. } => deployment.spec.replicas = *replicas,
             Self::Prune(old) => sets.retain(|set| set.metadata.name != old.metadata.name),
         }
     }

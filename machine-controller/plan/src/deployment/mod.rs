@@ -93,6 +93,16 @@ pub fn owns(deployment: &MachineDeployment, set: &MachineSet) -> bool {
     family::controller(set).is_some_and(|o| deployment.metadata.uid.as_ref() == Some(&o.uid))
 }
 
+/// The name of the set's deployment, if that is none of `deployments`. The set was then restored with
+/// a stale owner, and the garbage collector is about to delete it, along with any Machine that it adopts.
+pub fn missing_owner<'a>(
+    set: &'a MachineSet,
+    deployments: &[Arc<MachineDeployment>],
+) -> Option<&'a str> {
+    let owner = family::controller(set).filter(|owner| is_deployment(owner))?;
+    (!deployments.iter().any(|deployment| owns(deployment, set))).then_some(&owner.name)
+}
+
 /// Whether any deployment controls the set.
 pub fn has_deployment(set: &MachineSet) -> bool {
     family::controller(set).is_some_and(is_deployment)

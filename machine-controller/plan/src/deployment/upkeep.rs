@@ -61,6 +61,13 @@ pub(super) fn adopt(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
     });
     let (Some(old), Some(owner)) = (best, owner(deployment)) else { return Vec::new() };
 
+    if family.groups.is_empty()
+        && remembered(old).is_none()
+        && let Some(change) = inherit_size(deployment, old)
+    {
+        return vec![change];
+    }
+
     let is_exact = stands_for(old, digest);
     // Only here is a field that one side lacks taken for a default. From now on it is an edit.
     let is_alike = family.groups.is_empty() && extras(old).is_some();
@@ -94,6 +101,20 @@ pub(super) fn adopt(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
         );
     }
     Change::edit(old, new, Some(Event::normal("AdoptedMachineSet", message))).into_iter().collect()
+}
+
+/// A manifest for an autoscaled pool leaves `replicas` out, and the API server then stores 1. Taking that
+/// at its word would delete all but one of the set's Machines.
+fn inherit_size(deployment: &MachineDeployment, set: &MachineSet) -> Option<Change> {
+    let replicas = set.spec.replicas;
+    (deployment.spec.replicas == 1 && replicas > 1).then(|| {
+        let message = format!(
+            "spec.replicas was 1, as when it is left out, and is now that of MachineSet {}: {replicas}",
+            set.name_any()
+        );
+        let event = Event::normal("InheritedReplicas", message);
+        Change::Scale { deployment: Arc::new(deployment.clone()), replicas, event }
+    })
 }
 
 /// Gives each set what it shares with the deployment, and the current one the newest revision.

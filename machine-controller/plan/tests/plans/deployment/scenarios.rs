@@ -60,7 +60,7 @@ fn changes_applied_in_memory_play_the_same_rollout() {
     site.edit(image("v2"));
     for _ in 0..12 {
         for change in site.plan() {
-            change.apply(&mut site.sets, &mut site.machines);
+            change.apply(&mut site.deployment, &mut site.sets, &mut site.machines);
         }
         site.let_sets_act();
         site.of("v2").iter().for_each(|name| site.join(name));

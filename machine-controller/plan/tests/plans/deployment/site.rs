@@ -194,6 +194,7 @@ impl Site {
                 assert!(self.machines_of(set).next().is_none(), "a set with Machines is pruned");
                 self.sets.retain(|other| other != set);
             }
+            Change::Scale { .. } if is_current(&self.deployment.metadata) => self.patch(&patch),
             _ => return false,
         }
         true

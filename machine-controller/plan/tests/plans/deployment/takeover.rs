@@ -108,3 +108,18 @@ fn a_deployment_that_is_made_again_finds_its_sets_and_machines() {
     site.settle();
     assert_eq!((site.names(), site.machines_of(&site.sets[1]).count()), (machines, 2));
 }
+
+#[test]
+fn a_takeover_that_leaves_replicas_out_keeps_every_machine() {
+    // The API server stores 1 for a manifest without the field.
+    let mut site = Site::new(1);
+    site.add_set("workers", 5, &json!({}));
+    let machines = site.names();
+    site.settle();
+    assert_eq!((site.names(), site.deployment.spec.replicas), (machines, 5));
+
+    // Afterwards, 1 means 1.
+    site.edit(json!({"replicas": 1}));
+    site.settle();
+    assert_eq!(site.machines.len(), 1);
+}
