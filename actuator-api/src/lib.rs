@@ -32,6 +32,7 @@ mod description;
 mod error;
 mod hosted;
 mod instance;
+pub mod names;
 mod provider;
 mod request;
 mod secret;

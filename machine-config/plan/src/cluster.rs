@@ -7,8 +7,8 @@ use std::{
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kit_plan::Raw;
 use kube::{Resource, ResourceExt};
-use machine_api::Raw;
 use machine_config_api::{
     ControllerConfig, KubeletConfig, MachineConfig, MachineConfigPool, names,
 };

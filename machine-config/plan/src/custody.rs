@@ -6,9 +6,9 @@ use std::{
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kit_plan::Event;
 use kube::ResourceExt;
 use machine_config_api::{MachineConfig, names};
-use machine_plan::Event;
 use serde_json::json;
 
 use crate::{

@@ -7,8 +7,8 @@
 //!
 //! Each stage is stored before it is begun, and may be run again. None needs the API server.
 
+use kit_plan::{patch, text::shorten};
 use machine_config_api::{MachineConfigSpec, names, policy::Policy};
-use machine_plan::{conditions::shorten, patch};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 

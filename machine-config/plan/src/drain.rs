@@ -5,13 +5,14 @@ use k8s_openapi::api::{
     core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Pod, Taint, Toleration},
     policy::v1::PodDisruptionBudget,
 };
+use kit_plan::{
+    Event,
+    drain::Obstacle,
+    pdb::{self, Verdict},
+    text::some_of,
+};
 use machine_api::names::REBOOTING;
 use machine_config_api::names;
-use machine_plan::{
-    Blocked, Event,
-    budget::{self, Verdict},
-    conditions::some_of,
-};
 use serde_json::json;
 
 use crate::{Cluster, Kind, Step, node::Node, pool::Wait};
@@ -100,9 +101,9 @@ pub fn cordon(
     let elsewhere = || {
         cluster.nodes.iter().filter(|it| it.name() != node.name() && cluster.outage(it).is_none())
     };
-    for it in budget::judge(budgets, pods).into_iter().filter(|it| it.verdict != Verdict::Allows) {
+    for it in pdb::judge(budgets, pods).into_iter().filter(|it| it.verdict != Verdict::Allows) {
         let name = &it.name;
-        let mut own = pods.iter().filter(|pod| it.pods.contains(&budget::key(*pod)));
+        let mut own = pods.iter().filter(|pod| it.pods.contains(&pdb::key(*pod)));
         let why = if it.verdict == Verdict::Overlaps {
             let pods = some_of(it.pods.iter().cloned(), ", ");
             format!(
@@ -112,7 +113,7 @@ pub fn cordon(
             format!(
                 "the disruption budget {name} lets pod {} go only for a replacement, and no other Node in service \
                  suits its node selector, affinity and tolerations. Add such a Node, or relax the budget",
-                budget::key(pod)
+                pdb::key(pod)
             )
         } else {
             continue;
@@ -139,15 +140,22 @@ pub fn drained(node: &Node, now: Timestamp) -> Step {
 }
 
 /// What holds evictions up, in a pool's words.
-pub fn explain(blocked: &Blocked) -> Wait {
-    let Blocked::Evictions(refused) = blocked else {
-        return Wait::new(blocked.reason(), blocked.to_string());
+pub fn explain(obstacle: &Obstacle) -> Wait {
+    let refused = match obstacle {
+        Obstacle::Refused(pods) => pods,
+        Obstacle::Terminating(pods) => {
+            let pods = some_of(pods.iter().cloned(), ", ");
+            return Wait::new(
+                "PodsTerminating",
+                format!("Waiting for evicted pods to stop: {pods}"),
+            );
+        }
     };
     let refused = some_of(
         refused.iter().map(|(pod, why)| format!("pod {pod} cannot be evicted: {why}")),
         "; ",
     );
-    Wait::new(blocked.reason(), format!("{refused}. Let the pods move, or relax the budget"))
+    Wait::new("EvictionRefused", format!("{refused}. Let the pods move, or relax the budget"))
 }
 
 /// By the rules that no change of load can alter. Resources, ports and other pods are not counted.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use machine_api::Raw;
+use kit_plan::Raw;
 use machine_config_api::names;
 
 use crate::cluster::annotation;
@@ -64,7 +64,7 @@ impl Node {
     }
 
     pub fn is_control_plane(&self) -> bool {
-        machine_plan::node::CONTROL_PLANE.iter().any(|role| self.labels().contains_key(*role))
+        machine_disruption::CONTROL_PLANE.iter().any(|role| self.labels().contains_key(*role))
     }
 
     /// Empty if it has had no config.

@@ -3,12 +3,12 @@
 use k8s_openapi::{
     api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
+use kit_plan::{Event, selector};
 use kube::{
     Resource, ResourceExt,
     core::{Selector, SelectorExt},
 };
 use machine_config_api::{MachineConfig, MachineConfigPool, names, pool::Configuration};
-use machine_plan::{Event, selector};
 use serde_json::json;
 
 use crate::{
@@ -125,7 +125,7 @@ pub fn step(cluster: &Cluster, pool: &Pool<'_>) -> Option<Step> {
     let source = rendered.sources.iter().map(reference).collect();
     let (old, new) =
         (&pool.object.spec.configuration, Configuration { name: rendered.name.clone(), source });
-    let patch = json!({"spec": {"configuration": machine_plan::patch::difference(old, &new)?}});
+    let patch = json!({"spec": {"configuration": kit_plan::patch::difference(old, &new)?}});
     let step = Step::patch(Kind::Pool, &pool.object.metadata, patch);
     let event = (old.name != new.name).then(|| Event::normal("RenderedConfigGenerated", new.name));
     Some(Step { event, ..step })

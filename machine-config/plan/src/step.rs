@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kit_plan::{Event, patch, text::shorten};
 use machine_api::Condition;
 use machine_config_api::MachineConfig;
-use machine_plan::{Event, conditions::shorten, patch};
 use serde::Serialize;
 use serde_json::{Value, json};
 

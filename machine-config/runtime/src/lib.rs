@@ -36,7 +36,7 @@ impl Common {
     async fn start(&self) -> anyhow::Result<(kube::Client, impl Future<Output = ()> + use<>)> {
         process::start(&self.log);
         let stop = process::stop_signal()?;
-        let client = machine_connect::client(self.kubeconfig.as_deref()).await?;
+        let client = kit_connect::client(self.kubeconfig.as_deref()).await?;
         if let Some(address) = &self.health_addr {
             let served = machine_health::serve(address, machine_health::probes(|| Ok(()))).await;
             served.with_context(|| format!("--health-addr {address}"))?;
@@ -58,7 +58,7 @@ pub async fn exit(program: impl Future<Output = anyhow::Result<()>>) -> ExitCode
 }
 
 /// The bytes under one key of a Secret.
-fn entry(secret: &machine_api::Raw, key: &str) -> Option<Vec<u8>> {
+fn entry(secret: &kit_plan::Raw, key: &str) -> Option<Vec<u8>> {
     let mut data: std::collections::BTreeMap<String, k8s_openapi::ByteString> =
         secret.part("data")?;
     Some(data.remove(key)?.0)

@@ -9,12 +9,12 @@ use std::{
 
 use futures::StreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use kit_plan::{Raw, names::is_object_name};
 use kube::{
     Resource,
     api::{GetParams, ListParams, WatchEvent, WatchParams},
     core::Request,
 };
-use machine_api::{Raw, names::is_name};
 use machine_requests::{Failure, Requests, is_missing};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -54,7 +54,7 @@ pub(crate) async fn get(
     collection: Request,
     name: &str,
 ) -> Result<Option<Raw>, Failure> {
-    if !is_name(name) {
+    if !is_object_name(name) {
         return Ok(None);
     }
     match api.send(api.client().request(collection.get(name, &GetParams::default())?)).await {

@@ -10,7 +10,6 @@
 //! descriptions in `deploy/crds/`.
 
 pub mod cluster;
-mod condition;
 pub mod deployment;
 pub mod fence;
 pub mod fleet;
@@ -20,10 +19,9 @@ pub mod join;
 mod machine;
 mod machine_set;
 pub mod names;
-mod raw;
 mod raw_json;
 
-pub use condition::{Condition, Conditions};
+pub use kit_plan::{Condition, Conditions};
 pub use machine::{
     Hook, LastOperation, LifecycleHooks, Machine, MachineSpec, MachineStatus, Phase, ProviderSpec,
     TemplateMeta,
@@ -31,7 +29,6 @@ pub use machine::{
 pub use machine_set::{
     DeletePolicy, MachineSet, MachineSetSpec, MachineSetStatus, MachineTemplate,
 };
-pub use raw::Raw;
 pub use raw_json::RawJson;
 
 /// For `skip_serializing_if`.

@@ -70,8 +70,20 @@ pub const BACK_OFF: &str = "millwright.dev/back-off";
 /// Annotation on a MachineSet: how many Machines it has released lately, and which replacements wait.
 pub const RELEASES: &str = "millwright.dev/releases";
 
-/// Whether it can be an object's name, and so a part of a URL's path.
-pub fn is_name(text: &str) -> bool {
-    let is_edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    text.starts_with(is_edge) && text.chars().all(|c| is_edge(c) || "-.".contains(c))
-}
+/// The Leases of OpenShift's own machine controllers, which must never run beside ours. There is one for each
+/// controller and platform.
+pub const OPENSHIFT_LEASES: &[&str] = &[
+    "cluster-api-provider-aws-leader",
+    "cluster-api-provider-azure-leader",
+    "cluster-api-provider-gcp-leader",
+    "cluster-api-provider-healthcheck-leader",
+    "cluster-api-provider-kubevirt-leader",
+    "cluster-api-provider-libvirt-leader",
+    "cluster-api-provider-machineset-leader",
+    "cluster-api-provider-nodelink-leader",
+    "cluster-api-provider-openstack-leader",
+    "cluster-api-provider-ovirt-leader",
+    "cluster-api-provider-vsphere-leader",
+    "controller-leader-election-capbm",
+    "machine-api-provider-powervs-leader",
+];

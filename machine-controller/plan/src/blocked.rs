@@ -4,11 +4,10 @@ use std::{fmt, time::Duration};
 
 use actuator_api::{Error, ErrorKind};
 use jiff::Timestamp;
+use kit_plan::{Event, drain::Obstacle, text::some_of};
 use machine_api::{Hook, fence, names};
 
 use crate::{
-    Event,
-    conditions::some_of,
     join::Signer,
     machine::{OWNER_GONE, Request, Verb},
     quorum,
@@ -462,5 +461,14 @@ impl fmt::Display for Blocked {
             }
         };
         f.write_str(&text)
+    }
+}
+
+impl From<Obstacle> for Blocked {
+    fn from(obstacle: Obstacle) -> Self {
+        match obstacle {
+            Obstacle::Refused(pods) => Self::Evictions(pods),
+            Obstacle::Terminating(pods) => Self::PodsLeaving(pods),
+        }
     }
 }

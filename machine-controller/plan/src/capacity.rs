@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use actuator_api::Resources;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kit_plan::{names::is_label_value, patch};
 use machine_api::RawJson;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Digest, metadata::is_label_value, patch};
+use crate::Digest;
 
 /// Annotation on a set or deployment: which capacity annotations the controller wrote.
 pub const NOTE: &str = "millwright.dev/capacity";

@@ -4,13 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use actuator_api::documents;
 use jiff::Timestamp;
+use kit_plan::{Raw, names::is_label_value, patch};
 use machine_api::{
     Condition,
     cluster::{ApiEndpoint, Cluster, ClusterStatus},
 };
 use serde_json::{Map, Value, json};
 
-use crate::{metadata::is_label_value, patch};
+use crate::routing;
 
 /// The condition that says whether providers are told of a Cluster.
 pub const IN_USE: &str = "InUse";
@@ -91,4 +92,41 @@ pub fn report(cluster: &Cluster, seen: Observed<'_>, now: Timestamp) -> Option<V
     new.conditions.set(condition);
     let status = patch::difference(&old, &new)?;
     Some(patch::conditional(json!({"status": status}), &cluster.metadata))
+}
+
+/// The objects that the context is made from, besides a Cluster. Each overrules those before it.
+pub struct Sources {
+    pub infrastructure: Option<Raw>,
+    /// OpenShift's ConfigMap `kube-cloud-config`.
+    pub cloud_config: Option<Raw>,
+    /// The ConfigMap `millwright-cluster-context`. Each key is a document.
+    pub overrides: Option<Raw>,
+}
+
+/// What providers are told of the cluster.
+pub fn context(seen: Observed<'_>, sources: Sources) -> routing::Cluster {
+    let declared = in_use(seen);
+    let mut cluster_id = declared.and_then(id).map(String::from);
+    let mut all = declared.map(documents).unwrap_or_default();
+    if let Some(infrastructure) = sources.infrastructure {
+        let [spec, status] =
+            ["spec", "status"].map(|it| infrastructure.part::<Value>(it).unwrap_or_default());
+        let name = status["infrastructureName"].as_str().filter(|name| !name.is_empty());
+        cluster_id = name.map(Into::into).or(cluster_id);
+        all.insert(
+            documents::INFRASTRUCTURE.into(),
+            json!({"spec": spec, "status": status}).to_string(),
+        );
+    }
+    let data = |map: Option<Raw>| {
+        map.and_then(|it| it.part::<BTreeMap<String, String>>("data")).unwrap_or_default()
+    };
+    let mut cloud_config = data(sources.cloud_config);
+    for (name, key) in
+        [(documents::CLOUD_CONFIG, "cloud.conf"), (documents::CA_BUNDLE, "ca-bundle.pem")]
+    {
+        all.extend(cloud_config.remove(key).map(|text| (name.into(), text)));
+    }
+    all.extend(data(sources.overrides));
+    routing::Cluster::new(cluster_id, all)
 }

@@ -3,19 +3,19 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{self as core, NodeAddress, Taint};
+use k8s_openapi::{
+    api::core::v1::{self as core, NodeAddress, Taint},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use kit_plan::{names::is_object_name, text::shorten};
 use machine_api::{Machine, names};
+use machine_disruption::CONTROL_PLANE;
 use serde_json::{Value, json};
 
 use crate::{
     Blocked,
-    conditions::{INSTANCE_EXISTS, INSTANCE_MISSING, shorten},
-    metadata::is_object_name,
+    conditions::{INSTANCE_EXISTS, INSTANCE_MISSING},
 };
-
-/// The labels, either of which puts a Node in the control plane.
-pub const CONTROL_PLANE: [&str; 2] =
-    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 
 /// What the controller needs of a Node: a small part, and none that changes with a heartbeat.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -106,6 +106,16 @@ impl Node {
     /// Whether its kubelet still reports, Ready or not.
     pub fn is_alive(&self) -> bool {
         self.is_ready() || self.complaint.is_some()
+    }
+
+    /// Names this version of the Node in a request.
+    pub fn identity(&self) -> ObjectMeta {
+        ObjectMeta {
+            name: Some(self.name.clone()),
+            uid: Some(self.uid.clone()),
+            resource_version: Some(self.resource_version.clone()),
+            ..ObjectMeta::default()
+        }
     }
 
     pub fn is_control_plane(&self) -> bool {

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use actuator_api::{Error, ErrorKind};
 use jiff::Timestamp;
+use kit_plan::time::{after, backoff};
 
-use crate::{Digest, backoff, time::after};
+use crate::Digest;
 
 /// One set of credentials at one provider. A rotated Secret makes a new account, with a clean slate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

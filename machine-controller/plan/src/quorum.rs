@@ -1,10 +1,9 @@
 //! The rule that keeps a majority of the control plane in service, and so etcd's quorum.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
-use kube::ResourceExt;
 use machine_api::{
-    Machine, MachineSpec,
+    Machine,
     fence::{Fence, PROGRESS},
     names,
 };
@@ -12,8 +11,8 @@ use machine_api::{
 use crate::{
     Blocked,
     conditions::WAITING,
-    machine::{Machines, fenced_node_labels},
-    node::{CONTROL_PLANE, Node, Nodes, internal_ips},
+    machine::Machines,
+    node::{Node, Nodes, internal_ips},
 };
 
 /// The reason of the `Waiting` condition of a Machine that this rule holds.
@@ -32,35 +31,6 @@ pub(crate) enum Outage {
     Fencing,
 }
 
-/// OpenShift's labels for what a Machine is for.
-const ROLES: [&str; 2] = [names::ROLE, "machine.openshift.io/cluster-api-machine-type"];
-
-/// Whether a Machine with these labels and this spec is meant for the control plane.
-pub(crate) fn has_control_plane_role(
-    labels: &BTreeMap<String, String>,
-    spec: &MachineSpec,
-) -> bool {
-    let is_master = |key: &&str| {
-        labels.get(*key).is_some_and(|role| ["master", "control-plane"].contains(&role.as_str()))
-    };
-    let is_given =
-        |key: &&str| labels.contains_key(*key) || spec.metadata.labels.contains_key(*key);
-    ROLES.iter().any(is_master) || CONTROL_PLANE.iter().any(is_given)
-}
-
-/// Whether the Machine counts towards the control plane's size even while it has no Node.
-pub fn is_member(machine: &Machine) -> bool {
-    let is_role = |key: &String| CONTROL_PLANE.contains(&key.as_str());
-    let is_labelled = has_control_plane_role(machine.labels(), &machine.spec);
-    let may_be_in_etcd = machine.node_ref().is_some() || machine.is_deleting();
-    (is_labelled && may_be_in_etcd) || fenced_node_labels(machine).keys().any(is_role)
-}
-
-/// Whether a person has exempted the Machine from the rule.
-pub fn is_overruled(machine: &Machine) -> bool {
-    machine.annotation(names::IGNORE_QUORUM).is_some_and(|it| it.eq_ignore_ascii_case("true"))
-}
-
 /// Whether the Machine's status says that this rule holds it.
 pub(crate) fn is_held(machine: &Machine) -> bool {
     machine.condition(WAITING).is_some_and(|waiting| waiting.reason == REASON)
@@ -74,7 +44,7 @@ pub(crate) fn require(
     nodes: &dyn Nodes,
     machines: &dyn Machines,
 ) -> Result<(), Blocked> {
-    if !node.is_control_plane() || !node.is_ready() || is_overruled(machine) {
+    if !node.is_control_plane() || !node.is_ready() || machine_disruption::ignores_quorum(machine) {
         return Ok(());
     }
     let all = nodes.control_plane();

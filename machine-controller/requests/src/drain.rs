@@ -2,11 +2,11 @@
 
 use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1 as core;
+use kit_plan::drain::Pod;
 use kube::{
     api::{DeleteParams, EvictParams, ListParams, PartialObjectMeta, Preconditions},
     runtime::{WatchStreamExt, watcher},
 };
-use machine_plan::drain::Pod;
 
 use crate::{Failure, Requests};
 

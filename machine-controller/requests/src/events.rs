@@ -6,8 +6,8 @@ use k8s_openapi::{
     api::core::v1::{self as core, EventSource},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
+use kit_plan::Event;
 use kube::{Resource, api::PostParams};
-use machine_plan::Event;
 use tokio::sync::mpsc;
 
 use crate::Requests;

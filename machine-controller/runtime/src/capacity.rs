@@ -3,119 +3,100 @@
 use std::time::Duration;
 
 use actuator_api::{OptionalCall, Resources};
-use machine_api::{MachineSet, MachineTemplate, deployment::MachineDeployment};
-use machine_plan::{Event, backoff, capacity, place::Place};
-use tokio::time::{Instant, sleep, timeout_at};
+use kit_plan::{Event, Parsed, time::backoff};
+use kit_runtime::{Failure, Reconciler, Requeue, WorkItem, driver::drive};
+use kube::Resource;
+use machine_api::MachineTemplate;
+use machine_plan::{capacity, place::Place};
+use tokio::time::Instant;
 
-use crate::{
-    Controller,
-    api::{Failure, Kind},
-    cache::{Held, Indexed, Job, Loose},
-    owner::Owner,
-};
+use crate::Controller;
 
-/// Each change to one of its Machines wakes the worker, and none of those matters here.
-const GATHER: Duration = Duration::from_millis(500);
+/// Each change to one of the object's Machines wakes this worker too, and none of those matters here.
+const DEBOUNCE: Duration = Duration::from_millis(500);
 /// While there is no provider, Secret or cluster ID. Looking for them makes no call to a cloud.
 const LOOK_AGAIN: Duration = Duration::from_secs(3);
 
-/// A kind that the autoscaler can scale.
-pub(crate) trait Scalable: Owner {
-    /// `None` if the object is another API's to manage.
-    fn template(&self) -> Option<&MachineTemplate>;
+/// `template` gives the object's template, or `None` if the object is another API's to manage.
+pub(crate) async fn work<K: Resource<DynamicType = ()>>(
+    controller: &Controller,
+    item: WorkItem<Parsed<K>>,
+    template: fn(&K) -> Option<&MachineTemplate>,
+) {
+    let wakeups = item.wakeups.clone();
+    drive(wakeups, Annotator { controller, item, template, answer: None, failure: None }).await;
 }
 
-impl Scalable for MachineSet {
-    fn template(&self) -> Option<&MachineTemplate> {
-        self.other_authority().is_none().then_some(&self.spec.template)
-    }
+struct Annotator<'a, K> {
+    controller: &'a Controller,
+    item: WorkItem<Parsed<K>>,
+    template: fn(&K) -> Option<&MachineTemplate>,
+    /// Kept, since the object often changes between the provider's answer and the write.
+    answer: Option<(Place, Resources)>,
+    failure: Option<FailedCall>,
 }
 
-impl Scalable for MachineDeployment {
-    fn template(&self) -> Option<&MachineTemplate> {
-        Some(&self.spec.template)
-    }
-}
-
-/// The last call that failed, and when to make it again.
-struct Setback {
+struct FailedCall {
     place: Place,
     streak: u32,
     retry_at: Instant,
 }
 
-pub(crate) async fn work<K: Scalable>(controller: &Controller, mut job: Job)
-where
-    Held<K>: Indexed,
-    Loose<K>: Kind,
-{
-    let Controller { api, cache, .. } = controller;
-    let (mut setback, mut refusals) = (None, 0);
-    // Kept, since the object often changes between the answer and the write.
-    let mut answer: Option<(Place, Resources)> = None;
-    while let Some(Held { object, unreadable }) = K::jobs(controller).read(&mut job) {
-        let (meta, mut again_at) = (object.meta(), None);
-        let is_live = unreadable.is_none() && meta.deletion_timestamp.is_none();
-        if let Some(template) = object.template().filter(|_| is_live)
-            && let Some(spec) = &template.spec.provider_spec.value
+impl<K: Resource<DynamicType = ()>> Reconciler for Annotator<'_, K> {
+    const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+
+    async fn reconcile(&mut self) -> Result<Requeue, Failure> {
+        let Controller { api, cache, .. } = self.controller;
+        let object = self.item.get().and_then(Parsed::readable);
+        let Some(object) = object.filter(|it| it.meta().deletion_timestamp.is_none()) else {
+            return Ok(Requeue::OnChange);
+        };
+        let Some(template) = (self.template)(&object) else { return Ok(Requeue::OnChange) };
+        let Some(spec) = &template.spec.provider_spec.value else { return Ok(Requeue::OnChange) };
+
+        let mut offers = capacity::known(object.meta(), spec);
+        let namespace = object.meta().namespace.as_deref().unwrap_or_default();
+        if offers.is_none()
+            && let Some(place) = Place::of_template(namespace, template, &cache.cluster())
         {
-            let mut offers = capacity::known(meta, spec);
-            if offers.is_none() {
-                let namespace = meta.namespace.as_deref().unwrap_or_default();
-                let place = Place::of_template(namespace, template, &cache.cluster());
-                answer = match (answer.filter(|(of, _)| Some(of) == place.as_ref()), place) {
-                    (None, Some(place)) => {
-                        let offers = ask(controller, &*object, &place, &mut setback).await;
-                        offers.map(|offers| (place, offers))
-                    }
-                    (answer, _) => answer,
-                };
-                offers = answer.clone().map(|(_, offers)| offers);
-                again_at = Some(Instant::now() + LOOK_AGAIN);
-            }
-            if let Some(patch) = capacity::annotate(meta, spec, offers) {
-                match api.patch::<Loose<K>>(meta, &patch).await {
-                    Ok(()) | Err(Failure::Stale) => refusals = 0,
-                    Err(error) => {
-                        tracing::warn!(object = job.key, %error, "cannot annotate its capacity");
-                        refusals += 1;
-                        sleep(backoff(LOOK_AGAIN, Duration::from_secs(300), refusals)).await;
-                    }
-                }
-                continue;
-            }
+            offers = self.ask(&object, place).await;
         }
-        match again_at {
-            Some(time) => drop(timeout_at(time, job.woken()).await),
-            None => job.woken().await,
+        let requeue = if offers.is_some() { Requeue::OnChange } else { Requeue::after(LOOK_AGAIN) };
+        if let Some(patch) = capacity::annotate(object.meta(), spec, offers) {
+            api.patch(&self.item.cache, object.meta(), &patch).await?;
         }
-        sleep(GATHER).await;
+        Ok(requeue)
+    }
+
+    fn debounce(&self, _: Duration) -> Duration {
+        DEBOUNCE
     }
 }
 
-async fn ask(
-    controller: &Controller,
-    object: &impl Scalable,
-    place: &Place,
-    setback: &mut Option<Setback>,
-) -> Option<Resources> {
-    let last = setback.as_ref().filter(|setback| setback.place == *place);
-    if last.is_some_and(|last| Instant::now() < last.retry_at) {
-        return None;
+impl<K: Resource<DynamicType = ()>> Annotator<'_, K> {
+    async fn ask(&mut self, object: &K, place: Place) -> Option<Resources> {
+        let Controller { api, cloud, .. } = self.controller;
+        if let Some((_, offers)) = self.answer.as_ref().filter(|(asked, _)| *asked == place) {
+            return Some(offers.clone());
+        }
+        let last = self.failure.as_ref().filter(|failure| failure.place == place);
+        if last.is_some_and(|last| Instant::now() < last.retry_at) {
+            return None;
+        }
+        let (provider, access) = cloud.reach(&place).await.ok()?;
+        let access = access.filter(|_| provider.answers(OptionalCall::Capacity))?;
+        let error = match cloud.capacity(access).await {
+            Ok(offers) => return Some(self.answer.insert((place, offers)).1.clone()),
+            Err(error) => error,
+        };
+        let streak = last.map_or(0, |last| last.streak) + 1;
+        if streak == 2 {
+            let message =
+                format!("The autoscaler cannot scale it from zero: Capacity failed: {error}");
+            api.record_event(object.object_ref(&()), Event::warning("CapacityUnknown", message));
+        }
+        let delay = backoff(Duration::from_secs(5), Duration::from_secs(600), streak);
+        self.failure = Some(FailedCall { place, streak, retry_at: Instant::now() + delay });
+        None
     }
-    let (provider, access) = controller.cloud.reach(place).await.ok()?;
-    let access = access.filter(|_| provider.answers(OptionalCall::Capacity))?;
-    let error = match controller.cloud.capacity(access).await {
-        Ok(offers) => return Some(offers),
-        Err(error) => error,
-    };
-    let streak = last.map_or(0, |last| last.streak) + 1;
-    if streak == 2 {
-        let message = format!("The autoscaler cannot scale it from zero: Capacity failed: {error}");
-        controller.events.tell(object, Event::warning("CapacityUnknown", message));
-    }
-    let retry_at =
-        Instant::now() + backoff(Duration::from_secs(5), Duration::from_secs(600), streak);
-    *setback = Some(Setback { place: place.clone(), streak, retry_at });
-    None
 }

@@ -2,8 +2,9 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use actuator_api::{Endpoint, GoDuration, process::LogFlags};
+use actuator_api::{Endpoint, GoDuration};
 use clap::{ArgAction, Parser, value_parser};
+use kit_runtime::program::LogFlags;
 
 pub(crate) const DEFAULT_NAMESPACE: &str = "openshift-machine-api";
 

@@ -1,96 +1,85 @@
 //! Looks for orphans, deletes those that a person names, and keeps the fleet report.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, time::Duration};
 
-use actuator_api::{ErrorKind, OptionalCall};
+use actuator_api::{Deletion, ErrorKind, OptionalCall};
 use futures::StreamExt;
 use jiff::Timestamp;
-use k8s_openapi::{
-    api::core::v1::{ConfigMap, Node},
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
-use kube::api::ListParams;
-use machine_api::{
-    Machine,
-    fleet::{CONFIG_MAP, Orphan},
-};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kit_plan::time::{after, last_tick};
+use kit_runtime::{Failure, Reconciler, Requeue, driver};
+use machine_api::fleet::{CONFIG_MAP, Orphan};
 use machine_plan::{
-    backoff,
     fleet::{Census, Finding, Observed, Order, Update},
-    last_tick,
     node::Nodes,
     place::Place,
 };
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use crate::{
-    Controller,
-    api::Failure,
-    cache::{FleetMap, Loose},
-};
+use crate::Controller;
 
 /// An account that is paused gives no turn, and must not keep the others from being searched.
 const PATIENCE: Duration = Duration::from_secs(60);
 const AT_ONCE: usize = 8;
 
-struct Worker<'a> {
+/// `namespace` is the watched one, or empty for all.
+pub(crate) async fn work(controller: &Controller, namespace: &str, own_namespace: &str) {
+    let census = &Census::resume(&controller.cache.fleet_report()).into();
+    let surveyor = || Surveyor { controller, census, namespace, requests: Vec::new(), due: None };
+    let reporter = || Reporter { controller, census, namespace: own_namespace };
+    let changed = &controller.cache.fleet_changed;
+    tokio::join!(
+        driver::singleton("orphans", changed, surveyor),
+        driver::singleton(CONFIG_MAP, changed, reporter)
+    );
+}
+
+/// Lists each account once a resync period, and at once when a person asks for an orphan's deletion.
+struct Surveyor<'a> {
     controller: &'a Controller,
-    census: Mutex<Census>,
-    /// The watched one; empty for all.
+    census: &'a Mutex<Census>,
     namespace: &'a str,
+    /// As the last survey knew them.
+    requests: Vec<Orphan>,
+    due: Option<Timestamp>,
 }
 
-pub(crate) async fn serve(controller: Arc<Controller>, namespace: &str, own_namespace: &str) {
-    let census = Census::resume(&controller.cache.fleet.stored()).into();
-    let worker = Worker { controller: &controller, census, namespace };
-    tokio::join!(worker.keep_looking(), worker.keep_report(own_namespace));
-}
-
-impl Worker<'_> {
-    fn requests(&self) -> Vec<Orphan> {
-        self.controller.cache.fleet.stored().requests().unwrap_or_default()
-    }
-
-    async fn keep_looking(&self) {
+impl Reconciler for Surveyor<'_> {
+    async fn reconcile(&mut self) -> Result<Requeue, Failure> {
         let Controller { cache, resync, .. } = self.controller;
-        let mut bell = cache.fleet.bell.subscribe();
-        let mut requests = Vec::new();
-        loop {
-            // The tick at which Machines want a listing too, so that one serves all.
-            let now = Timestamp::now();
-            let tick = last_tick(now, *resync).checked_add(*resync).unwrap_or(Timestamp::MAX);
-            let due = self.census.lock().due(&requests, now).map_or(tick, |due| due.min(tick));
-            let asked = async {
-                while self.requests().iter().all(|new| requests.contains(new)) {
-                    let _ = bell.changed().await;
-                }
-            };
-            let began = tokio::select! {
-                () = crate::sleep_until(Some(due)) => due,
-                () = asked => Timestamp::now(),
-            };
-            requests = self.requests();
+        let requests = cache.fleet_report().requests().unwrap_or_default();
+        let is_asked = requests.iter().any(|new| !self.requests.contains(new));
+        let now = Timestamp::now();
+        if let Some(began) = if is_asked { Some(now) } else { self.due.filter(|due| *due <= now) } {
             self.survey(&requests, began).await;
-            cache.fleet.bell.send_replace(());
+            (self.requests, self.due) = (requests, None);
+            cache.fleet_changed.wake();
         }
+        // Machines want a listing at each tick too, so one serves all.
+        let now = Timestamp::now();
+        let tick = after(last_tick(now, *resync), *resync);
+        let due = self.census.lock().due(&self.requests, now).map_or(tick, |due| due.min(tick));
+        Ok(Requeue::At(*self.due.get_or_insert(due)))
     }
+}
 
+impl Surveyor<'_> {
     async fn survey(&self, requests: &[Orphan], began: Timestamp) {
         let Controller { api, cache, .. } = self.controller;
-        let (machines, sets) = (cache.machines.all(), cache.sets.all());
+        let (machines, sets) = (cache.machines.objects_in(""), cache.sets.objects_in(""));
         let places = self.census.lock().places(&machines, &sets, &cache.cluster(), began);
         drop(machines);
         let findings = self.look_in(places, began).await;
 
         // A Machine that has just been restored from a backup may not be in the cache yet.
         let may_delete = !requests.is_empty() && {
-            let listed = api.list::<Loose<Machine>>(self.namespace, ListParams::default()).await;
+            let listed = api.relist(&cache.machines, self.namespace).await;
             listed.inspect_err(|error| tracing::warn!(%error, "cannot list Machines")).is_ok()
         };
         let orders = {
-            let machines = cache.machines.all();
+            let machines = cache.machines.objects_in("");
             let seen = Observed { machines: &machines, nodes: &**cache, namespace: self.namespace };
             let mut census = self.census.lock();
             census.count(findings, seen, began);
@@ -135,7 +124,7 @@ impl Worker<'_> {
     }
 
     async fn delete(&self, Order { orphan, place, request }: Order) {
-        let Controller { api, cache, cloud, .. } = self.controller;
+        let cloud = &self.controller.cloud;
         tracing::info!(provider_id = orphan.provider_id, "deleting an orphan on request");
         let call = async {
             match cloud.reach(&place).await {
@@ -145,60 +134,57 @@ impl Worker<'_> {
             }
         };
         let late = |_| Err(ErrorKind::Unavailable.because("Delete got no turn")).into();
-        let reply = timeout(PATIENCE, call).await.unwrap_or_else(late);
-        if !self.census.lock().absorb(&orphan, reply) {
-            return;
+        let mut reply = timeout(PATIENCE, call).await.unwrap_or_else(late);
+        // The Node goes before the orphan is forgotten, so that a failure is tried again.
+        if matches!(reply.outcome, Ok(Deletion::Gone))
+            && let Err(failure) = self.delete_nodes(&orphan).await
+        {
+            let why = format!("it is gone, but its Node cannot be deleted: {failure}");
+            reply.outcome = Err(ErrorKind::Unavailable.because(why));
         }
+        self.census.lock().absorb(&orphan, reply);
+    }
+
+    async fn delete_nodes(&self, orphan: &Orphan) -> Result<(), Failure> {
+        let Controller { api, cache, .. } = self.controller;
         for node in cache.with_provider_id(&orphan.provider_id) {
-            let (name, uid) = (Some(node.name.clone()), Some(node.uid.clone()));
-            let meta = ObjectMeta { name, uid, ..ObjectMeta::default() };
-            if let Err(error) = api.delete::<Loose<Node>>(&meta).await {
-                tracing::info!(node = node.name, %error, "an orphan's Node was not deleted");
+            match api.delete(&cache.nodes, &node.identity()).await {
+                Ok(()) | Err(Failure::Stale) => {}
+                Err(failure) => return Err(failure),
             }
         }
+        Ok(())
     }
+}
 
-    async fn keep_report(&self, namespace: &str) {
-        let Controller { cache, cloud, events, metrics, .. } = self.controller;
-        let mut bell = cache.fleet.bell.subscribe();
-        let mut refusals = 0;
-        loop {
-            bell.mark_unchanged();
-            let (stored, providers) = (cache.fleet.stored(), cloud.providers.seen());
-            let update = self.census.lock().update(&stored, &providers);
-            metrics.count_orphans(&providers, self.census.lock().orphans());
-            let Some(Update { patch, events: news }) = update else {
-                let _ = bell.changed().await;
-                continue;
-            };
-            match self.write(stored.metadata, namespace, patch).await {
-                Ok(()) => {
-                    refusals = 0;
-                    let metadata = cache.fleet.stored().metadata;
-                    let about = ConfigMap { metadata, ..ConfigMap::default() };
-                    news.into_iter().for_each(|event| events.tell(&about, event));
-                }
-                Err(Failure::Stale) => {}
-                Err(error) => {
-                    tracing::warn!(%error, "cannot write the ConfigMap {CONFIG_MAP}");
-                    refusals += 1;
-                    sleep(backoff(Duration::from_secs(1), Duration::from_secs(60), refusals)).await;
-                }
-            }
-        }
-    }
+/// Keeps the ConfigMap of the fleet report.
+struct Reporter<'a> {
+    controller: &'a Controller,
+    census: &'a Mutex<Census>,
+    namespace: &'a str,
+}
 
-    async fn write(
-        &self,
-        mut meta: ObjectMeta,
-        namespace: &str,
-        patch: serde_json::Value,
-    ) -> Result<(), Failure> {
-        let api = &self.controller.api;
-        if meta.uid.is_some() {
-            return api.patch::<FleetMap>(&meta, &patch).await;
+impl Reconciler for Reporter<'_> {
+    async fn reconcile(&mut self) -> Result<Requeue, Failure> {
+        let Controller { api, cache, cloud, metrics, .. } = self.controller;
+        let (stored, providers) = (cache.fleet_report(), cloud.providers.seen());
+        let update = self.census.lock().update(&stored, &providers);
+        metrics.count_orphans(&providers, self.census.lock().orphans());
+        let Some(Update { patch, events }) = update else { return Ok(Requeue::OnChange) };
+        if stored.metadata.uid.is_some() {
+            api.patch(&cache.fleet, &stored.metadata, &patch).await?;
+        } else {
+            let (name, namespace) = (Some(CONFIG_MAP.into()), Some(self.namespace.into()));
+            let metadata = ObjectMeta { name, namespace, ..ObjectMeta::default() };
+            api.create(
+                &cache.fleet,
+                &metadata,
+                &json!({"metadata": metadata, "data": patch["data"]}),
+            )
+            .await?;
         }
-        (meta.name, meta.namespace) = (Some(CONFIG_MAP.into()), Some(namespace.into()));
-        api.create::<FleetMap>(&meta, &json!({"metadata": meta, "data": patch["data"]})).await
+        let about = kit_plan::reference(cache.fleet.kind(), &cache.fleet_report().metadata);
+        events.into_iter().for_each(|event| api.record_event(about.clone(), event));
+        Ok(Requeue::OnChange)
     }
 }

@@ -1,11 +1,17 @@
 //! The worker of one Machine: observe, ask the planner, carry the step out, and again.
+//!
+//! The driver gives it its task, its span and a restart after a panic. Its planner does its own pacing and
+//! back-off, for each sort of request and call.
 
 use std::{sync::Arc, time::Duration};
 
 use actuator_api::{ErrorKind, Reply};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use jiff::Timestamp;
-use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kit_plan::{Event, Parsed};
+use kit_runtime::{Failure, WorkItem, drain, driver::sleep_until};
+use kube::Resource;
 use machine_api::{
     Machine,
     ipam::{Address, Claim},
@@ -13,16 +19,12 @@ use machine_api::{
 use machine_plan::{
     join::token::TokenId,
     machine::{Found, Memory, Observed, Step, Verb},
-    node::Node,
     pace::Account,
 };
-use machine_requests::drain;
 use tokio::task::JoinHandle;
 
 use crate::{
     Controller,
-    api::Failure,
-    cache::{Held, Job, Loose},
     cloud::{Gate, Turn},
     join,
 };
@@ -36,7 +38,7 @@ pub(crate) const REQUESTS_AT_ONCE: usize = 32;
 
 struct Worker {
     controller: Arc<Controller>,
-    job: Job,
+    item: WorkItem<Parsed<Machine>>,
     memory: Memory,
     call: Option<(Verb, JoinHandle<Reply<Found>>)>,
     /// Kept across wake-ups, so that they do not cost the Machine its place.
@@ -45,18 +47,18 @@ struct Worker {
     pods: Option<BoxStream<'static, ()>>,
 }
 
-pub(crate) async fn work(controller: Arc<Controller>, job: Job) {
+pub(crate) async fn work(controller: Arc<Controller>, item: WorkItem<Parsed<Machine>>) {
     let memory = Memory::default();
     let mut worker =
-        Worker { controller, job, memory, call: None, queue: None, turn: None, pods: None };
+        Worker { controller, item, memory, call: None, queue: None, turn: None, pods: None };
     while let Some(Step::Rest { until, queue, watch_pods }) = worker.advance().await {
         worker.rest(until, queue, watch_pods).await;
     }
-    worker.controller.metrics.forget(&worker.job.key);
+    worker.controller.metrics.forget(&worker.item.key);
     if worker.memory.may_have_token() {
-        let id = TokenId::of(&worker.job.uid);
+        let id = TokenId::of(&worker.item.uid);
         if let Err(error) = Box::pin(join::delete_token(&worker.controller.api, &id)).await {
-            tracing::warn!(machine = worker.job.key, %error, "its token is left to expire");
+            tracing::warn!(%error, "its token is left to expire");
         }
     }
 }
@@ -65,13 +67,14 @@ impl Worker {
     /// Takes steps, and gives the first that is a rest. `None` once the Machine has gone.
     async fn advance(&mut self) -> Option<Step> {
         let controller = self.controller.clone();
-        let (mut lock, mut slot, mut steps) = (None, None, 0);
+        let mut lock = None;
+        let mut slot = None;
+        let mut steps = 0;
         loop {
-            let Held { object: machine, unreadable } =
-                controller.cache.machines.read(&mut self.job)?;
+            let Parsed { object: machine, unreadable } = self.read()?;
             if let Some(why) = unreadable {
                 (lock, slot) = (None, None);
-                controller.events.tell_unreadable(&*machine, &why);
+                controller.api.record_event(machine.object_ref(&()), Event::unreadable(&why));
                 self.await_edit(&machine).await?;
                 continue;
             }
@@ -104,10 +107,15 @@ impl Worker {
         }
     }
 
+    /// The Machine as it is now. A change after this moment wakes the worker again.
+    fn read(&mut self) -> Option<Parsed<Machine>> {
+        self.item.wakeups.clear().then(|| self.item.get())?
+    }
+
     async fn await_edit(&mut self, machine: &Arc<Machine>) -> Option<()> {
         (self.queue, self.turn) = (None, None);
-        while Arc::ptr_eq(machine, &self.controller.cache.machines.read(&mut self.job)?.object) {
-            self.job.woken().await;
+        while Arc::ptr_eq(machine, &self.read()?.object) {
+            self.item.wakeups.next().await;
         }
         Some(())
     }
@@ -115,17 +123,17 @@ impl Worker {
     fn plan(&mut self, machine: &Machine) -> Step {
         let Controller { cache, cloud, resync, .. } = &*self.controller;
         let namespace = machine.metadata.namespace.as_deref().unwrap_or_default();
-        let set = machine.controller().and_then(|owner| {
-            cache.sets.store().get(&format!("{namespace}/{}", owner.name)).cloned()
-        });
+        // The spec of an unreadable set is blank, which is not what it says.
+        let set = machine
+            .controller()
+            .and_then(|owner| cache.sets.get(namespace, &owner.name)?.readable());
         let now = Timestamp::now();
         if let Some(owner) = machine.controller().filter(|_| machine.provider_id().is_none()) {
             cloud.share_misses(&owner.uid, &mut self.memory, now);
         }
         let seen = Observed {
             machine,
-            // The spec of an unreadable set is blank, which is not what it says.
-            set: set.as_ref().filter(|held| held.unreadable.is_none()).map(|held| &*held.object),
+            set: set.as_deref(),
             machines: &**cache,
             nodes: &**cache,
             claims: &**cache,
@@ -142,7 +150,7 @@ impl Worker {
 
     async fn take(&mut self, step: Step, machine: &Machine) {
         let controller = self.controller.clone();
-        let Controller { api, cloud, rights, .. } = &*controller;
+        let Controller { api, cache, cloud, rights, .. } = &*controller;
         let (request, meta) = (step.request(), &machine.metadata);
         let (outcome, events) = match step {
             Step::Rest { .. } => return,
@@ -162,39 +170,40 @@ impl Worker {
                 return;
             }
             Step::Patch { patch, events } => {
-                (api.patch::<Loose<Machine>>(meta, &patch).await, events)
+                (api.patch(&cache.machines, meta, &patch).await, events)
             }
             Step::PatchStatus { patch, events } => {
-                let outcome = api.patch_status::<Loose<Machine>>(meta, &patch).await;
+                let outcome = api.patch_subresource(&cache.machines, "status", meta, &patch).await;
                 if let (Ok(()), Some(phase)) = (&outcome, patch["status"]["phase"].as_str()) {
                     controller.metrics.entered(machine, phase);
                 }
                 (outcome, events)
             }
             Step::PatchNode { node, patch, .. } => {
-                (api.patch::<Loose<core::Node>>(&identity(&node), &patch).await, Vec::new())
+                (api.patch(&cache.nodes, &node.identity(), &patch).await, Vec::new())
             }
             Step::DeleteNode(node) => {
-                (api.delete::<Loose<core::Node>>(&identity(&node)).await, Vec::new())
+                (api.delete(&cache.nodes, &node.identity()).await, Vec::new())
             }
             Step::CreateClaim(claim) => {
-                (api.create::<Loose<Claim>>(&claim.metadata, &claim).await, Vec::new())
+                (api.create(&cache.claims, &claim.metadata, &claim).await.map(drop), Vec::new())
             }
             Step::PatchClaim { claim, patch } => {
-                (api.patch::<Loose<Claim>>(&claim.metadata, &patch).await, Vec::new())
+                (api.patch(&cache.claims, &claim.metadata, &patch).await, Vec::new())
             }
             Step::DeleteClaim(claim) => {
-                (api.delete::<Loose<Claim>>(&claim.metadata).await, Vec::new())
+                (api.delete(&cache.claims, &claim.metadata).await, Vec::new())
             }
             Step::ReadAddress { claim, name } => {
                 (self.read_address(&claim, &name).await, Vec::new())
             }
-            Step::WriteToken { token, terms } => {
-                (rights.note(api, join::write_token(api, machine, &token, terms).await), Vec::new())
-            }
+            Step::WriteToken { token, terms } => (
+                rights.note(cache, join::write_token(api, machine, &token, terms).await),
+                Vec::new(),
+            ),
             Step::DeleteToken(id) => (join::delete_token(api, &id).await, Vec::new()),
             Step::Approve { request, patch, unless_node } => (
-                rights.note(api, join::approve(api, &request, &patch, unless_node).await),
+                rights.note(cache, join::approve(api, cache, &request, &patch, unless_node).await),
                 Vec::new(),
             ),
             Step::FetchNodes(names) => (self.fetch_nodes(names).await, Vec::new()),
@@ -208,9 +217,11 @@ impl Worker {
             outcome => outcome.map_err(|failure| failure.to_string()),
         };
         match &outcome {
-            Ok(()) => events.into_iter().for_each(|event| controller.events.tell(machine, event)),
+            Ok(()) => events
+                .into_iter()
+                .for_each(|event| api.record_event(machine.object_ref(&()), event)),
             Err(error) => {
-                tracing::warn!(machine = self.job.key, ?request, error, "a request failed")
+                tracing::warn!(?request, error, "a request failed")
             }
         }
         if let Some(request) = request {
@@ -221,7 +232,7 @@ impl Worker {
     async fn fetch_nodes(&mut self, names: Vec<String>) -> Result<(), Failure> {
         for name in names {
             let meta = ObjectMeta { name: Some(name), ..ObjectMeta::default() };
-            self.controller.api.refresh::<Loose<core::Node>>(&meta).await?;
+            self.controller.api.refresh(&self.controller.cache.nodes, &meta).await?;
         }
         Ok(())
     }
@@ -253,16 +264,16 @@ impl Worker {
 
         let (gate, turn) = self.queue.as_mut().map(|(gate, turn)| (&*gate, turn)).unzip();
         tokio::select! {
-            () = self.job.woken() => {}
-            () = crate::sleep_until(until) => {}
+            () = self.item.wakeups.next() => {}
+            () = sleep_until(until) => {}
             Some(()) = maybe(gate.map(|gate| gate.slowed.notified())) => {}
             Some(turn) = maybe(turn) => (self.turn, self.queue) = (Some(turn), None),
             Some(_) = maybe(self.pods.as_mut().map(StreamExt::next)) => self.memory.drain.stir(),
             Some(reply) = maybe(self.call.as_mut().map(|(_, reply)| reply)) => {
                 let reply = reply.unwrap_or_else(|crash| Err(ErrorKind::Unavailable.because(crash.to_string())).into());
                 if let Some(((verb, _), error)) = self.call.take().zip(reply.outcome.as_ref().err()) {
-                    tracing::debug!(machine = self.job.key, %verb, %error, "a call failed");
-                    self.controller.metrics.call_failed(&self.job.key, verb, error.kind);
+                    tracing::debug!(%verb, %error, "a call failed");
+                    self.controller.metrics.call_failed(&self.item.key, verb, error.kind);
                 }
                 self.memory.answered(reply, Timestamp::now());
             }
@@ -281,13 +292,4 @@ fn in_background<T: Send + 'static>(
 
 fn maybe<F: Future>(future: Option<F>) -> futures::future::OptionFuture<F> {
     future.into()
-}
-
-fn identity(node: &Node) -> ObjectMeta {
-    ObjectMeta {
-        name: Some(node.name.clone()),
-        uid: Some(node.uid.clone()),
-        resource_version: Some(node.resource_version.clone()),
-        ..ObjectMeta::default()
-    }
 }

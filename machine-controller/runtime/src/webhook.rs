@@ -2,7 +2,6 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use actuator_api::tls::Identity;
 use anyhow::Context;
 use axum::{
     Json, Router,
@@ -11,6 +10,7 @@ use axum::{
     http::StatusCode,
     routing::post,
 };
+use kit_runtime::http::Identity;
 use machine_plan::admission::{self, Observed, Request, Response, Stage, Step, Verdicts};
 use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -40,7 +40,7 @@ impl Webhook {
             .route("/mutate", route(Stage::Mutate))
             .route("/validate", route(Stage::Validate))
             .layer(DefaultBodyLimit::max(LARGEST_REQUEST));
-        let served = machine_health::https::serve(address, identity, routes).await;
+        let served = kit_runtime::http::serve_tls(address, identity, routes).await;
         served.with_context(|| format!("--webhook-addr {address}"))
     }
 

@@ -37,7 +37,7 @@ pub struct Baremetal {
 
 impl Baremetal {
     pub async fn start(flags: Flags) -> anyhow::Result<Self> {
-        let client = machine_connect::client(flags.kubeconfig.as_deref()).await?;
+        let client = kit_connect::client(flags.kubeconfig.as_deref()).await?;
         Ok(Self { flags, client })
     }
 

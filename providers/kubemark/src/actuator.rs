@@ -26,7 +26,7 @@ impl Kubemark {
     /// Connects, reads the recorded instances, and starts their kubelets.
     pub async fn start(flags: Flags) -> anyhow::Result<Self> {
         let front = Front::new(&flags.misbehaviour).await?;
-        let client = machine_connect::client(flags.kubeconfig.as_deref()).await?;
+        let client = kit_connect::client(flags.kubeconfig.as_deref()).await?;
         let (store, changes) = Store::new(client.clone(), &flags.instance_namespace);
         let store = Arc::new(store);
         let records = store.follow().await?;

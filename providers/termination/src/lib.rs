@@ -83,7 +83,7 @@ async fn run<N: Notice>(flags: Flags) -> anyhow::Result<()> {
 
 /// Returns only on bad flags: a DaemonSet would restart a handler that exited when it was done.
 async fn watch<N: Notice>(flags: Flags) -> anyhow::Result<()> {
-    let nodes = Api::<Node>::all(machine_connect::client(flags.kubeconfig.as_deref()).await?);
+    let nodes = Api::<Node>::all(kit_connect::client(flags.kubeconfig.as_deref()).await?);
     let metadata = flags.metadata_url.map_or_else(|| N::METADATA_URL.parse(), Ok)?;
     // The service is on the instance's own link, where no proxy can reach it.
     let http = reqwest::Client::builder()

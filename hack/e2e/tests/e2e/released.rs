@@ -28,7 +28,10 @@ fn keys(text: &str, quote: char) -> BTreeSet<String> {
 
 #[test]
 fn released_annotations_stay_and_the_reference_has_them_all() -> Result<()> {
-    let used = keys(&source(&["machine-controller", "machine-config"])?, '"');
+    let used = keys(
+        &source(&["machine-controller", "machine-config", "operator", "kubectl-machine"])?,
+        '"',
+    );
     for key in stored::samples::<String>("keys under millwright.dev/") {
         assert!(used.contains(&key), "{key} is gone");
     }

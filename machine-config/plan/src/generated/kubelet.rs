@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, mem::discriminant};
 
 use actuator_api::manifest;
 use jiff::Timestamp;
+use kit_plan::selector;
 use kube::{ResourceExt, core::SelectorExt};
 use machine_api::{Conditions, RawJson};
 use machine_config_api::{KubeletConfig, KubeletConfigStatus, MachineConfigPool, names};
-use machine_plan::selector;
 use serde_json::{Value, json};
 
 use super::{

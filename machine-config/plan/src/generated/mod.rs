@@ -6,9 +6,9 @@ mod tls;
 
 use std::sync::Arc;
 
+use kit_plan::Event;
 use kube::ResourceExt;
 use machine_config_api::{MachineConfig, names};
-use machine_plan::Event;
 
 pub use self::templates::{CONTROLLER_CONFIG, KUBELET_CONFIG, KUBELET_UNIT, PULL_SECRET};
 pub(crate) use self::{

@@ -6,9 +6,10 @@ mod status;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use kit_plan::{Portion, time::after};
 use kube::core::SelectorExt;
 use machine_config_api::{MachineConfigPool, names};
-use machine_plan::{Portion, after, health::LONGEST_REBOOT};
+use machine_disruption::LONGEST_REBOOT;
 use serde::{Deserialize, Serialize};
 
 pub use self::{

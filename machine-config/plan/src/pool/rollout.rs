@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use kit_plan::{Event, text::some_of};
 use machine_config_api::names;
-use machine_plan::{Event, conditions::some_of};
 use serde_json::json;
 
 use super::{Halt, Pool, Wait, halt, last_good};

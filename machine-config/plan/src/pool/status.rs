@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use kit_plan::{Event, text::some_of};
 use machine_config_api::{
     names,
     pool::{self as api, MachineConfigPoolStatus},
 };
-use machine_plan::{Event, conditions::some_of};
 
 use super::{Halt, Pool, Wait, halt};
 use crate::{

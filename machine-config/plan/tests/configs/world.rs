@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use machine_api::Raw;
+use kit_plan::Raw;
 use machine_config_api::{MachineConfigSpec, names};
 use machine_config_plan::{
     Cluster, Config, Kind, Source, Step, Write,

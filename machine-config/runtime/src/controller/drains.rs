@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
+use kit_plan::{
+    drain::{Drain, Next},
+    pdb,
+};
 use kube::{Api, api::ListParams};
 use machine_config_plan::{
     Cluster, Step,
     drain::{self, Need},
     node::Node,
     pool::{Hitches, Pool, Wait},
-};
-use machine_plan::{
-    budget,
-    drain::{Drain, Next},
 };
 use machine_requests::{Failure, Requests};
 
@@ -68,7 +68,7 @@ impl Drains {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name()));
         let mut pods = api.send(Api::<Pod>::all(api.client().clone()).list(&on_node)).await?.items;
         pods.retain(|pod| pod.metadata.uid != self.own_pod);
-        let pods = budget::evicted(pods);
+        let pods = pdb::evicted(pods);
         let mut budgets = Vec::new();
         for namespace in
             pods.iter().filter_map(|pod| pod.metadata.namespace.as_ref()).collect::<BTreeSet<_>>()

@@ -3,14 +3,15 @@
 use std::{sync::Arc, time::Instant};
 
 use k8s_openapi::api::core::v1::{self as core, ObjectReference, Secret};
+use kit_plan::Raw;
 use kube::{Resource, core::Request};
-use machine_api::{Machine, Raw};
+use machine_api::Machine;
 use machine_config_api::{ControllerConfig, KubeletConfig, MachineConfig, MachineConfigPool};
 use machine_config_plan::{
     Cluster, Kind, Source, cluster::Parsed, config::Contents, generated::CONTROLLER_CONFIG,
     node::Node,
 };
-use machine_plan::{health::is_in_repair, quorum};
+use machine_disruption::is_in_repair;
 use machine_requests::{Failure, Requests};
 use tokio::sync::Notify;
 
@@ -44,8 +45,8 @@ impl From<&Raw> for MachineSummary {
         Self {
             key: raw.key(),
             is_in_repair: is_in_repair(&raw.metadata),
-            ignores_quorum: quorum::is_overruled(&machine),
-            control_plane_node: quorum::is_member(&machine).then(node),
+            ignores_quorum: machine_disruption::ignores_quorum(&machine),
+            control_plane_node: machine_disruption::counts_for_quorum(&machine).then(node),
         }
     }
 }
@@ -119,7 +120,7 @@ async fn pull_secret(
 ) -> Result<Result<Contents, String>, Failure> {
     let [namespace, name] =
         [&named.namespace, &named.name].map(|it| it.as_deref().unwrap_or_default());
-    if !machine_api::names::is_name(namespace) {
+    if !kit_plan::names::is_object_name(namespace) {
         return Ok(Err("needs the name of a namespace".into()));
     }
     let secrets = Request::new(Secret::url_path(&(), Some(namespace)));

@@ -8,11 +8,11 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, ObjectReference};
+use kit_plan::Raw;
 use kube::{
     Resource,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
-use machine_api::Raw;
 use machine_config_api::{KubeletConfig, MachineConfig, MachineConfigPool};
 use machine_config_plan::{
     Kind, Step, Write,

@@ -46,7 +46,9 @@ pub struct Flags {
 }
 
 fn node_name(text: &str) -> Result<String, &'static str> {
-    machine_api::names::is_name(text).then(|| text.into()).ok_or("is not a legal name for a Node")
+    kit_plan::names::is_object_name(text)
+        .then(|| text.into())
+        .ok_or("is not a legal name for a Node")
 }
 
 fn period(text: &str) -> Result<Duration, String> {

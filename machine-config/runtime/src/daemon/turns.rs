@@ -4,8 +4,8 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, Error, Result};
 use k8s_openapi::api::core::v1 as core;
+use kit_plan::Raw;
 use kube::api::{Patch, PatchParams};
-use machine_api::Raw;
 use machine_config_api::{MachineConfig, MachineConfiguration, policy};
 use machine_config_plan::{
     Source,

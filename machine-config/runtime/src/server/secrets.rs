@@ -9,8 +9,8 @@ use std::{
 
 use anyhow::Context;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use kit_plan::Raw;
 use kube::{Resource, ResourceExt, api::PostParams};
-use machine_api::Raw;
 use machine_config_api::MachineConfigPool;
 use machine_config_plan::{cluster::Parsed, serve};
 use serde_json::{Value, json};

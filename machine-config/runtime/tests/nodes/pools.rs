@@ -328,8 +328,7 @@ async fn generated_configs_reach_a_node_with_no_more_disruption_than_foretold() 
     // A daemon's token is good only for its own reports.
     let [kubeconfig, _] = rig.node("b", "other").await?;
     let client =
-        machine_connect::client(Some(kubeconfig.trim_start_matches("--kubeconfig=").as_ref()))
-            .await?;
+        kit_connect::client(Some(kubeconfig.trim_start_matches("--kubeconfig=").as_ref())).await?;
     for (node, metadata, is_allowed) in [
         ("b", json!({"annotations": {names::STATE: "Done"}}), true),
         ("a", json!({"annotations": {names::DESIRED_DRAIN: "drain-x"}}), false),

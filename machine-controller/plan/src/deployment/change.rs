@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use kit_plan::{Event, patch};
 use machine_api::{Machine, MachineSet, deployment::MachineDeployment};
 use serde_json::{Value, json};
 
-use crate::{Digest, Event, patch};
+use crate::round::Write;
 
 /// One write. Its event is to be told of the deployment once it is made.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,30 +83,18 @@ impl Change {
             Self::Create { .. } | Self::Keep { .. } | Self::Prune(_) | Self::Scale { .. } => false,
         }
     }
+}
 
-    /// Makes the change to objects in memory. A new set gets a made-up UID.
-    pub fn apply(
-        &self,
-        deployment: &mut MachineDeployment,
-        sets: &mut Vec<Arc<MachineSet>>,
-        machines: &mut [Arc<Machine>],
-    ) {
-        match self {
-            Self::Create { set, .. } => {
-                let mut set = MachineSet::clone(set);
-                set.metadata.uid = Some(Digest::of(&set.metadata.name).to_string());
-                sets.push(Arc::new(set));
-            }
-            Self::Edit { new, .. } => {
-                let stored = sets.iter_mut().filter(|set| set.metadata.name == new.metadata.name);
-                stored.for_each(|set| *set = new.clone());
-            }
-            Self::Mark { new, .. } | Self::Keep { new, .. } => {
-                let stored = machines.iter_mut().filter(|m| m.metadata.name == new.metadata.name);
-                stored.for_each(|machine| *machine = new.clone());
-            }
-            Self::Scale { replicas, .. } => deployment.spec.replicas = *replicas,
-            Self::Prune(old) => sets.retain(|set| set.metadata.name != old.metadata.name),
+impl From<Change> for Write {
+    fn from(change: Change) -> Self {
+        let patch = change.patch();
+        match change {
+            Change::Create { set, .. } => Self::CreateSet(set),
+            Change::Edit { old, .. } => Self::PatchSet(old, patch),
+            Change::Mark { old, .. } | Change::Keep { old, .. } => Self::PatchMachine(old, patch),
+            // Someone may have scaled it up since it was seen to be empty.
+            Change::Prune(set) => Self::DeleteUnchangedSet(set),
+            Change::Scale { deployment, .. } => Self::PatchDeployment(deployment, patch),
         }
     }
 }

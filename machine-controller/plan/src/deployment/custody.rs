@@ -13,6 +13,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kit_plan::Event;
 use kube::{Resource, ResourceExt};
 use machine_api::{
     Machine, MachineSet, MachineSpec, MachineTemplate,
@@ -26,7 +27,7 @@ use super::{
     template, upkeep,
 };
 use crate::{
-    Digest, Event,
+    Digest,
     node::born,
     record::Record,
     set::{self, is_manageable},

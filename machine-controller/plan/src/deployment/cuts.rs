@@ -6,6 +6,7 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
+use kit_plan::Event;
 use kube::ResourceExt;
 use machine_api::{
     Machine, MachineSet,
@@ -17,10 +18,7 @@ use super::{
     family::{Family, Group, Member},
     template::MARK,
 };
-use crate::{
-    Event,
-    set::{Mark, Spared},
-};
+use crate::set::{Mark, Spared};
 
 /// The removals of one round.
 pub(super) struct Cuts<'a> {

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kit_plan::time::{after, sooner};
 use kube::ResourceExt;
 use machine_api::{
     Machine, MachineSet, Phase,
@@ -17,7 +18,6 @@ use super::{
 use crate::{
     Digest,
     set::{self, Mark, Stake},
-    time::{after, sooner},
 };
 
 pub(super) struct Family<'a> {

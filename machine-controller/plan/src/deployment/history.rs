@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use kit_plan::patch;
 use kube::ResourceExt;
 use machine_api::{MachineSet, deployment::CHANGE_CAUSE};
 use serde_json::{Value, json};
 
 use super::{Observed, family, template};
-use crate::patch;
 
 /// One of a deployment's sets.
 #[derive(Clone, Debug, PartialEq)]

@@ -8,11 +8,6 @@
 //!                 ─> undo      ─> a merge patch for the deployment, or why there is none
 //! ```
 //!
-//! To play a rollout through in memory, give the deployment a UID if it has none, and repeat:
-//! [`Change::apply`] each change of [`plan`], carry out [`set::advance`](crate::set::advance) and
-//! [`set::plan`](crate::set::plan) for each set, let Nodes join and deleted Machines go, and move
-//! `now` on by [`SETTLING`] and `minReadySeconds`. It is over when a whole turn changes nothing.
-//!
 //! Everything is counted from Machines and Nodes. Sets' statuses lag, and only lend their words.
 
 mod change;
@@ -20,6 +15,7 @@ mod custody;
 mod cuts;
 mod family;
 mod history;
+mod round;
 mod rules;
 mod sizes;
 mod status;
@@ -36,6 +32,7 @@ use self::family::Family;
 pub use self::{
     change::Change,
     history::{Revision, revisions, undo},
+    round::DeploymentRound,
     rules::{check, selector},
     status::{AVAILABLE, PROGRESSING, Progress, Report, progress, report},
 };
@@ -44,7 +41,7 @@ pub(crate) use self::{
     rules::faults,
     template::without_hash,
 };
-use crate::node::Nodes;
+use crate::{node::Nodes, round::View};
 
 /// How long a create or delete may take to land once its sender has died. A rollout that has called
 /// any off waits this long, and until the set says that it has none on its way.
@@ -61,9 +58,7 @@ pub struct Observed<'a> {
     pub nodes: &'a dyn Nodes,
 }
 
-/// The next round of writes; any part of it is safe without the rest. Before acting on one, read the
-/// deployment, its sets, its Machines and their Nodes from the API server, in that order, and plan
-/// again.
+/// The next round of writes; any part of it is safe without the rest. [`DeploymentRound`] says what must be read first.
 pub fn plan(seen: Observed<'_>, now: Timestamp) -> Vec<Change> {
     let Ok(rules) = rules::Rules::of(seen.deployment) else { return Vec::new() };
     let family = Family::of(seen, now);
@@ -93,14 +88,12 @@ pub fn owns(deployment: &MachineDeployment, set: &MachineSet) -> bool {
     family::controller(set).is_some_and(|o| deployment.metadata.uid.as_ref() == Some(&o.uid))
 }
 
-/// The name of the set's deployment, if that is none of `deployments`. The set was then restored with
-/// a stale owner, and the garbage collector is about to delete it, along with any Machine that it adopts.
-pub fn missing_owner<'a>(
-    set: &'a MachineSet,
-    deployments: &[Arc<MachineDeployment>],
-) -> Option<&'a str> {
+/// The name of the set's deployment, if that does not exist. The set was then restored with a stale
+/// owner, and the garbage collector is about to delete it, along with any Machine that it adopts.
+pub(crate) fn missing_owner<'a>(set: &'a MachineSet, view: &impl View) -> Option<&'a str> {
     let owner = family::controller(set).filter(|owner| is_deployment(owner))?;
-    (!deployments.iter().any(|deployment| owns(deployment, set))).then_some(&owner.name)
+    let key = format!("{}/{}", set.metadata.namespace.as_deref().unwrap_or_default(), owner.name);
+    view.deployment(&key).is_none_or(|found| !owns(&found, set)).then_some(&owner.name)
 }
 
 /// Whether any deployment controls the set.

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kit_plan::Portion;
 use kube::core::Selector;
 use machine_api::deployment::{MachineDeployment, StrategyType, TEMPLATE_HASH};
 
 use super::template::without_hash;
-use crate::portion::Portion;
 
 const LIMITS: &str = "spec.strategy.rollingUpdate";
 const HISTORY: i32 = 10;
@@ -57,7 +57,7 @@ pub fn selector(deployment: &MachineDeployment) -> Result<Selector, String> {
     if without_hash(&spec.selector) != crate::admission::tidy(&spec.selector) {
         return Err(format!("spec.selector: {TEMPLATE_HASH} is the controller's; leave it out"));
     }
-    crate::selector::of_owner(&spec.selector, &spec.template, spec.replicas)
+    crate::set::owner_selector(&spec.selector, &spec.template, spec.replicas)
 }
 
 /// Why the deployment cannot act, if its spec is at fault.
@@ -88,7 +88,7 @@ pub(crate) fn faults(deployment: &MachineDeployment) -> Vec<String> {
     faults
 }
 
-fn is_rolling(deployment: &MachineDeployment) -> bool {
+pub(super) fn is_rolling(deployment: &MachineDeployment) -> bool {
     deployment.spec.strategy.type_.unwrap_or_default() == StrategyType::RollingUpdate
 }
 

@@ -2,6 +2,11 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kit_plan::{
+    Event, patch,
+    text::shorten,
+    time::{after, sooner},
+};
 use machine_api::{
     Condition,
     deployment::{MachineDeploymentStatus, Milestone},
@@ -14,12 +19,7 @@ use super::{
     rules::Rules,
     waiting,
 };
-use crate::{
-    Event,
-    conditions::{INVALID_CONFIGURATION, WAITING, shorten},
-    patch,
-    time::{after, sooner},
-};
+use crate::conditions::{INVALID_CONFIGURATION, WAITING};
 
 /// True while at most `maxUnavailable` of `replicas` are unavailable.
 pub const AVAILABLE: &str = "Available";

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
     LabelSelectorRequirement, ObjectMeta, OwnerReference,
 };
+use kit_plan::{Event, text::some_of};
 use kube::{Resource, ResourceExt, core::SelectorExt};
 use machine_api::{
     MachineSet, MachineSetSpec, MachineTemplate,
@@ -20,8 +21,7 @@ use super::{
     template::{self, MARK, without_hash},
 };
 use crate::{
-    Digest, Event,
-    conditions::some_of,
+    Digest,
     machine::{fallback, propagation},
     set,
 };

@@ -1,5 +1,6 @@
 //! What holds a deployment up, and what would free it.
 
+use kit_plan::text::some_of;
 use kube::ResourceExt;
 use machine_api::Phase;
 
@@ -7,7 +8,7 @@ use super::{
     family::{Family, Group, Member},
     rules::Rules,
 };
-use crate::conditions::{REPLICA_FAILURE, WAITING, some_of};
+use crate::conditions::{REPLICA_FAILURE, WAITING};
 
 pub(super) const ON_DELETE: &str = "WaitingForDeletion";
 

@@ -16,16 +16,14 @@ use actuator_api::{
     Attempt, Deletion, Description, ErrorKind, InstanceState, Listed, ProviderId, Reply, Request,
 };
 use jiff::Timestamp;
+use kit_plan::{
+    text::shorten,
+    time::{after, sooner},
+};
 use machine_api::{Machine, MachineSet, fleet::Orphan};
 
 pub use self::report::{Stored, Update};
-use crate::{
-    conditions::shorten,
-    node::Nodes,
-    place::Place,
-    routing::Cluster,
-    time::{after, sooner},
-};
+use crate::{node::Nodes, place::Place, routing::Cluster};
 
 /// How long an account is still searched once no Machine or set names it.
 const PLACE_KEPT: Duration = Duration::from_secs(3600);
@@ -251,10 +249,10 @@ impl Census {
         orders
     }
 
-    /// Takes in the reply to an order, and says whether the instance is gone.
-    pub fn absorb(&mut self, orphan: &Orphan, reply: Reply<Deletion>) -> bool {
+    /// Takes in the reply to an order. Once that is "gone", the orphan is forgotten.
+    pub fn absorb(&mut self, orphan: &Orphan, reply: Reply<Deletion>) {
         let Some(index) = self.suspects.iter().position(|s| s.orphan.is_same(orphan)) else {
-            return false;
+            return;
         };
         let suspect = &mut self.suspects[index];
         suspect.deleting = reply.checkpoint.or(suspect.deleting.take());
@@ -262,13 +260,11 @@ impl Census {
         match reply.outcome {
             Ok(Deletion::Gone) => {
                 self.answered.push((self.suspects.remove(index).orphan, Answer::Deleted));
-                return true;
             }
             Ok(Deletion::InProgress(_)) => {}
             Err(error) if [ErrorKind::Unavailable, ErrorKind::Throttled].contains(&error.kind) => {}
             Err(_) => self.answered.push((orphan.clone(), Answer::Declined)),
         }
-        false
     }
 
     pub fn orphans(&self) -> impl Iterator<Item = &Orphan> {

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kit_plan::{Event, patch, text::shorten};
 use machine_api::fleet::{self, Orphan, REPORT, Report, TO_DELETE};
 use serde_json::{Value, json};
 
 use super::{Answer, Census};
-use crate::{Event, conditions::shorten, patch, routing::Provider};
+use crate::routing::Provider;
 
 /// A ConfigMap holds 1 MiB, and each orphan may be in both keys with an error of 1 KiB.
 const MOST_ORPHANS: usize = 300;

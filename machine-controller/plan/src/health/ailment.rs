@@ -4,8 +4,9 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use actuator_api::GoDuration;
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use machine_api::{Machine, Phase, fence, names};
+use kit_plan::time::after;
+use machine_api::{Machine, Phase, names};
+use machine_disruption::{LONGEST_REBOOT, is_in_repair};
 
 use super::{
     Observed,
@@ -14,18 +15,7 @@ use super::{
 use crate::{
     conditions::INSTANCE_EXISTS,
     node::{self, Node},
-    time::after,
 };
-
-/// How long a Node may be away for a planned reboot. Servers with much memory take many minutes.
-pub const LONGEST_REBOOT: Duration = Duration::from_mins(15);
-
-/// Whether a Machine is being deleted or repaired, by whomever.
-pub fn is_in_repair(machine: &ObjectMeta) -> bool {
-    let marks = [fence::ANNOTATION, names::REMEDIATION_REQUEST, names::EXTERNAL_REMEDIATION];
-    let has = |key: &&str| machine.annotations.as_ref().is_some_and(|all| all.contains_key(*key));
-    machine.deletion_timestamp.is_some() || marks.iter().any(has)
-}
 
 /// A Machine that a check selects.
 pub(super) struct Target<'a> {

@@ -7,12 +7,13 @@
 use std::{collections::HashMap, fmt, sync::Arc};
 
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use kit_plan::{names::is_object_name, patch};
 use kube::{Resource, ResourceExt};
 use machine_api::{Machine, names};
 use serde_json::{Value, json};
 
 use super::{Action, Observed, hold::Hold, policy::Policy};
-use crate::{metadata::is_object_name, patch, set};
+use crate::set;
 
 const CLONED_FROM_NAME: &str = "machine.openshift.io/cloned-from-name";
 const CLONED_FROM_KIND: &str = "machine.openshift.io/cloned-from-groupkind";

@@ -3,6 +3,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kit_plan::{
+    patch,
+    time::{after, backoff},
+};
 use machine_api::{
     Machine, Phase,
     fence::{self, Fence},
@@ -12,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Action, hold::Hold};
-use crate::{backoff, conditions::WAITING, patch, time::after};
+use crate::conditions::WAITING;
 
 /// How often in a row a Machine is fenced whose Node does not come back.
 const MOST_TRIES: u32 = 3;

@@ -15,6 +15,7 @@ mod fencing;
 mod hold;
 mod policy;
 mod repair;
+mod round;
 mod status;
 mod step;
 mod zone;
@@ -25,21 +26,19 @@ use std::{
 };
 
 use jiff::Timestamp;
+use kit_plan::Event;
 use kube::ResourceExt;
 use machine_api::{Machine, MachineSet, health_check::MachineHealthCheck, names};
 use serde_json::Value;
 
+use self::{census::Census, policy::Policy, repair::Repairs};
 pub use self::{
-    ailment::{LONGEST_REBOOT, is_in_repair},
     external::{External, ObjectKind, Presence, Questions, questions},
+    round::{HealthRound, HealthView},
     status::is_short_circuited,
     step::{Action, Step},
 };
-use self::{census::Census, policy::Policy, repair::Repairs};
-use crate::{
-    Event,
-    node::{Node, Nodes},
-};
+use crate::node::{Node, Nodes};
 
 /// The API group that a check was written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,15 +83,14 @@ pub struct Observed<'a> {
 
 /// A step that the API server refused, and what it said.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Refusal {
+pub struct RefusedStep {
     pub step: Step,
     pub why: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
-    /// Before taking any, read all that [`Observed`] holds from the API server and plan again, and
-    /// let no other check take a step between those reads and these writes.
+    /// [`HealthRound`] says what must be read first.
     pub steps: Vec<Step>,
     /// A merge patch for the status subresource, if anything has changed.
     pub patch: Option<Value>,
@@ -105,7 +103,7 @@ pub struct Plan {
 }
 
 /// `refusal` is the first of the last round of steps, if there was one.
-pub fn plan(seen: Observed<'_>, refusal: Option<&Refusal>, now: Timestamp) -> Plan {
+pub fn plan(seen: Observed<'_>, refusal: Option<&RefusedStep>, now: Timestamp) -> Plan {
     let mut status = status::Draft::new(seen.check, now);
     if seen.check.is_paused() {
         status.paused();

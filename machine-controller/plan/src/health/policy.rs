@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use actuator_api::GoDuration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kit_plan::{Portion, selector};
 use kube::{ResourceExt, core::Selector};
 use machine_api::{
     health_check::{DEFAULT_MAX_UNHEALTHY, DEFAULT_NODE_STARTUP_TIMEOUT, MachineHealthCheck},
@@ -11,7 +12,7 @@ use machine_api::{
 };
 
 use super::{Check, Form, config_map, external::Template};
-use crate::{conditions::INVALID_CONFIGURATION, portion::Portion, selector};
+use crate::conditions::INVALID_CONFIGURATION;
 
 /// All that a Node's condition can be.
 pub(super) const STATUSES: [&str; 3] = ["True", "False", "Unknown"];

@@ -3,6 +3,7 @@
 use std::{cell::LazyCell, sync::Arc};
 
 use jiff::Timestamp;
+use kit_plan::{Event, time::sooner};
 use kube::ResourceExt;
 use machine_api::{Machine, Phase, fence, names};
 
@@ -17,10 +18,8 @@ use super::{
     zone::Zones,
 };
 use crate::{
-    Event,
     quorum::{self, Outage},
     set::{self, Admission},
-    time::sooner,
 };
 
 /// The most steps that rest on one reading of the cluster.
@@ -256,7 +255,7 @@ fn asks_with(policy: &Policy, kind: &ObjectKind) -> bool {
 pub(super) fn deletable(target: &Target<'_>, policy: &Policy) -> Result<(), Hold> {
     let owner = target.machine.controller().ok_or(Hold::NoOwner)?;
     let is_control_plane =
-        quorum::has_control_plane_role(target.machine.labels(), &target.machine.spec)
+        machine_disruption::has_control_plane_role(target.machine.labels(), &target.machine.spec)
             || target.node.as_ref().is_some_and(|node| node.is_control_plane());
     match policy.form {
         Form::V1Alpha1 if owner.kind != "MachineSet" => Err(Hold::NoSet),

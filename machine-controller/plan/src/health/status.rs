@@ -3,6 +3,10 @@
 
 use actuator_api::labels;
 use jiff::Timestamp;
+use kit_plan::{
+    Event, Portion, patch,
+    text::{shorten, some_of},
+};
 use machine_api::{
     Condition,
     health_check::{
@@ -14,18 +18,13 @@ use machine_api::{
 use serde_json::json;
 
 use super::{
-    Action, Check, External, Observed, Plan, Refusal,
+    Action, Check, External, Observed, Plan, RefusedStep,
     census::{self, Census},
     hold::Hold,
     policy::{Invalid, Rule, STATUSES, Strategy},
     repair::deletable,
 };
-use crate::{
-    Event,
-    conditions::{WAITING, shorten, some_of},
-    patch,
-    portion::Portion,
-};
+use crate::conditions::WAITING;
 
 const TOO_MANY_UNHEALTHY: &str = "TooManyUnhealthy";
 const RESTRICTED: &str = "RemediationRestricted";
@@ -124,7 +123,12 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub fn external(&mut self, census: &Census<'_>, found: &External, refusal: Option<&Refusal>) {
+    pub fn external(
+        &mut self,
+        census: &Census<'_>,
+        found: &External,
+        refusal: Option<&RefusedStep>,
+    ) {
         let template = census.policy.template();
         match template.map(|template| template.body(found)) {
             None => self.status.conditions.put(TEMPLATE_AVAILABLE, None),
@@ -144,7 +148,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub fn waiting(&mut self, mut holds: Vec<(Hold, String)>, refusal: Option<&Refusal>) {
+    pub fn waiting(&mut self, mut holds: Vec<(Hold, String)>, refusal: Option<&RefusedStep>) {
         holds.sort();
         let groups: Vec<_> = holds.chunk_by(|a, b| a.0 == b.0).collect();
         let sentences = groups.iter().map(|group| {
@@ -152,7 +156,7 @@ impl<'a> Draft<'a> {
             format!("{names}: {}", group[0].0.to_string().trim_end_matches('.'))
         });
         match (refusal, holds.first()) {
-            (Some(Refusal { step, why }), _) => {
+            (Some(RefusedStep { step, why }), _) => {
                 let name = step.machine.metadata.name.as_deref().unwrap_or_default();
                 let message = format!("{name}: {}", step.refused(why).message);
                 self.explain(WAITING, true, ("APIRequestFailed", message), None);

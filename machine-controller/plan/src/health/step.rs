@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use kit_plan::Event;
 use machine_api::{Machine, MachineSet};
 use serde_json::Value;
 
 use super::ObjectKind;
-use crate::Event;
+use crate::round::{Request, Write};
 
 /// Those of a round are independent of each other.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,7 +39,30 @@ impl Step {
         matches!(self.action, Action::Delete | Action::Fence(_) | Action::Request { .. })
     }
 
-    /// What to tell of the Machine once the step is taken.
+    /// The requests that take the step. Each is made only if the one before it has succeeded.
+    pub(super) fn requests(&self) -> Vec<Request> {
+        let machine = || self.machine.clone();
+        let writes = match self.action.clone() {
+            Action::Delete => vec![Write::DeleteUnchangedMachine(machine())],
+            Action::Fence(patch) | Action::Mark(patch) => {
+                vec![Write::PatchMachine(machine(), patch)]
+            }
+            Action::Request { mark, kind, request } => {
+                let mark = mark.map(|patch| Write::PatchMachine(machine(), patch));
+                mark.into_iter()
+                    .chain([Write::CreateRemediation { machine: machine(), kind, request }])
+                    .collect()
+            }
+            Action::Withdraw { kind, uid } => {
+                vec![Write::DeleteRemediation { machine: machine(), kind, uid }]
+            }
+            Action::BackOff(set, patch) => vec![Write::PatchSet(set, patch)],
+        };
+        let event = self.done().map(|event| Request::record(&*self.machine, event));
+        writes.into_iter().map(Request::Write).chain(event).collect()
+    }
+
+    /// The Machine's Event once the step is taken.
     pub fn done(&self) -> Option<Event> {
         let (reason, what) = match &self.action {
             Action::Delete => ("MachineDeleted", "Deleted".into()),
@@ -51,7 +75,7 @@ impl Step {
         Some(Event::normal(reason, format!("{what} by {}", self.cause)))
     }
 
-    /// What to tell of the Machine if the API server refuses the step.
+    /// The Machine's Event if the API server refuses the step.
     pub fn refused(&self, why: &str) -> Event {
         let (reason, what) = match &self.action {
             Action::Delete => ("MachineDeletionFailed", "delete the Machine".into()),

@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use actuator_api::labels;
 use jiff::Timestamp;
+use kit_plan::time::after;
 use machine_api::{Machine, Phase, fence};
 
 use super::{
@@ -18,7 +19,6 @@ use super::{
 use crate::{
     conditions::WAITING,
     node::{Health, Node},
-    time::after,
 };
 
 /// One Node, silent or Ready, says nothing about the others.

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use actuator_api::{GoDuration, SecretBytes};
 use jiff::Timestamp;
+use kit_plan::{patch, text::shorten};
 use machine_api::{
     Condition,
     join::{JoinConfig, JoinConfigSpec, JoinConfigStatus, READY},
@@ -17,7 +18,7 @@ use super::{
     token::{Key, Token},
     user_data::OwnPart,
 };
-use crate::{Digest, conditions::shorten, patch};
+use crate::Digest;
 
 /// A JoinConfig, and what it draws on.
 pub struct Observed<'a> {

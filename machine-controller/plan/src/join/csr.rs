@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
+use kit_plan::names::is_object_name;
 use x509_parser::{
     cri_attributes::ParsedCriAttribute,
     der_parser::parse_der,
@@ -16,7 +17,6 @@ use x509_parser::{
 };
 
 use super::token;
-use crate::metadata::is_object_name;
 
 /// A kubelet's request is under 2 KiB.
 const MOST_BYTES: usize = 16 * 1024;

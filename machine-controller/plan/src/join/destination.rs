@@ -4,6 +4,7 @@ use std::net::Ipv6Addr;
 
 use actuator_api::manifest;
 use base64::{Engine, prelude::BASE64_STANDARD};
+use kit_plan::names::is_object_name;
 use machine_api::join::JoinConfigSpec;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,7 +12,6 @@ use sha2::{Digest as _, Sha256};
 use x509_parser::pem::Pem;
 
 use super::{Joins, Unusable};
-use crate::metadata::is_object_name;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -2,6 +2,7 @@
 
 use actuator_api::{Secret, SecretBytes, SecretPurpose, UserData};
 use k8s_openapi::api::core::v1::Taint;
+use kit_plan::names::{is_key, is_label_value};
 use machine_api::join::{Format, Kubeadm};
 use serde::{Deserialize, Serialize};
 
@@ -12,10 +13,7 @@ use super::{
     token::Token,
     user_data::{self, OwnPart, Start},
 };
-use crate::{
-    Digest,
-    metadata::{is_key, is_label_value},
-};
+use crate::Digest;
 
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 

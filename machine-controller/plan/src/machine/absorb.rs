@@ -4,6 +4,12 @@ use std::collections::BTreeMap;
 
 use actuator_api::{ErrorKind, InstanceState, Result, spec::drop_nulls};
 use k8s_openapi::api::core::v1::NodeAddress;
+use kit_plan::{
+    Event,
+    names::{is_key, is_label_value},
+    text::shorten,
+    time::after,
+};
 use machine_api::{fence::ANNOTATION as FENCE, names};
 use serde_json::json;
 
@@ -12,12 +18,8 @@ use super::{
     memory::{CLOCK_SKEW, Sent},
 };
 use crate::{
-    Event,
-    conditions::shorten,
-    metadata::{is_key, is_label_value},
     record::{Record, State},
     set,
-    time::after,
 };
 
 /// More than this of labels, annotations or status could push the Machine past the API's limits.
@@ -56,8 +58,15 @@ pub(super) fn vet(found: Found, sent: &Sent) -> Result<Found> {
 fn keep_storable(entries: &mut BTreeMap<String, String>, is_value: impl Fn(&str) -> bool) {
     let mut bytes = 0;
     entries.retain(|key, value| {
-        bytes += key.len() + value.len();
-        bytes <= MOST_BYTES && is_key(key) && is_value(value) && !key.starts_with("millwright.dev/")
+        let with_it = bytes + key.len() + value.len();
+        let is_kept = with_it <= MOST_BYTES
+            && is_key(key)
+            && is_value(value)
+            && !key.starts_with("millwright.dev/");
+        if is_kept {
+            bytes = with_it;
+        }
+        is_kept
     });
 }
 
@@ -187,4 +196,21 @@ pub(super) fn node_addresses(instance: &actuator_api::Instance) -> Vec<NodeAddre
 
 fn is_settled(record: &Record) -> bool {
     matches!(record.state, State::Settled { .. })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_that_is_dropped_takes_no_room_from_those_after_it() {
+        let entry = |key: &str, size| (key.to_owned(), "x".repeat(size));
+        let mut entries = BTreeMap::from([
+            entry("a", MOST_BYTES),
+            entry("b b", MOST_BYTES / 2),
+            entry("c", MOST_BYTES / 2),
+        ]);
+        keep_storable(&mut entries, |_| true);
+        assert_eq!(Vec::from_iter(entries.into_keys()), ["c"]);
+    }
 }

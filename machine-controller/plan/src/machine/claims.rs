@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use actuator_api::{AddressClaim, ClaimedAddress};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kit_plan::{names::is_object_name, patch};
 use kube::{Resource, ResourceExt};
 use machine_api::{
     ipam::{AddressSpec, Claim, ClaimSpec, PoolRef},
@@ -12,7 +13,7 @@ use machine_api::{
 use serde_json::{Value, json};
 
 use super::{Flow, Memory, Planner, Step, Stop};
-use crate::{Blocked, metadata::is_object_name, patch};
+use crate::Blocked;
 
 const MOST_CLAIMS: usize = 64;
 

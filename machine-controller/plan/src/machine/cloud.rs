@@ -7,17 +7,16 @@ use actuator_api::{
     SecretRef, Validation, spec,
 };
 use jiff::Timestamp;
+use kit_plan::{names::is_object_name, time::after};
 use machine_api::{RawJson, names};
 
 use super::{Call, Flow, Found, Planner, Step, Stop, Verb, Wait, claims, memory::Sent};
 use crate::{
     Blocked, Digest,
     join::token,
-    metadata::is_object_name,
     pace::Account,
     record::{Fallback, Home, State},
     routing,
-    time::after,
 };
 
 const VALIDATE_AGAIN_AFTER: Duration = Duration::from_secs(2);

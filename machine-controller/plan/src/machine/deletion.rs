@@ -2,17 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
+use kit_plan::{Event, time::after};
 use machine_api::Condition;
 
 use super::{Flow, Planner, Step, Verb, cloud::Cloud, evacuation::EXCLUDED};
 use crate::{
-    Blocked, Event,
+    Blocked,
     conditions::{DRAINED, INSTANCE_EXISTS},
     node::{self, Health, Node},
     pace::Account,
     quorum::Outage,
     record::State,
-    time::after,
 };
 
 /// How long volumes get to detach. A DaemonSet's never do.

@@ -4,16 +4,19 @@ use std::{sync::Arc, time::Duration};
 
 use actuator_api::GoDuration;
 use jiff::Timestamp;
+use kit_plan::{
+    drain::{Drain, Next},
+    text::shorten,
+    time::{after, sooner},
+};
 use machine_api::{Condition, names};
 use serde_json::json;
 
 use super::{Flow, Planner, Step, Stop, Verb, Wait};
 use crate::{
     Blocked,
-    conditions::{DRAINED, shorten},
-    drain::{Drain, Next},
+    conditions::DRAINED,
     node::{Health, Node},
-    time::{after, sooner},
 };
 
 /// The reasons of a true `Drained` condition, besides none at all for a drain that finished.
@@ -88,7 +91,7 @@ impl Planner<'_> {
                 Next::Evict { pods, .. } => {
                     (Blocked::PodsLeaving(pods.iter().map(ToString::to_string).collect()), None)
                 }
-                Next::Wait(blocked, retry_at) => (blocked, retry_at),
+                Next::Wait(obstacle, retry_at) => (obstacle.into(), retry_at),
             };
         let (deadline, complaint) = self.drain_deadline();
         if deadline.is_some_and(|end| end <= self.now) {

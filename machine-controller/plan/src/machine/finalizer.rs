@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use kit_plan::{Event, time::after};
 use kube::ResourceExt;
 use machine_api::{Machine, fence, names};
 use serde_json::{Value, json};
 
 use super::{Flow, Planner, Stop, propagation, provision::STAMP};
 use crate::{
-    Event, node,
+    node,
     record::{self, Record, State},
-    time::after,
 };
 
 /// Beside the attempt record, the annotations that hold the controller's state and are in no manifest.

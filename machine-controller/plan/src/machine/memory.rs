@@ -8,9 +8,13 @@ use actuator_api::{
     ClaimedAddress, Error, ErrorKind, Instance, InstanceState, Reply, Secret, Validation,
 };
 use jiff::Timestamp;
+use kit_plan::{
+    drain::Drain,
+    time::{after, backoff},
+};
 
 use super::{Request, Verb, absorb, fallback, fence, finalizer::Stored, joining::TokenSecret};
-use crate::{Digest, backoff, drain::Drain, pace::Account, time::after};
+use crate::{Digest, pace::Account};
 
 /// How far the clocks of controllers and providers may differ.
 pub(super) const CLOCK_SKEW: Duration = Duration::from_secs(5);

@@ -26,13 +26,17 @@ mod upkeep;
 use std::{convert::Infallible, sync::Arc};
 
 use jiff::Timestamp;
+use kit_plan::{
+    Event, patch,
+    time::{after, sooner},
+};
 use kube::ResourceExt;
 use machine_api::{Condition, Machine, MachineSet, names};
 use serde_json::{Value, json};
 
 pub use claims::Claims;
 pub(crate) use cloud::flaw;
-pub(crate) use fence::{awaits_new_node, fenced_node_labels};
+pub(crate) use fence::awaits_new_node;
 pub(crate) use finalizer::dropped_by_replace;
 pub use memory::{Found, Memory};
 pub use ownership::Machines;
@@ -41,13 +45,11 @@ pub use step::{Call, Observed, Request, Step, Verb};
 
 use self::propagation::Wanted;
 use crate::{
-    Blocked, Event,
+    Blocked,
     node::{self, Node},
     pace::Account,
-    patch,
     quorum::{self, Outage},
     record::{Record, State},
-    time::{after, sooner},
 };
 
 /// Whether a change to a set may change what its Machines do. Most changes, such as to its status

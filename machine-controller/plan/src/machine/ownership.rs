@@ -3,17 +3,16 @@
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use actuator_api::ErrorKind;
+use kit_plan::{Event, time::after};
 use kube::ResourceExt;
 use machine_api::{Machine, names};
 
 use super::{Flow, Planner, Verb};
 use crate::{
-    Blocked, Event,
+    Blocked,
     conditions::WAITING,
     node::{self, Node},
-    quorum,
     record::Record,
-    time::after,
 };
 
 /// The reason of the `Waiting` condition of a restored Machine whose owner does not exist.
@@ -31,7 +30,7 @@ pub trait Machines {
     fn with_instance(&self, provider_id: &str) -> Vec<Arc<Machine>>;
     /// At least those that have the Node's name, provider ID or address. It may give others too.
     fn for_node(&self, node: &Node) -> Vec<Arc<Machine>>;
-    /// Those for which [`quorum::is_member`] holds.
+    /// Those for which [`machine_disruption::counts_for_quorum`] holds.
     fn of_control_plane(&self) -> Vec<Arc<Machine>>;
 }
 
@@ -49,7 +48,7 @@ impl Machines for &[Arc<Machine>] {
     }
 
     fn of_control_plane(&self) -> Vec<Arc<Machine>> {
-        self.iter().filter(|it| quorum::is_member(it)).cloned().collect()
+        self.iter().filter(|it| machine_disruption::counts_for_quorum(it)).cloned().collect()
     }
 }
 

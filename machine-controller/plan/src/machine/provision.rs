@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use actuator_api::{Error, ErrorKind};
+use kit_plan::{text::shorten, time::after};
 use machine_api::{Phase, RawJson, names};
 use serde_json::json;
 
@@ -11,9 +12,7 @@ use super::{
 };
 use crate::{
     Blocked, Digest,
-    conditions::shorten,
     record::{Join, Record, Rejection, State},
-    time::after,
 };
 
 /// How long a stamp lets the provider start things, and so how long a lost reply is waited out.

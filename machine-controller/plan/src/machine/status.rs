@@ -4,18 +4,21 @@ use std::time::Duration;
 
 use actuator_api::Severity;
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Time};
+use kit_plan::{
+    Event, patch,
+    text::shorten,
+    time::{after, sooner},
+};
 use machine_api::{Condition, Conditions, MachineStatus, Phase, RawJson};
 use serde_json::json;
 
 use super::{Fault, Flow, Found, Planner, Step, Stop, Verb, Wait, evacuation};
 use crate::{
-    Blocked, Event,
+    Blocked,
     conditions::{
         self, DRAINABLE, DRAINED, INSTANCE_EXISTS, INSTANCE_MISSING, INVALID_CONFIGURATION,
-        SPEC_VALID, TERMINABLE, WAITING, shorten,
+        SPEC_VALID, TERMINABLE, WAITING,
     },
-    patch,
-    time::{after, sooner},
 };
 
 /// One short wait may follow another, and none be worth a write by itself.

@@ -4,13 +4,13 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use actuator_api::{Context, Error, SecretRef};
 use jiff::Timestamp;
+use kit_plan::{Event, drain::Pod};
 use machine_api::{Machine, MachineSet, RawJson, ipam::Claim};
 use serde_json::Value;
 
 use super::{Claims, Machines};
 use crate::{
-    Digest, Event,
-    drain::Pod,
+    Digest,
     join::{
         Csr, Joins,
         token::{Terms, Token, TokenId},

@@ -2,6 +2,7 @@
 
 use actuator_api::{InstanceState, OptionalCall};
 use jiff::Timestamp;
+use kit_plan::time::{after, sooner};
 use machine_api::names;
 use serde_json::json;
 
@@ -17,7 +18,6 @@ use crate::{
     node::{self, Node},
     record::{Record, State},
     routing,
-    time::{after, sooner},
 };
 
 /// After this many failed listings in a row, each Machine is asked about by itself.
@@ -174,7 +174,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn last_tick(&self) -> Timestamp {
-        crate::last_tick(self.now, self.seen.resync)
+        kit_plan::time::last_tick(self.now, self.seen.resync)
     }
 
     fn agrees_with(&self, row: &Found) -> bool {

@@ -11,13 +11,18 @@
 use std::{fmt, ops::RangeInclusive, time::Duration};
 
 use jiff::Timestamp;
+use kit_plan::{
+    patch,
+    text::some_of,
+    time::{after, backoff},
+};
 use kube::{ResourceExt, core::Selector};
 use machine_api::{Machine, MachineSet, names};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Observed, is_active, members, ready_since, selector, template_digest, wanted};
-use crate::{Digest, backoff, conditions::some_of, node::Nodes, patch, time::after};
+use crate::{Digest, node::Nodes};
 
 const FIRST: Duration = Duration::from_secs(90);
 const LONGEST: Duration = Duration::from_secs(3600);

@@ -5,6 +5,7 @@ mod naming;
 mod ownership;
 mod releases;
 mod replacement;
+mod round;
 mod spared;
 mod status;
 mod victims;
@@ -12,10 +13,11 @@ mod victims;
 use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use kit_plan::patch;
 use kube::core::{Selector, SelectorExt};
 use machine_api::{
-    Machine, MachineSet, MachineSpec,
+    Machine, MachineSet, MachineSpec, MachineTemplate,
     deployment::{CALLING_OFF, TEMPLATE_DIGEST},
     fence, names,
 };
@@ -32,14 +34,14 @@ pub use self::{
     naming::has_serial,
     ownership::adopts,
     replacement::{Replacement, replace},
-    status::{Report, Wait, report, waiting},
+    round::SetRound,
+    status::{Wait, report, waiting},
     victims::deciding_nodes,
 };
 use self::{naming::Naming, ownership::must_release, releases::Releases};
 use crate::{
     Digest, deployment,
     node::{Health, Node, Nodes},
-    patch,
     record::Record,
 };
 
@@ -77,8 +79,7 @@ pub enum Change {
     Reown(Arc<Machine>, Value),
 }
 
-/// The writes that bring the set to its size. Before acting on any, read the set and its Machines
-/// from the API server and plan again: a cache may not yet show which Machine was marked to go.
+/// The writes that bring the set to its size. [`SetRound`] says what must be read first.
 pub fn plan(seen: Observed<'_>) -> Vec<Change> {
     let Ok(selector) = selector(seen.set) else { return Vec::new() };
     if !is_active(seen.set) {
@@ -181,7 +182,25 @@ pub fn new_machine(set: &MachineSet, name: &str) -> Machine {
 
 /// The set's selector, or why the set cannot act.
 pub fn selector(set: &MachineSet) -> Result<Selector, String> {
-    crate::selector::of_owner(&set.spec.selector, &set.spec.template, set.spec.replicas)
+    owner_selector(&set.spec.selector, &set.spec.template, set.spec.replicas)
+}
+
+/// The selector of a set or deployment, or why it cannot act.
+pub(crate) fn owner_selector(
+    selector: &LabelSelector,
+    template: &MachineTemplate,
+    replicas: i32,
+) -> Result<Selector, String> {
+    let selector = kit_plan::selector::read(selector)?;
+    if selector.selects_all() {
+        Err("spec.selector: is empty, and would claim every Machine; give it matchLabels".into())
+    } else if !selector.matches(&template.metadata.labels) {
+        Err(format!("spec.template.metadata.labels: do not match spec.selector ({selector})"))
+    } else if replicas < 0 {
+        Err(format!("spec.replicas: is {replicas}; the least allowed is 0"))
+    } else {
+        Ok(selector)
+    }
 }
 
 /// Whether the selector matches the Machine.

@@ -96,7 +96,7 @@ mod tests {
         let naming = Naming::of(&MachineSet::new(&"long".repeat(30), Default::default()));
         let names: HashSet<String> = (0..50_000).map(|serial| naming.name(serial)).collect();
         assert_eq!(names.len(), 50_000);
-        assert!(names.iter().all(|name| crate::metadata::is_label_value(name)));
+        assert!(names.iter().all(|name| kit_plan::names::is_label_value(name)));
         assert_ne!(STRIDE % 3, 0);
     }
 }

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kit_plan::patch;
 use kube::{
     Resource, ResourceExt,
     core::{Expression, Selector, SelectorExt},
 };
 use machine_api::{Machine, MachineSet, MachineTemplate, deployment::TEMPLATE_DIGEST};
+use machine_disruption::has_control_plane_role;
 use serde_json::json;
 
 use super::{Change, Observed, likely_node, naming, owns, selects};
-use crate::{deployment, node::Nodes, patch, quorum::has_control_plane_role};
+use crate::{deployment, node::Nodes};
 
 pub(crate) fn makes_control_plane(template: &MachineTemplate) -> bool {
     has_control_plane_role(&template.metadata.labels, &template.spec)

@@ -13,6 +13,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kit_plan::{
+    patch,
+    time::{after, backoff},
+};
 use kube::{ResourceExt, core::Selector};
 use machine_api::{Machine, MachineSet, names};
 use serde::{Deserialize, Serialize};
@@ -23,7 +27,7 @@ use super::{
     ownership::{must_release, why_released},
     template_digest, wanted,
 };
-use crate::{Digest, backoff, node::born, patch, time::after};
+use crate::{Digest, node::born};
 
 const FIRST: Duration = Duration::from_secs(90);
 /// Every round leaves instances running, so rounds grow far longer than those for failed Machines.

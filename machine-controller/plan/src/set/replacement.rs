@@ -4,16 +4,18 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use kit_plan::{
+    Event,
+    time::{after, sooner},
+};
 use kube::ResourceExt;
 use machine_api::{Machine, Phase, names};
 use serde_json::Value;
 
 use super::{Admission, Observed, admit, is_active, is_off_limits, members, releases, selector};
 use crate::{
-    Event,
     conditions::WAITING,
     record::{Record, State},
-    time::{after, sooner},
 };
 
 /// OpenShift's approver refuses a kubelet's first certificate request if it comes more than two hours

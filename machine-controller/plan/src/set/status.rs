@@ -3,30 +3,22 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
+use kit_plan::{
+    Event, Report, patch,
+    text::{shorten, some_of},
+    time::{after, sooner},
+};
 use kube::ResourceExt;
 use machine_api::{Condition, Machine, MachineSetStatus, Phase};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     Hold, Observed, holding_back, is_off_limits, members, ready_since, releases, selector, wanted,
 };
 use crate::{
-    Blocked, Event,
-    conditions::{self, INVALID_CONFIGURATION, REPLICA_FAILURE, WAITING, shorten, some_of},
-    patch,
-    time::{after, sooner},
+    Blocked,
+    conditions::{self, INVALID_CONFIGURATION, REPLICA_FAILURE, WAITING},
 };
-
-/// What the set's status needs.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Report {
-    /// A merge patch for the status subresource, if anything has changed.
-    pub patch: Option<Value>,
-    /// To be told once the patch is made.
-    pub event: Option<Event>,
-    /// When a Machine will have been Ready for long enough to count as available, or a back-off ends.
-    pub again_at: Option<Timestamp>,
-}
 
 /// `refusal` is why the API server refused the set's last round of changes, if it did.
 pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Report {
@@ -77,7 +69,7 @@ pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Repo
 
     let patch = patch::difference(&old, &new)
         .map(|status| patch::conditional(json!({"status": status}), &seen.set.metadata));
-    Report { patch, event, again_at }
+    Report { patch, events: Vec::from_iter(event), again_at, warning: None }
 }
 
 /// What a set is not doing, as its condition `Waiting` tells it.

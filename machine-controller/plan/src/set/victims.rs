@@ -104,11 +104,5 @@ pub fn deciding_nodes(seen: Observed<'_>) -> Vec<ObjectMeta> {
         return Vec::new();
     }
     let nodes = members.into_iter().filter_map(|machine| node_of(seen.nodes, machine));
-    nodes
-        .map(|node| ObjectMeta {
-            name: Some(node.name.clone()),
-            uid: Some(node.uid.clone()),
-            ..ObjectMeta::default()
-        })
-        .collect()
+    nodes.map(|node| node.identity()).collect()
 }

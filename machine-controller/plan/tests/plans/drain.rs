@@ -3,13 +3,9 @@
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kit_plan::drain::{Drain, Next, Obstacle, Pod};
 use machine_api::{Phase, names};
-use machine_plan::{
-    Blocked,
-    conditions::DRAINED,
-    drain::{Drain, Next, Pod},
-    machine::Verb,
-};
+use machine_plan::{conditions::DRAINED, machine::Verb};
 use serde_json::{Value, json};
 
 use crate::{
@@ -49,7 +45,7 @@ fn a_refused_eviction_is_named_and_tried_again_later() {
     let pods = [pod("web", json!({}))];
     let mut drain = drain_of(&pods);
     drain.evicted(&pods[0], Err("budget web".into()), at(0));
-    let blocked = Blocked::Evictions(vec![("ns/web".into(), "budget web".into())]);
+    let blocked = Obstacle::Refused(vec![("ns/web".into(), "budget web".into())]);
     let retry_at = at(0) + Duration::from_millis(500);
     assert_eq!(drain.next(false, at(0)), Next::Wait(blocked, Some(retry_at)));
     assert!(matches!(drain.next(false, retry_at), Next::Evict { .. }));
@@ -58,7 +54,7 @@ fn a_refused_eviction_is_named_and_tried_again_later() {
 #[test]
 fn terminating_pods_are_waited_for_unless_the_node_is_unreachable() {
     let drain = drain_of(&[pod("web", json!({"deletionTimestamp": at(0)}))]);
-    let leaving = Blocked::PodsLeaving(vec!["ns/web".into()]);
+    let leaving = Obstacle::Terminating(vec!["ns/web".into()]);
     assert_eq!(drain.next(false, at(0)), Next::Wait(leaving, None));
     assert_eq!(drain.next(true, at(0)), Next::Done);
 }

@@ -170,7 +170,8 @@ fn a_deletion_goes_on_with_its_checkpoint_until_all_parts_are_gone() {
     world.rows.remove(0);
     let [again]: [Order; 1] = world.survey().try_into().expect("one order");
     assert_eq!(again.request.attempt.checkpoint, "7");
-    assert!(world.census.absorb(&again.orphan, Ok(Deletion::Gone).into()));
+    world.census.absorb(&again.orphan, Ok(Deletion::Gone).into());
+    assert!(world.census.orphans().all(|orphan| !orphan.is_same(&again.orphan)));
     assert!(world.survey().is_empty() && !world.stored.data.contains_key(TO_DELETE));
     let left = world.stored.report().orphans;
     assert!(left.len() == 1 && left[0].error.as_ref().is_some_and(|e| e.contains("protected")));
@@ -182,7 +183,7 @@ fn an_orphan_that_is_a_ready_node_of_the_control_plane_is_not_deleted() {
     let mut world = World::with(vec![row("a")]);
     world.nodes.push(Arc::new(Node {
         provider_id: Some("id-a".into()),
-        labels: [(machine_plan::node::CONTROL_PLANE[0].into(), String::new())].into(),
+        labels: [(machine_disruption::CONTROL_PLANE[0].into(), String::new())].into(),
         health: machine_plan::node::Health::Ready { since: at(0) },
         ..Node::default()
     }));

@@ -5,11 +5,8 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use machine_api::names;
-use machine_plan::{
-    conditions::WAITING,
-    node::{CONTROL_PLANE, Node},
-    set,
-};
+use machine_disruption::CONTROL_PLANE;
+use machine_plan::{conditions::WAITING, node::Node, set};
 use serde_json::{Value, json};
 
 use crate::{at, model::Fleet, object, patched};

@@ -1,11 +1,12 @@
 //! A set's policies, ownership and status.
 
 use k8s_openapi::api::core::v1::Taint;
+use kit_plan::Report;
 use machine_api::{DeletePolicy, MachineSetStatus, names};
 use machine_plan::{
     conditions::REPLICA_FAILURE,
     node::{Health, Node},
-    set::{self, Report},
+    set,
 };
 use serde_json::json;
 
@@ -30,7 +31,7 @@ fn report(fleet: &mut Fleet, now: i64) -> (MachineSetStatus, Report) {
     let report = set::report(fleet.seen(), None, at(now));
     fleet.set = patched(&fleet.set, report.patch.as_ref().expect("a change"));
     let again = set::report(fleet.seen(), None, at(now + 1));
-    assert_eq!((again.patch, again.event), (None, None));
+    assert_eq!((again.patch, again.events), (None, vec![]));
     (fleet.set.status.clone().unwrap_or_default(), report)
 }
 
@@ -101,7 +102,7 @@ fn a_set_names_the_commonest_trouble_of_its_machines_while_it_lasts() {
     let (status, first) = report(&mut fleet, 0);
     let failure = status.conditions.get(REPLICA_FAILURE).unwrap();
     assert_eq!(failure.reason, "Quota");
-    assert!(failure.message.starts_with("3 of 4 Machines") && first.event.is_some());
+    assert!(failure.message.starts_with("3 of 4 Machines") && first.events.len() == 1);
 
     (0..3).for_each(|index| fleet.edit(index, json!({"status": null})));
     assert_eq!(report(&mut fleet, 10).0.conditions.get(REPLICA_FAILURE), None);

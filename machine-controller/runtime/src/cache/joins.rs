@@ -1,42 +1,32 @@
-//! JoinConfigs, the verdicts on them, where the API server is, and kubelets' certificate requests, in
-//! the cache.
+//! JoinConfigs, the verdicts on them, where the API server is, and kubelets' certificate requests.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::api::{
     certificates::v1::CertificateSigningRequest,
     core::v1::{ConfigMap, Service},
 };
-use kube::{Api, Client, Resource, api::ObjectMeta, runtime::watcher::Config};
-use machine_api::{
-    Machine,
-    join::{JoinConfig, JoinConfigSpec, JoinConfigStatus},
-};
+use kit_plan::{Parsed, Raw};
+use kit_runtime::{Informer, Need, Watch};
+use kube::ResourceExt;
+use machine_api::{Machine, join::JoinConfig};
 use machine_plan::join::{Csr, Joins, Verdict, token::Key};
 use parking_lot::Mutex;
-use serde::Deserialize;
 
 use super::{
-    Cache, Cached, Held, Identity, Jobs, Loose,
-    kinds::{by_ip, by_node, by_user, listed_into},
-    loose::parts,
-    scoped,
-    store::{Indexed, Store},
-    watch::Need,
+    Cache, data,
+    index::{by_ip, by_node, by_user, request_terms},
 };
 
-#[derive(Default)]
 pub(crate) struct Joining {
-    pub configs: Jobs<JoinConfig>,
+    pub configs: Informer<Parsed<JoinConfig>>,
+    pub requests: Informer<Arc<Csr>>,
+    /// Its kubeconfig alone: the rest of that ConfigMap changes with each of kubeadm's tokens.
+    cluster_info: Informer<Arc<str>>,
+    api_service_ips: Informer<Vec<String>>,
     key: Mutex<Option<Key>>,
     /// By the JoinConfig's UID.
     verdicts: Mutex<HashMap<String, (Basis, Verdict)>>,
-    cluster_info: Mutex<Store<Arc<str>>>,
-    api_service_ips: Mutex<Store<Vec<String>>>,
-    requests: Mutex<Store<Arc<Csr>>>,
 }
 
 /// The versions of all that a verdict on a JoinConfig was drawn from.
@@ -44,104 +34,99 @@ pub(crate) struct Joining {
 pub(crate) struct Basis {
     generation: Option<i64>,
     pub secret_version: Option<String>,
-    /// The kubeconfig alone: the rest of that ConfigMap changes with each of kubeadm's tokens.
     pub cluster_info: Option<Arc<str>>,
 }
 
-/// A type of its own, since other ConfigMaps are cached elsewhere.
-#[derive(Clone, Debug, Deserialize, Resource)]
-#[resource(inherit = ConfigMap)]
-struct ClusterInfo {
-    metadata: ObjectMeta,
-    data: Option<BTreeMap<String, String>>,
-}
-
-parts! { JoinConfig: JoinConfigSpec, JoinConfigStatus; }
-
-impl Indexed for Held<JoinConfig> {}
-
-impl Indexed for Arc<str> {}
-
-impl Indexed for Vec<String> {}
-
-impl Indexed for Arc<Csr> {
-    fn terms(&self) -> Vec<String> {
-        self.node().map(by_node).into_iter().chain([by_user(&self.user)]).collect()
+impl Joining {
+    pub(super) fn new() -> Self {
+        let request = |raw: &Raw| Csr::read(raw.read().0).map(Arc::new);
+        let kubeconfig =
+            |raw: &Raw| Some(data(raw).remove("kubeconfig").unwrap_or_default().into());
+        let ips = |raw: &Raw| Some(raw.read::<Service>().0.spec?.cluster_ips.unwrap_or_default());
+        Self {
+            configs: Informer::parsed(),
+            requests: Informer::new::<CertificateSigningRequest>(request).indexed_by(request_terms),
+            cluster_info: Informer::new::<ConfigMap>(kubeconfig),
+            api_service_ips: Informer::new::<Service>(ips),
+            key: Mutex::default(),
+            verdicts: Mutex::default(),
+        }
     }
-}
-
-fn namespace_and_name(config: &JoinConfig) -> (&str, &str) {
-    let ObjectMeta { namespace, name, .. } = &config.metadata;
-    (namespace.as_deref().unwrap_or_default(), name.as_deref().unwrap_or_default())
 }
 
 impl Cache {
-    pub(super) fn follow_joining(self: &Arc<Self>, client: &Client, namespace: &str) {
-        let configs = scoped::<Loose<JoinConfig>>(client, namespace);
-        self.follow("JoinConfigs", configs, Config::default(), Need::IfPermitted);
-        let requests = Api::<CertificateSigningRequest>::all(client.clone());
-        // A request may be over a megabyte, and a page of them is held at once.
-        self.follow(
-            "certificate requests",
-            requests,
-            Config::default().page_size(50),
-            Need::IfPermitted,
+    pub(super) fn watch_joining(self: &Arc<Self>, namespace: &str) {
+        let Joining { configs, requests, cluster_info, api_service_ips, .. } = &self.joining;
+        let watch = |what, namespace| Watch::new(what, namespace, Need::IfPermitted);
+        self.watch(configs, watch("JoinConfigs", namespace), |cache, change| {
+            if change.new.is_none() {
+                cache.machines.wake_all_in(change.namespace());
+            }
+        });
+        // A request may be over a megabyte.
+        self.watch(requests, watch("certificate requests", "").page_size(50), |cache, change| {
+            for term in change.versions().flat_map(request_terms) {
+                cache.machines_with(&term).iter().for_each(|it| cache.machines.wake(&it.key()));
+            }
+        });
+        self.watch(
+            cluster_info,
+            watch("cluster-info", "kube-public").named("cluster-info"),
+            |cache, _| {
+                cache.joining.configs.wake_all_in("");
+            },
         );
-        let public = Api::<ClusterInfo>::namespaced(client.clone(), "kube-public");
-        let named = Config::default().fields("metadata.name=cluster-info");
-        self.follow("cluster-info", public, named, Need::IfPermitted);
-        let services = Api::<Service>::namespaced(client.clone(), "default");
-        let named = Config::default().fields("metadata.name=kubernetes");
-        self.follow("the Service kubernetes", services, named, Need::IfPermitted);
+        self.watch(
+            api_service_ips,
+            watch("the Service kubernetes", "default").named("kubernetes"),
+            |_, _| {},
+        );
     }
 
     pub fn basis(&self, config: &JoinConfig) -> Basis {
-        let (namespace, name) = namespace_and_name(config);
-        let cluster_info = self.cluster_info();
-        let secret_version = self.secret_version(namespace, name);
-        Basis { generation: config.metadata.generation, secret_version, cluster_info }
+        Basis {
+            generation: config.metadata.generation,
+            secret_version: self.secrets.get_by_key(&kit_plan::key(&config.metadata)),
+            cluster_info: self.cluster_info(),
+        }
     }
 
+    /// Wakes those who depend on the verdict, if it is news.
     pub fn set_verdict(&self, config: &JoinConfig, basis: Basis, verdict: Verdict) {
-        let uid = config.metadata.uid.clone().unwrap_or_default();
+        let uid = config.uid().unwrap_or_default();
         let old = self.joining.verdicts.lock().insert(uid, (basis.clone(), verdict.clone()));
         if old.is_none_or(|(was, old)| was != basis || old.err() != verdict.err()) {
-            self.machines.wake_all(config.metadata.namespace.as_deref());
+            self.machines.wake_all_in(&config.namespace().unwrap_or_default());
+            self.joining.configs.wake(&kit_plan::key(&config.metadata));
         }
     }
 
     pub fn set_key(&self, key: Key) -> Key {
         *self.joining.key.lock() = Some(key);
-        self.machines.wake_all(None);
+        self.machines.wake_all_in("");
         key
     }
 
     pub fn forget_verdict(&self, uid: &str) {
         self.joining.verdicts.lock().remove(uid);
     }
-
-    fn wake_for_request(&self, request: &Arc<Csr>) {
-        for machine in request.terms().iter().flat_map(|term| self.machines_with(term)) {
-            self.machines.wake(&machine.key());
-        }
-    }
 }
 
 impl Joins for Cache {
     fn config(&self, namespace: &str, name: &str) -> Option<Arc<JoinConfig>> {
-        Some(self.joining.configs.store().get(&format!("{namespace}/{name}"))?.object.clone())
+        Some(self.joining.configs.get(namespace, name)?.object)
     }
 
     fn configs(&self) -> Vec<Arc<JoinConfig>> {
-        self.joining.configs.all()
+        self.joining.configs.objects_in("")
     }
 
     fn cluster_info(&self) -> Option<Arc<str>> {
-        self.joining.cluster_info.lock().iter().next().map(|(_, kubeconfig)| kubeconfig.clone())
+        self.joining.cluster_info.only()
     }
 
     fn api_service_ips(&self) -> Vec<String> {
-        self.joining.api_service_ips.lock().iter().flat_map(|(_, ips)| ips.clone()).collect()
+        self.joining.api_service_ips.only().unwrap_or_default()
     }
 
     fn verdict(&self, config: &JoinConfig) -> Option<Verdict> {
@@ -155,11 +140,11 @@ impl Joins for Cache {
     }
 
     fn requests_from(&self, user: &str) -> Vec<Arc<Csr>> {
-        self.joining.requests.lock().find(&by_user(user))
+        self.joining.requests.find(&by_user(user))
     }
 
     fn requests_for(&self, node: &str) -> Vec<Arc<Csr>> {
-        self.joining.requests.lock().find(&by_node(node))
+        self.joining.requests.find(&by_node(node))
     }
 
     fn machines_named(&self, name: &str) -> Vec<Arc<Machine>> {
@@ -168,64 +153,5 @@ impl Joins for Cache {
 
     fn machines_at(&self, ip: &str) -> Vec<Arc<Machine>> {
         self.machines_with(&by_ip(ip))
-    }
-}
-
-impl Cached for Loose<JoinConfig> {
-    listed_into!(cache => cache.joining.configs.store());
-
-    fn put(self, cache: &Cache) {
-        cache.joining.configs.put((&self.object.metadata).into(), self.into());
-    }
-
-    fn remove(id: &Identity, cache: &Cache) {
-        cache.joining.configs.remove(id);
-        cache.machines.wake_all(id.key.split('/').next());
-    }
-}
-
-impl Cached for ClusterInfo {
-    listed_into!(cache => cache.joining.cluster_info.lock());
-
-    fn put(self, cache: &Cache) {
-        let kubeconfig =
-            self.data.and_then(|mut data| data.remove("kubeconfig")).unwrap_or_default();
-        cache.joining.cluster_info.lock().put((&self.metadata).into(), kubeconfig.into());
-        cache.joining.configs.wake_all(None);
-    }
-
-    fn remove(id: &Identity, cache: &Cache) {
-        cache.joining.cluster_info.lock().remove(id);
-        cache.joining.configs.wake_all(None);
-    }
-}
-
-impl Cached for Service {
-    listed_into!(cache => cache.joining.api_service_ips.lock());
-
-    fn put(self, cache: &Cache) {
-        let ips = self.spec.and_then(|spec| spec.cluster_ips).unwrap_or_default();
-        cache.joining.api_service_ips.lock().put((&self.metadata).into(), ips);
-    }
-
-    fn remove(id: &Identity, cache: &Cache) {
-        cache.joining.api_service_ips.lock().remove(id);
-    }
-}
-
-impl Cached for CertificateSigningRequest {
-    listed_into!(cache => cache.joining.requests.lock());
-
-    fn put(self, cache: &Cache) {
-        let id = Identity::from(&self.metadata);
-        let Some(request) = Csr::read(self).map(Arc::new) else { return };
-        if cache.joining.requests.lock().put(id, request.clone()).is_some() {
-            cache.wake_for_request(&request);
-        }
-    }
-
-    fn remove(id: &Identity, cache: &Cache) {
-        let old = cache.joining.requests.lock().remove(id);
-        old.inspect(|request| cache.wake_for_request(request));
     }
 }

@@ -1,135 +1,156 @@
-//! The controller's picture of the cluster, shared by all workers.
+//! The controller's picture of the cluster, shared by all workers: one informer for each kind.
 
-mod claims;
 mod context;
-mod deployments;
-mod fleet;
-pub(crate) mod health;
-mod jobs;
+mod index;
 mod joins;
-mod kinds;
-mod loose;
-mod namespaces;
-mod store;
-mod watch;
+mod view;
+mod wake;
 
-use std::{collections::BTreeMap, sync::Arc};
-
-use k8s_openapi::{
-    NamespaceResourceScope,
-    api::core::v1::{self as core, Secret},
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
 };
-use kube::{Api, Client, Resource, api::PartialObjectMeta, runtime::watcher::Config};
+
+use k8s_openapi::api::core::v1::{self as core, ConfigMap, Namespace, Secret};
+use kit_plan::{Parsed, Raw};
+use kit_runtime::{Change, Informer, Need, Trigger, Watch, Watches};
 use machine_api::{
-    Machine, MachineSet, cluster::Cluster, deployment::MachineDeployment, ipam::Claim,
+    Machine, MachineSet,
+    deployment::MachineDeployment,
+    health_check::{MachineHealthCheck, v1alpha1},
+    ipam::Claim,
 };
-use machine_plan::node::Node;
+use machine_plan::{
+    fleet::Stored,
+    health::{External, Form},
+    node::Node,
+};
 use parking_lot::Mutex;
 
-pub(crate) use self::{
-    fleet::FleetMap,
-    jobs::{Held, Job, Jobs},
-    joins::Basis,
-    loose::Loose,
-    store::{Identity, Indexed},
-    watch::Cached,
-};
-use self::{store::Store, watch::Need};
+pub(crate) use self::joins::Basis;
 
-#[derive(Default)]
+type Data = BTreeMap<String, String>;
+
 pub(crate) struct Cache {
-    pub machines: Jobs<Machine>,
-    pub sets: Jobs<MachineSet>,
-    pub deployments: Jobs<MachineDeployment>,
-    pub health: health::Health,
-    pub clusters: Jobs<Cluster>,
-    pub fleet: fleet::Fleet,
+    pub machines: Informer<Parsed<Machine>>,
+    pub sets: Informer<Parsed<MachineSet>>,
+    pub deployments: Informer<Parsed<MachineDeployment>>,
+    pub nodes: Informer<Arc<Node>>,
+    pub claims: Informer<Arc<Claim>>,
+    /// Only their resourceVersions. A Secret's content is read when a call needs it.
+    secrets: Informer<String>,
+    /// Whether each is being deleted.
+    namespaces: Informer<bool>,
+    /// Woken when a namespace's deletion begins.
+    pub namespace_terminating: Trigger,
+
+    /// Both forms are read as today's.
+    pub checks: [(Form, Informer<Parsed<MachineHealthCheck>>); 2],
+    /// The ConfigMap of the older checks.
+    pub unhealthy_conditions: Informer<Arc<Data>>,
+    /// What each check has read of its remediator's objects, by the check's UID.
+    pub external: Mutex<HashMap<String, Arc<External>>>,
+
+    /// The ConfigMap of the fleet report.
+    pub fleet: Informer<Stored>,
+    /// Woken when that ConfigMap changes, or something that it should say.
+    pub fleet_changed: Trigger,
+
+    pub context: context::Context,
     pub joining: joins::Joining,
-    pub namespaces: namespaces::Namespaces,
-    nodes: Mutex<Store<Arc<Node>>>,
-    claims: Mutex<Store<Arc<Claim>>>,
-    secrets: Mutex<Store<String>>,
-    context: context::Context,
-    /// The watches that have yet to list, each with what keeps it.
-    unfilled: tokio::sync::watch::Sender<BTreeMap<&'static str, String>>,
+    watches: Watches,
 }
 
-/// An empty `namespace` means all.
-pub(crate) fn scoped<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
-    client: &Client,
-    namespace: &str,
-) -> Api<K> {
-    if namespace.is_empty() {
-        Api::all(client.clone())
-    } else {
-        Api::namespaced(client.clone(), namespace)
-    }
+fn data(config_map: &Raw) -> Data {
+    config_map.part("data").unwrap_or_default()
 }
 
 impl Cache {
-    /// Starts the watches that only a leader has. An empty `namespace` means all.
-    pub fn watch(self: &Arc<Self>, client: &Client, namespace: &str) {
-        let all = Config::default;
-        self.follow::<Loose<Machine>>("Machines", scoped(client, namespace), all(), Need::Required);
-        self.follow::<Loose<MachineSet>>(
-            "MachineSets",
-            scoped(client, namespace),
-            all(),
-            Need::Required,
-        );
-        self.follow::<PartialObjectMeta<Secret>>(
-            "Secrets",
-            scoped(client, namespace),
-            all(),
-            Need::Required,
-        );
-        self.follow::<Loose<core::Node>>("Nodes", Api::all(client.clone()), all(), Need::Required);
-        self.follow::<Loose<Claim>>(
-            "IPAddressClaims",
-            scoped(client, namespace),
-            all(),
-            Need::Optional,
-        );
-        self.follow_deployments(client, namespace);
-        self.follow_health(client, namespace);
-        self.follow_joining(client, namespace);
-        self.follow_namespaces(client, namespace);
+    pub fn new(client: &kube::Client) -> Arc<Self> {
+        let older_checks = Informer::new::<v1alpha1::MachineHealthCheck>(|raw| Some(raw.parse()));
+        let node = |raw: &Raw| Some(Arc::new(raw.read::<core::Node>().0.into()));
+        let stored = |raw: &Raw| Some(Stored { metadata: raw.metadata.clone(), data: data(raw) });
+        Arc::new(Self {
+            machines: Informer::parsed().indexed_by(index::machine_terms),
+            sets: Informer::parsed(),
+            deployments: Informer::parsed(),
+            nodes: Informer::new::<core::Node>(node).indexed_by(index::node_terms),
+            claims: Informer::new::<Claim>(|raw| Some(raw.parse().object))
+                .indexed_by(index::claim_terms),
+            secrets: Informer::new::<Secret>(|raw| raw.metadata.resource_version.clone()),
+            namespaces: Informer::new::<Namespace>(|raw| {
+                Some(raw.metadata.deletion_timestamp.is_some())
+            }),
+            namespace_terminating: Trigger::default(),
+            checks: [(Form::V1Beta1, Informer::parsed()), (Form::V1Alpha1, older_checks)],
+            unhealthy_conditions: Informer::new::<ConfigMap>(|raw| Some(data(raw).into())),
+            external: Mutex::default(),
+            fleet: Informer::new::<ConfigMap>(stored),
+            fleet_changed: Trigger::default(),
+            context: context::Context::new(client),
+            joining: joins::Joining::new(),
+            watches: Watches::new(client.clone()),
+        })
     }
 
-    /// Waits until every watch has listed: before that, a missing object proves nothing.
-    pub async fn filled(&self) {
-        // The sender lives as long as we do.
-        let _ = self.unfilled.subscribe().wait_for(BTreeMap::is_empty).await;
+    /// Starts the watches that only a leader has. An empty `namespace` means all.
+    pub fn watch_as_leader(self: &Arc<Self>, namespace: &str, own_namespace: &str) {
+        let required = |what| Watch::new(what, namespace, Need::Required);
+        let optional = |what| Watch::new(what, namespace, Need::Optional);
+        self.watch(&self.machines, required("Machines"), wake::machine);
+        self.watch(&self.sets, required("MachineSets"), wake::set);
+        self.watch(&self.deployments, optional("MachineDeployments"), |_, _| {});
+        self.watch(&self.nodes, Watch::new("Nodes", "", Need::Required), wake::node);
+        self.watch(&self.claims, optional("IPAddressClaims"), wake::claim);
+        self.watch(&self.secrets, required("Secrets").metadata_only(), wake::secret);
+
+        let namespaces = Watch::new("Namespaces", "", Need::IfPermitted).metadata_only();
+        let namespaces =
+            if namespace.is_empty() { namespaces } else { namespaces.named(namespace) };
+        self.watch(&self.namespaces, namespaces, wake::namespace);
+
+        let [(_, checks), (_, older_checks)] = &self.checks;
+        self.watch(checks, optional("MachineHealthChecks"), wake::checks);
+        self.watch(older_checks, optional("v1alpha1 MachineHealthChecks"), wake::checks);
+        let conditions = required(v1alpha1::CONFIG_MAP).named(v1alpha1::CONFIG_MAP);
+        self.watch(&self.unhealthy_conditions, conditions, wake::checks);
+
+        let fleet = Watch::new("the fleet report", own_namespace, Need::Required);
+        self.watch(&self.fleet, fleet.named(machine_api::fleet::CONFIG_MAP), |cache, _| {
+            cache.fleet_changed.wake();
+        });
+        self.watch_joining(namespace);
+    }
+
+    fn watch<T: Clone + Send + 'static>(
+        self: &Arc<Self>,
+        informer: &Informer<T>,
+        watch: Watch,
+        on_change: fn(&Self, Change<'_, T>),
+    ) {
+        let cache = self.clone();
+        self.watches.start(informer, watch, move |change| on_change(&cache, change));
+    }
+
+    /// Waits until every watch that has been started has listed.
+    pub async fn synced(&self) {
+        self.context.watches.synced().await;
+        self.watches.synced().await;
     }
 
     pub fn readiness(&self) -> Result<(), String> {
-        self.readiness_of(|_| true)
-    }
-
-    fn readiness_of(&self, matters: impl Fn(&str) -> bool) -> Result<(), String> {
-        let unfilled = self.unfilled.borrow();
-        unfilled
-            .iter()
-            .find(|(what, _)| matters(what))
-            .map_or(Ok(()), |(what, why)| Err(format!("cannot watch {what}: {why}")))
-    }
-
-    fn set_unfilled(&self, what: &'static str, why: Option<String>) {
-        self.unfilled.send_modify(|unfilled| {
-            unfilled.remove(what);
-            unfilled.extend(why.map(|why| (what, why)));
-        });
+        self.watches.readiness().and(self.context.watches.readiness())
     }
 
     pub fn secret_version(&self, namespace: &str, name: &str) -> Option<String> {
-        self.secrets.lock().get(&format!("{namespace}/{name}")).cloned()
+        self.secrets.get(namespace, name)
     }
 
-    pub fn machines_in(&self, namespace: &str) -> Vec<Arc<Machine>> {
-        self.machines.all_in(namespace)
+    pub fn is_terminating(&self, namespace: &str) -> bool {
+        self.namespaces.get("", namespace) == Some(true)
     }
 
-    pub fn sets_in(&self, namespace: &str) -> Vec<Arc<MachineSet>> {
-        self.sets.all_in(namespace)
+    pub fn fleet_report(&self) -> Stored {
+        self.fleet.only().unwrap_or_default()
     }
 }

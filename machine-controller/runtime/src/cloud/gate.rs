@@ -72,7 +72,7 @@ impl Gate {
             match admission {
                 Admission::Now => return Turn(self.clone()),
                 Admission::Full => self.turn_ended.notified().await,
-                Admission::At(time) => crate::sleep_until(Some(time)).await,
+                Admission::At(time) => kit_runtime::driver::sleep_until(Some(time)).await,
             }
         }
     }

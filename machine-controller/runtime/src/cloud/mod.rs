@@ -16,6 +16,7 @@ use actuator_api::{
     SecretPurpose, SecretRef,
 };
 use jiff::Timestamp;
+use kit_runtime::Api;
 use machine_plan::{
     machine::{Call, Found, Memory, Verb, fallback::Misses},
     pace::Account,
@@ -27,7 +28,7 @@ pub(crate) use self::{
     gate::{Gate, Turn},
     providers::Providers,
 };
-use crate::api::Api;
+use crate::cache::Cache;
 
 #[derive(Clone)]
 pub(crate) struct Cloud(Arc<Shared>);
@@ -36,6 +37,7 @@ pub(crate) struct Shared {
     pub providers: Arc<Providers>,
     pub gates: gate::Gates,
     api: Api,
+    cache: Arc<Cache>,
     /// By the UID of the set.
     misses: Mutex<HashMap<String, Misses>>,
     secrets: secrets::Secrets,
@@ -51,11 +53,12 @@ impl std::ops::Deref for Cloud {
 }
 
 impl Cloud {
-    pub fn new(providers: Arc<Providers>, api: Api, most_calls: usize) -> Self {
+    pub fn new(providers: Arc<Providers>, api: Api, cache: Arc<Cache>, most_calls: usize) -> Self {
         Self(Arc::new(Shared {
             providers,
             gates: gate::Gates::new(most_calls),
             api,
+            cache,
             misses: Mutex::default(),
             secrets: secrets::Secrets::default(),
             listings: Lookups::new(Duration::from_secs(5)),
@@ -144,7 +147,7 @@ impl Cloud {
             Some(turn) => turn,
             None => self.gates.of(account).turn().await,
         };
-        self.api.require_mandate().await;
+        self.api.require_leadership().await;
         Ok(turn)
     }
 

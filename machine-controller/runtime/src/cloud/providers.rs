@@ -71,8 +71,8 @@ impl Providers {
                 loop {
                     if providers.ask(index).await {
                         providers.metrics.provider_seen(&providers.seen()[index]);
-                        cache.machines.wake_all(None);
-                        cache.fleet.bell.send_replace(());
+                        cache.machines.wake_all_in("");
+                        cache.fleet_changed.wake();
                     }
                     drop(asked.take());
                     providers.due(index).await;

@@ -11,6 +11,7 @@ use std::{
 
 use actuator_api::{ErrorKind, Lookups, Result, SecretBytes, SecretPurpose};
 use k8s_openapi::api::core::v1 as core;
+use kit_runtime::{Failure, Reconciler, Requeue, driver};
 use kube::ResourceExt;
 use machine_api::Machine;
 use machine_plan::record::Record;
@@ -40,21 +41,21 @@ impl Cloud {
     /// The resourceVersion of the Secret that a call about this Machine would carry.
     pub fn secret_version(&self, machine: &Machine, name: &str) -> Option<String> {
         let namespace = machine.metadata.namespace.as_deref().unwrap_or_default();
-        self.api.cache().secret_version(namespace, name).or_else(|| {
+        self.cache.secret_version(namespace, name).or_else(|| {
             let (version, _) = self.kept(namespace, name).filter(|_| machine.is_deleting())?;
             Some(version)
         })
     }
 
     fn kept(&self, namespace: &str, name: &str) -> Option<(String, Data)> {
-        if !self.api.cache().namespaces.is_terminating(namespace) {
+        if !self.cache.is_terminating(namespace) {
             return None;
         }
         self.secrets.credentials.lock().get(&[namespace.into(), name.into()]).cloned()
     }
 
     pub async fn read_secret(&self, namespace: &str, name: &str) -> Result<Data> {
-        let version = self.api.cache().secret_version(namespace, name).unwrap_or_default();
+        let version = self.cache.secret_version(namespace, name).unwrap_or_default();
         let key = [namespace.to_owned(), name.to_owned(), version];
         let api = &self.api;
         let fetch = async {
@@ -70,7 +71,7 @@ impl Cloud {
 
     /// Reads the Secret and keeps a copy, or gives the copy if the Secret went with its namespace.
     pub(super) async fn read_credentials(&self, namespace: &str, name: &str) -> Result<Data> {
-        let Some(version) = self.api.cache().secret_version(namespace, name) else {
+        let Some(version) = self.cache.secret_version(namespace, name) else {
             return match self.kept(namespace, name) {
                 Some((_, data)) => Ok(data),
                 None => self.read_secret(namespace, name).await,
@@ -82,30 +83,43 @@ impl Cloud {
         Ok(data)
     }
 
-    /// Reads a namespace's credentials as soon as its deletion is asked for, since no call may have
-    /// carried them since a restart or a rotation. Kubernetes waits 5 s before it empties a namespace.
     pub async fn keep_credentials(&self) -> Infallible {
-        let cache = self.api.cache();
-        loop {
-            let mut machines = cache.machines.all();
-            let namespace = |machine: &Machine| machine.namespace().unwrap_or_default();
-            machines.retain(|machine| cache.namespaces.is_terminating(&namespace(machine)));
-            let named = machines
-                .iter()
-                .flat_map(|machine| credentials_of(machine).map(|name| (namespace(machine), name)));
-            for (namespace, name) in BTreeSet::from_iter(named) {
-                if cache.secret_version(&namespace, &name).is_some()
-                    && let Err(error) = self.read_credentials(&namespace, &name).await
-                {
-                    tracing::warn!(namespace, %error, "cannot keep credentials for its deletion");
-                }
+        driver::singleton("credentials", &self.cache.namespace_terminating, || {
+            CredentialsKeeper(self)
+        })
+        .await
+    }
+}
+
+/// Reads a namespace's credentials as soon as its deletion is asked for, since no call may have
+/// carried them since a restart or a rotation. Kubernetes waits 5 s before it empties a namespace.
+struct CredentialsKeeper<'a>(&'a Cloud);
+
+impl Reconciler for CredentialsKeeper<'_> {
+    async fn reconcile(&mut self) -> Result<Requeue, Failure> {
+        let Self(cloud) = *self;
+        let cache = &cloud.cache;
+        let mut machines = cache.machines.objects_in("");
+        let namespace = |machine: &Machine| machine.namespace().unwrap_or_default();
+        machines.retain(|machine| cache.is_terminating(&namespace(machine)));
+        let named = machines
+            .iter()
+            .flat_map(|machine| credentials_of(machine).map(|name| (namespace(machine), name)));
+        for (namespace, name) in BTreeSet::from_iter(named) {
+            if cache.secret_version(&namespace, &name).is_some()
+                && let Err(error) = cloud.read_credentials(&namespace, &name).await
+            {
+                tracing::warn!(namespace, %error, "cannot keep credentials for its deletion");
             }
-            self.secrets.credentials.lock().retain(|[namespace, name], _| {
-                cache.secret_version(namespace, name).is_some()
-                    || cache.namespaces.is_terminating(namespace)
-            });
-            let _ = tokio::time::timeout(KEPT, cache.namespaces.terminated.notified()).await;
         }
+        cloud.secrets.credentials.lock().retain(|[namespace, name], _| {
+            cache.secret_version(namespace, name).is_some() || cache.is_terminating(namespace)
+        });
+        Ok(Requeue::after(KEPT))
+    }
+
+    fn debounce(&self, _: Duration) -> Duration {
+        Duration::ZERO
     }
 }
 

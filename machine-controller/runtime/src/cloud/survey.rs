@@ -18,7 +18,7 @@ pub(crate) type Reach = (Arc<Description>, Option<Access>);
 
 impl Cloud {
     pub async fn reach(&self, place: &Place) -> Result<Reach, Blocked> {
-        let (cache, providers) = (self.api.cache(), self.providers.seen());
+        let (cache, providers) = (&self.cache, self.providers.seen());
         let route = place.route(&providers, &cache.cluster())?;
         let (spec, context) = (place.spec.clone(), route.context.clone());
         let verdict = self.providers.validate(route.provider, route.key, spec, context).await;

@@ -7,6 +7,8 @@ mod rights;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use kit_plan::Parsed;
+use kit_runtime::{Failure, Reconciler, Requeue, WorkItem, driver::drive, status};
 use machine_api::join::JoinConfig;
 use machine_plan::join::{self, Joins, Unusable, Verdict};
 
@@ -14,55 +16,54 @@ pub(crate) use self::{
     requests::{approve, delete_token, write_token},
     rights::Rights,
 };
-use crate::{
-    Controller,
-    api::Failure,
-    cache::{Basis, Held, Job, Loose},
-};
+use crate::{Controller, cache::Basis};
 
 /// The reason of a verdict that says nothing of the JoinConfig itself.
 const REQUEST_FAILED: &str = "APIRequestFailed";
 /// Nothing tells the controller when it is granted a role, so it asks this often until then.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
-pub(crate) async fn work(controller: Arc<Controller>, mut job: Job) {
-    let Controller { api, cache, rights, .. } = &*controller;
-    while let Some(Held { object: config, unreadable }) = cache.joining.configs.read(&mut job) {
-        let verdict = match cache.verdict(&config) {
-            Some(Ok(usable)) if rights.are_confirmed() => Ok(usable),
-            _ => {
-                let basis = cache.basis(&config);
-                let verdict = match unreadable {
-                    Some(why) => Err(Unusable::new("InvalidSpec", &*why)),
-                    None => judge(&controller, &config, &basis).await,
-                };
-                cache.set_verdict(&config, basis, verdict.clone());
-                verdict
-            }
+pub(crate) async fn work(controller: Arc<Controller>, item: WorkItem<Parsed<JoinConfig>>) {
+    let Controller { api, cache, .. } = &*controller;
+    let report = |config: &Parsed<JoinConfig>| {
+        let verdict = cache.verdict(config);
+        verdict.and_then(|verdict| join::report(config, &verdict, Timestamp::now())).into()
+    };
+    tokio::join!(
+        drive(item.wakeups.clone(), Judge { controller: &controller, item: &item }),
+        status::keep(api, item.clone(), report),
+    );
+    cache.forget_verdict(&item.uid);
+}
+
+struct Judge<'a> {
+    controller: &'a Controller,
+    item: &'a WorkItem<Parsed<JoinConfig>>,
+}
+
+impl Reconciler for Judge<'_> {
+    async fn reconcile(&mut self) -> Result<Requeue, Failure> {
+        let Controller { cache, rights, .. } = self.controller;
+        let Some(config) = self.item.get() else { return Ok(Requeue::OnChange) };
+        if rights.are_confirmed() && matches!(cache.verdict(&config), Some(Ok(_))) {
+            return Ok(Requeue::OnChange);
+        }
+        let basis = cache.basis(&config);
+        let verdict = match &config.unreadable {
+            Some(why) => Err(Unusable::new("InvalidSpec", &**why)),
+            None => judge(self.controller, &config, &basis).await,
         };
-        let mut is_settled = rights.are_confirmed()
+        let is_settled = rights.are_confirmed()
             && !verdict.as_ref().is_err_and(|unusable| unusable.reason == REQUEST_FAILED);
-        if let Some(patch) = join::report(&config, &verdict, Timestamp::now()) {
-            match api.patch_status::<Loose<JoinConfig>>(&config.metadata, &patch).await {
-                Ok(()) | Err(Failure::Stale) => {}
-                Err(error) => {
-                    tracing::warn!(join_config = job.key, %error, "cannot update the status");
-                    is_settled = false;
-                }
-            }
-        }
-        tokio::select! {
-            () = job.woken() => {}
-            () = tokio::time::sleep(ASK_AGAIN_AFTER), if !is_settled => {}
-        }
+        cache.set_verdict(&config, basis, verdict);
+        Ok(if is_settled { Requeue::OnChange } else { Requeue::after(ASK_AGAIN_AFTER) })
     }
-    cache.forget_verdict(&job.uid);
 }
 
 async fn judge(controller: &Controller, config: &JoinConfig, basis: &Basis) -> Verdict {
-    let Controller { api, cloud, rights, .. } = controller;
+    let Controller { api, cache, cloud, rights, .. } = controller;
     // First, since Machines that are joining need the key whatever is wrong with the JoinConfig.
-    let key = rights.key(api).await;
+    let key = rights.key(api, cache).await;
     let namespace = config.metadata.namespace.as_deref().unwrap_or_default();
     let name = config.metadata.name.as_deref().unwrap_or_default();
     let secret = match basis.secret_version {

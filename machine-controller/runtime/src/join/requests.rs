@@ -1,9 +1,8 @@
 //! The requests that joining makes for a Machine.
 
-use k8s_openapi::api::{
-    certificates::v1::CertificateSigningRequest,
-    core::v1::{Node, Secret},
-};
+use crate::cache::Cache;
+use k8s_openapi::api::core::v1::Secret;
+use kit_runtime::{Api, Failure};
 use kube::api::{DeleteParams, ObjectMeta, PostParams};
 use machine_api::Machine;
 use machine_plan::{
@@ -13,13 +12,8 @@ use machine_plan::{
     },
     node::Nodes,
 };
-use machine_requests::is_missing;
-use serde_json::Value;
 
-use crate::{
-    api::{Api, Failure},
-    cache::Loose,
-};
+use serde_json::Value;
 
 pub(super) fn secrets(api: &Api) -> kube::Api<Secret> {
     kube::Api::namespaced(api.client().clone(), token::NAMESPACE)
@@ -44,21 +38,22 @@ pub(crate) async fn write_token(
 
 pub(crate) async fn delete_token(api: &Api, id: &TokenId) -> Result<(), Failure> {
     match api.send(secrets(api).delete(&id.secret_name(), &DeleteParams::default())).await {
-        Err(Failure::Refused(status)) if is_missing(&status) => Ok(()),
+        Err(failure) if failure.is_missing_object() => Ok(()),
         deleted => deleted.map(drop),
     }
 }
 
 pub(crate) async fn approve(
     api: &Api,
+    cache: &Cache,
     request: &Csr,
     patch: &Value,
     unless_node: Option<String>,
 ) -> Result<(), Failure> {
     if let Some(name) = unless_node {
         let node = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
-        api.refresh::<Loose<Node>>(&node).await?;
-        if api.cache().named(&name).is_some() {
+        api.refresh(&cache.nodes, &node).await?;
+        if cache.named(&name).is_some() {
             return Err(Failure::Stale);
         }
     }
@@ -68,5 +63,5 @@ pub(crate) async fn approve(
         resource_version: Some(request.resource_version.clone()),
         ..ObjectMeta::default()
     };
-    api.patch_subresource::<CertificateSigningRequest>("approval", &identity, patch).await
+    api.patch_subresource(&cache.joining.requests, "approval", &identity, patch).await
 }

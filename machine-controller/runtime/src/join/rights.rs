@@ -11,6 +11,7 @@ use k8s_openapi::{
         core::v1::Secret,
     },
 };
+use kit_runtime::{Api, Failure};
 use kube::api::{ObjectMeta, PostParams};
 use machine_plan::join::{
     Joins, Signer, Unusable,
@@ -18,7 +19,7 @@ use machine_plan::join::{
 };
 
 use super::{REQUEST_FAILED, requests::secrets};
-use crate::api::{Api, Failure};
+use crate::cache::Cache;
 
 /// The key's name in its Secret.
 const KEY: &str = "key";
@@ -36,25 +37,25 @@ impl Rights {
     }
 
     /// Passes a request's outcome on. If it was forbidden, the JoinConfigs are judged anew.
-    pub fn note(&self, api: &Api, outcome: Result<(), Failure>) -> Result<(), Failure> {
+    pub fn note(&self, cache: &Cache, outcome: Result<(), Failure>) -> Result<(), Failure> {
         if outcome.as_ref().is_err_and(|failure| failure.has_code(403))
             && self.are_confirmed.swap(false, Relaxed)
         {
-            api.cache().joining.configs.wake_all(None);
+            cache.joining.configs.wake_all_in("");
         }
         outcome
     }
 
     /// The key, once the controller is known to have every right that joining takes.
-    pub(super) async fn key(&self, api: &Api) -> Result<Key, Unusable> {
+    pub(super) async fn key(&self, api: &Api, cache: &Cache) -> Result<Key, Unusable> {
         let _alone = self.checking.lock().await;
-        let cached = api.cache().key();
+        let cached = cache.key();
         if let Some(key) = cached.filter(|_| self.are_confirmed()) {
             return Ok(key);
         }
         let key = match cached {
             Some(key) => key,
-            None => api.cache().set_key(fetch_key(api).await?),
+            None => cache.set_key(fetch_key(api).await?),
         };
         try_token(api, &key).await?;
         require(api, "watch", "certificatesigningrequests", "", "").await?;

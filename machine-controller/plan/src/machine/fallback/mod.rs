@@ -8,6 +8,10 @@ mod list;
 mod search;
 
 use actuator_api::{Error, ErrorKind};
+use kit_plan::{
+    Event,
+    text::{shorten, some_of},
+};
 use machine_api::{Condition, Conditions, Machine, RawJson};
 
 use self::list::List;
@@ -15,8 +19,7 @@ pub use self::search::Misses;
 pub(super) use self::search::{Search, is_refusal};
 use super::{Flow, Planner, Stop, Verb, cloud::Cloud};
 use crate::{
-    Blocked, Event,
-    conditions::{shorten, some_of},
+    Blocked,
     record::{Fallback, Record},
 };
 

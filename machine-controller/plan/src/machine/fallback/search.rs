@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use actuator_api::{Error, ErrorKind};
 use jiff::Timestamp;
+use kit_plan::time::{after, backoff};
 
 use crate::{
-    Digest, backoff,
+    Digest,
     machine::{Memory, memory::Verdict},
-    time::after,
 };
 
 /// How long a set's Machines pass over a spec that one of them found no capacity for.

@@ -9,9 +9,8 @@
 mod power;
 mod progress;
 
-use std::collections::BTreeMap;
-
 use actuator_api::{ErrorKind, InstanceState, OptionalCall};
+use kit_plan::{Event, time::sooner};
 use machine_api::{
     Machine,
     fence::{ANNOTATION, Fence, PROGRESS},
@@ -22,24 +21,15 @@ pub(super) use self::power::{Power, is_off};
 use self::progress::{Direction, OldNode, Progress};
 use super::{Flow, Found, Planner, Step, Stop, Verb, Wait};
 use crate::{
-    Blocked, Event,
+    Blocked,
     conditions::WAITING,
     quorum::{self, Outage},
-    time::sooner,
 };
 
 /// Whether `nodeRef` names a Node that fencing has deleted, so that another is to be expected.
 pub(crate) fn awaits_new_node(machine: &Machine) -> bool {
     let linked = machine.node_ref().and_then(|to| to.uid.as_deref());
     Progress::of(machine).zip(linked).is_some_and(|(progress, uid)| progress.is_old(uid))
-}
-
-/// The labels of the Node that fencing has deleted, or is about to.
-pub(crate) fn fenced_node_labels(machine: &Machine) -> BTreeMap<String, String> {
-    Progress::of(machine)
-        .and_then(|progress| progress.node)
-        .map(|old| old.labels)
-        .unwrap_or_default()
 }
 
 /// The event for dropping a request that cannot have been meant for this instance.

@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use actuator_api::{ErrorKind, Instance, InstanceState, Result};
 use jiff::Timestamp;
+use kit_plan::time::after;
 
-use crate::{
-    machine::{
-        Found, Verb,
-        memory::{LONGEST_CALL, is_at_rest},
-    },
-    time::after,
+use crate::machine::{
+    Found, Verb,
+    memory::{LONGEST_CALL, is_at_rest},
 };
 
 /// How long "off" is good for. After that, someone may have started the instance by hand.

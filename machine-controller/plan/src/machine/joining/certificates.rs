@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use kit_plan::time::{after, sooner};
+
 use crate::{
     Blocked,
     join::{
@@ -11,7 +13,6 @@ use crate::{
     },
     machine::{Flow, Planner, Request, Step, Stop, absorb::node_addresses},
     node::{self, Origin},
-    time::{after, sooner},
 };
 
 /// How old the provider's word on the addresses may be, for a new request and for one that has been

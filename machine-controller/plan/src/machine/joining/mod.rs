@@ -85,7 +85,7 @@ impl<'a> Planner<'a> {
             return Ok(Some(join));
         };
         // Nothing wakes this Machine when a namesake in another namespace goes.
-        Err(Blocked::CannotJoin(why).until(crate::after(self.now, self.seen.resync)))
+        Err(Blocked::CannotJoin(why).until(kit_plan::time::after(self.now, self.seen.resync)))
     }
 
     /// Whether the open attempt's user data is no longer what a new attempt would get.

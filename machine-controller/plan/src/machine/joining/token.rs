@@ -1,6 +1,7 @@
 //! Keeping a Machine's bootstrap token valid for just as long as its instance may need it.
 
 use jiff::Timestamp;
+use kit_plan::time::{after, sooner};
 use machine_api::Phase;
 
 use crate::{
@@ -11,7 +12,6 @@ use crate::{
     },
     machine::{Flow, Memory, Planner, Request, Step, Stop},
     record::State,
-    time::{after, sooner},
 };
 
 /// A deletion goes on after this many failures to remove the token, which then expires by itself.

@@ -9,13 +9,14 @@ mod ledger;
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Taint;
+use kit_plan::{patch, text::shorten, time::sooner};
 use kube::ResourceExt;
 use machine_api::{Condition, Machine, MachineSet};
 use serde_json::{Value, json};
 
 use self::ledger::{Entries, Keys, Ledger, OnNode, entries, id};
 use super::{Flow, Planner, Request, Stop};
-use crate::{conditions::shorten, node::Node, patch, time::sooner};
+use crate::node::Node;
 
 /// Annotation on a MachineSet: `labels`, `taints`, or both with a comma.
 pub const ANNOTATION: &str = "millwright.dev/propagate";

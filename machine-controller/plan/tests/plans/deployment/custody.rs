@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use machine_api::Machine;
-use machine_plan::{
-    deployment::{self, Progress},
-    node::CONTROL_PLANE,
-};
+use machine_disruption::CONTROL_PLANE;
+use machine_plan::deployment::{self, Progress};
 use serde_json::{Value, json};
 
 use super::site::{BAD, Site, image};

@@ -54,23 +54,6 @@ fn a_rollout_uses_all_the_room_that_its_limits_give() {
 }
 
 #[test]
-fn changes_applied_in_memory_play_the_same_rollout() {
-    let mut site = Site::running(3);
-    site.set_ready(&site.names()[1], false);
-    site.edit(image("v2"));
-    for _ in 0..12 {
-        for change in site.plan() {
-            change.apply(&mut site.deployment, &mut site.sets, &mut site.machines);
-        }
-        site.let_sets_act();
-        site.of("v2").iter().for_each(|name| site.join(name));
-        site.machines.retain(|machine| !machine.is_deleting());
-    }
-    assert_eq!(site.counts(["v1", "v2"]), [0, 3]);
-    assert_eq!(deployment::progress(site.seen(), site.now()), Progress::Complete);
-}
-
-#[test]
 fn machines_that_never_join_stop_the_rollout_and_replacing_them_gains_no_time() {
     let mut site = Site::running(3);
     let old = site.names();

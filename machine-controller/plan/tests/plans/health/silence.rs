@@ -1,6 +1,7 @@
 //! A silence that reaches beyond one zone.
 
-use machine_plan::{conditions::WAITING, node::CONTROL_PLANE};
+use machine_disruption::CONTROL_PLANE;
+use machine_plan::conditions::WAITING;
 use serde_json::json;
 
 use super::ward::{Ward, check};

@@ -168,7 +168,7 @@ fn no_remediator_is_asked_to_take_the_control_plane_s_majority_out() {
     ward.template = Ok(json!({"spec": {"template": {"spec": {}}}}));
     (0..2).for_each(|index| ward.report(index, &[("Ready", "True"), ("DiskPressure", "True")]));
     for host in &mut ward.fleet.nodes.hosts {
-        host.node.labels.insert(machine_plan::node::CONTROL_PLANE[0].into(), String::new());
+        host.node.labels.insert(machine_disruption::CONTROL_PLANE[0].into(), String::new());
     }
     assert_eq!(ward.run_at(10), 1);
     ward.assert_says(WAITING, "ControlPlaneQuorum", "1 of a control plane of 3");

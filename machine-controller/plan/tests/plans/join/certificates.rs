@@ -122,7 +122,7 @@ fn a_guest_that_claims_another_s_name_or_address_does_not_get_it() {
     site.joins.config = Some(super::judged(json!({"endpoint": "10.0.0.4:6443"}), None));
     let rebooting = site.register("rebooting");
     rebooting.internal_ips = vec!["10.0.0.5".into()];
-    rebooting.labels.insert(machine_plan::node::CONTROL_PLANE[0].into(), String::new());
+    rebooting.labels.insert(machine_disruption::CONTROL_PLANE[0].into(), String::new());
     let master = site.register("master");
     (master.internal_ips, master.health) =
         (vec!["10.0.0.3".into()], Health::Ready { since: at(0) });

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use machine_plan::{
-    drain::Pod,
-    node::{self, Health, Node},
-};
+use kit_plan::drain::Pod;
+use machine_plan::node::{self, Health, Node};
 use serde_json::Value;
 
 use super::{Cloud, Life, api::merge, secs, table::Table};
@@ -91,8 +89,9 @@ impl Nodes {
             if runs && server.boots_at <= now && !self.registered.contains(&server.id) {
                 self.registered.push(server.id.clone());
                 self.joins += 1;
-                let role =
-                    self.are_control_plane.then(|| (node::CONTROL_PLANE[0].into(), String::new()));
+                let role = self
+                    .are_control_plane
+                    .then(|| (machine_disruption::CONTROL_PLANE[0].into(), String::new()));
                 let node = Node {
                     labels: role.into_iter().collect(),
                     name: server.node_name(),

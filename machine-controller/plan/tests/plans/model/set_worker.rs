@@ -3,11 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use kit_plan::time::backoff;
 use machine_api::MachineSet;
-use machine_plan::{
-    backoff,
-    set::{self, Change, Observed, Replacement},
-};
+use machine_plan::set::{self, Change, Observed, Replacement};
 
 use super::{
     Safeguard, World,

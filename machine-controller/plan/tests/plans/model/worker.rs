@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use actuator_api::Reply;
 use jiff::Timestamp;
+use kit_plan::drain::Pod;
 use machine_api::Machine;
 use machine_plan::{
-    drain::Pod,
     machine::{Call, Found, Memory, Observed, Step, Verb},
     pace::Account,
     routing::Cluster,

@@ -1,0 +1,29 @@
+//! What the planners of any Kubernetes controller of ours share. It knows nothing of Machines.
+//!
+//! ```text
+//! Raw ─> Parsed ─> a planner ─> patches, Conditions, Events, a Report, a drain's next step
+//! ```
+//!
+//! Nothing here does I/O, reads a clock or draws a random number.
+
+mod condition;
+pub mod drain;
+mod event;
+pub mod patch;
+pub mod pdb;
+mod portion;
+mod raw;
+mod report;
+pub mod selector;
+pub mod text;
+pub mod time;
+
+pub use actuator_api::names;
+
+pub use crate::{
+    condition::{Condition, Conditions},
+    event::{Event, reference},
+    portion::Portion,
+    raw::{Parsed, Raw, key},
+    report::Report,
+};

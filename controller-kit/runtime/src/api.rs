@@ -1,0 +1,205 @@
+//! Requests to the API server, and the reads that bypass the cache or refresh it.
+
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use kit_plan::{Raw, names::is_object_name};
+use kube::{
+    Client, Resource,
+    api::{ApiResource, GetParams, ListParams, ObjectMeta},
+    core::{ObjectList, Request, Selector},
+};
+use tokio::sync::Semaphore;
+
+use crate::{Failure, Informer, election::Leadership, events::EventQueue, store::Identity};
+
+/// Each costs a connection. More would only queue in the API server.
+const MOST_AT_ONCE: usize = 48;
+const DEADLINE: Duration = Duration::from_secs(20);
+const PAGE: u32 = 250;
+
+/// A client whose requests are limited in number and time, and are made only while this process leads.
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    leadership: Leadership,
+    slots: Arc<Semaphore>,
+    /// The field manager of its writes, and the source of its Events.
+    pub(crate) component: &'static str,
+    pub(crate) events: EventQueue,
+}
+
+/// The requests about one kind. An empty `namespace` means all, or a kind that has none.
+pub(crate) fn collection(kind: &ApiResource, namespace: &str) -> Request {
+    Request::new(Raw::url_path(kind, Some(namespace).filter(|it| !it.is_empty())))
+}
+
+pub(crate) fn namespace(of: &ObjectMeta) -> &str {
+    of.namespace.as_deref().unwrap_or_default()
+}
+
+pub(crate) fn name(of: &ObjectMeta) -> &str {
+    of.name.as_deref().unwrap_or_default()
+}
+
+impl Api {
+    pub fn new(client: Client, leadership: Leadership, component: &'static str) -> Self {
+        let slots = Arc::new(Semaphore::new(MOST_AT_ONCE));
+        Self { client, leadership, slots, component, events: EventQueue::default() }
+    }
+
+    /// For building a request to give to [`Self::send`].
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    pub fn component(&self) -> &'static str {
+        self.component
+    }
+
+    /// Returns at once while this process leads. Otherwise it never does, since the process is about to exit.
+    pub async fn require_leadership(&self) {
+        if !self.leadership.is_held() {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    /// Makes one request, which must not have been polled yet.
+    pub async fn send<T>(
+        &self,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Failure> {
+        let _slot = self.slots.acquire().await;
+        self.require_leadership().await;
+        match tokio::time::timeout(DEADLINE, request).await {
+            Ok(Ok(reply)) => Ok(reply),
+            Ok(Err(kube::Error::Api(status))) => Err(Failure::Refused(status)),
+            Ok(Err(error)) => Err(Failure::Other(error.to_string())),
+            Err(_) => Err(Failure::Other(format!("the API server did not answer in {DEADLINE:?}"))),
+        }
+    }
+
+    /// Reads an object that no informer holds. `None` if it does not exist, or the cluster lacks its kind.
+    pub async fn get(
+        &self,
+        kind: &ApiResource,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Raw>, Failure> {
+        if !is_object_name(name) {
+            return Ok(None);
+        }
+        let request = collection(kind, namespace).get(name, &GetParams::default())?;
+        match self.send(self.client.request(request)).await {
+            Err(failure) if failure.is_missing_object() => Ok(None),
+            Err(failure) if failure.has_code(404) => {
+                self.confirm_unserved(kind).await.map(|()| None)
+            }
+            reply => reply.map(Some),
+        }
+    }
+
+    /// Lists objects that no informer holds. `None` if the cluster lacks their kind.
+    pub async fn list(
+        &self,
+        kind: &ApiResource,
+        namespace: &str,
+        params: ListParams,
+    ) -> Result<Option<Vec<Raw>>, Failure> {
+        let mut all = Vec::new();
+        match self.each_listed(kind, namespace, params, |object| all.push(object)).await {
+            Err(failure) if failure.has_code(404) => {
+                self.confirm_unserved(kind).await.map(|()| None)
+            }
+            listed => listed.map(|()| Some(all)),
+        }
+    }
+
+    async fn each_listed(
+        &self,
+        kind: &ApiResource,
+        namespace: &str,
+        params: ListParams,
+        mut take: impl FnMut(Raw),
+    ) -> Result<(), Failure> {
+        let mut params = params.limit(PAGE);
+        loop {
+            let request = collection(kind, namespace).list(&params)?;
+            let page: ObjectList<Raw> = self.send(self.client.request(request)).await?;
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            page.items.into_iter().for_each(&mut take);
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Reads the object of this name into the cache. If there is none, the one with this UID is taken out.
+    pub async fn refresh<T: Clone>(
+        &self,
+        cache: &Informer<T>,
+        of: &ObjectMeta,
+    ) -> Result<(), Failure> {
+        let request =
+            collection(cache.kind(), namespace(of)).get(name(of), &GetParams::default())?;
+        match self.send(self.client.request(request)).await {
+            Ok(object) => cache.put(&object),
+            Err(failure) if failure.is_missing_object() => cache.remove(of.into()),
+            Err(failure) => return Err(failure),
+        }
+        Ok(())
+    }
+
+    /// Brings the cache up to date for a whole namespace, or for all with an empty one.
+    pub async fn relist<T: Clone>(
+        &self,
+        cache: &Informer<T>,
+        namespace: &str,
+    ) -> Result<(), Failure> {
+        let missing = self.list_into(cache, namespace, cache.list_params(), |_| true).await?;
+        missing.into_iter().for_each(|id| cache.remove(id));
+        Ok(())
+    }
+
+    /// Brings the cache up to date for the objects that `selector` matches. A cached object that was
+    /// `expected` and is not among them may have been relabelled or deleted, and is read by name.
+    pub async fn relist_matching<T: Clone>(
+        &self,
+        cache: &Informer<T>,
+        namespace: &str,
+        selector: &Selector,
+        expected: impl Fn(&T) -> bool,
+    ) -> Result<(), Failure> {
+        let params = cache.list_params().labels_from(selector);
+        for missing in self.list_into(cache, namespace, params, expected).await? {
+            self.refresh(cache, &missing.into()).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives the cached objects that were expected in the listing, and were not in it.
+    async fn list_into<T: Clone>(
+        &self,
+        cache: &Informer<T>,
+        namespace: &str,
+        params: ListParams,
+        expected: impl Fn(&T) -> bool,
+    ) -> Result<Vec<Identity>, Failure> {
+        let began = Instant::now();
+        let mut listed = HashSet::new();
+        let take = |object: Raw| {
+            cache.put(&object);
+            listed.extend(object.metadata.uid);
+        };
+        match self.each_listed(cache.kind(), namespace, params, take).await {
+            Err(failure) if failure.has_code(404) && !cache.is_served() => {}
+            outcome => outcome?,
+        }
+        let mut missing = cache.unheard_of_since(began, namespace, expected);
+        missing.retain(|id| !listed.contains(&id.uid));
+        Ok(missing)
+    }
+}

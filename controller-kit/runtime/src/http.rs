@@ -1,0 +1,90 @@
+//! HTTP endpoints: the probes, the metrics, and the serving of a program's own routes.
+//!
+//! ```text
+//! kubelet ─> /healthz, /readyz        Prometheus ─> /metrics
+//! ```
+
+use std::{io, net::SocketAddr, sync::Arc};
+
+use actuator_api::tls::{Acceptor, Connection, Port};
+use anyhow::Context;
+use axum::{
+    Router,
+    http::{StatusCode, header::CONTENT_TYPE},
+    routing::get,
+};
+use prometheus_client::{encoding::text::encode, registry::Registry};
+use tokio::net::TcpListener;
+
+pub use actuator_api::tls::Identity;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// Serves `/healthz` and `/readyz` at the address of `--health-addr`, if that is given. `/readyz` asks
+/// `ready`, and shows the reason that it gives for "no".
+pub async fn serve_probes(
+    address: Option<&str>,
+    ready: impl Fn() -> Result<(), String> + Clone + Send + Sync + 'static,
+) -> anyhow::Result<()> {
+    let Some(address) = address else { return Ok(()) };
+    let readyz = async move || match ready() {
+        Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
+        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
+    };
+    let routes =
+        Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(readyz));
+    serve(address, routes).await.with_context(|| format!("--health-addr {address}"))
+}
+
+/// `/metrics`.
+pub fn metrics(registry: Registry) -> Router {
+    let registry = Arc::new(registry);
+    let scrape = async move || {
+        let mut text = String::new();
+        encode(&mut text, &registry)
+            .map(|()| ([(CONTENT_TYPE, OPEN_METRICS)], text))
+            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    };
+    Router::new().route("/metrics", get(scrape))
+}
+
+/// Serves `routes` in the background. As in Go, `:8081` means every interface, and `0` means off.
+pub async fn serve(address: &str, routes: Router) -> io::Result<()> {
+    let listener = match address.strip_prefix(':') {
+        _ if address == "0" => return Ok(()),
+        Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
+            Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await?,
+            Ok(both_families) => both_families,
+        },
+        None => TcpListener::bind(address).await?,
+    };
+    tokio::spawn(async move {
+        if let Err(error) = axum::serve(listener, routes).await {
+            tracing::error!(%error, "an HTTP endpoint has stopped");
+        }
+    });
+    Ok(())
+}
+
+/// The same over TLS, with a certificate that may change meanwhile.
+pub async fn serve_tls(address: &str, identity: Arc<Identity>, routes: Router) -> io::Result<()> {
+    let host = if address.starts_with(':') { "[::]" } else { "" };
+    let acceptor = Acceptor::open(Port::reserve(&format!("{host}{address}")).await?, identity)?;
+    tokio::spawn(axum::serve(TlsListener(acceptor), routes).into_future());
+    Ok(())
+}
+
+struct TlsListener(Acceptor);
+
+impl axum::serve::Listener for TlsListener {
+    type Io = Connection;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Connection, SocketAddr) {
+        self.0.accept().await
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.0.address()
+    }
+}

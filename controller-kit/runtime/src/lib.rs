@@ -1,0 +1,43 @@
+//! What any Kubernetes controller of ours needs at run time. It knows nothing of Machines.
+//!
+//! ```text
+//! API server ─ watch ─> Informer ─ wakes ─> driver ─> Reconciler ─ writes ─> Api ─> API server
+//!                          ^───────────────── each reply ──────────────────────┘
+//! ```
+//!
+//! | Part | Its job |
+//! |---|---|
+//! | [`Informer`], [`Watches`] | The cached objects of one kind, and the watch that keeps them current |
+//! | [`Api`] | Every request: limited, timed, and made only while leading |
+//! | [`driver`] | Calls a [`Reconciler`] when there is reason to, with debouncing, back-off and a restart after a panic |
+//! | [`status`] | Keeps an object's status, at a limited rate |
+//! | [`election`] | Leader election on a Lease |
+//! | [`drain`], [`http`], [`program`] | Evictions; the probe and metrics endpoints; a program's start and end |
+//!
+//! kube-runtime does the watching. Its `Controller` and `Store` are not used, since they have no indexes,
+//! keep no state for each object, and do not show a controller its own writes.
+
+mod api;
+mod discovery;
+pub mod drain;
+pub mod driver;
+pub mod election;
+mod events;
+mod failure;
+pub mod http;
+mod informer;
+pub mod program;
+mod queue;
+pub mod status;
+mod store;
+mod watch;
+mod writes;
+
+pub use crate::{
+    api::Api,
+    driver::{Reconciler, Requeue},
+    failure::Failure,
+    informer::{Change, Informer},
+    queue::{Trigger, Wakeups, WorkItem},
+    watch::{Need, Watch, Watches},
+};

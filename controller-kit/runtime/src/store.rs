@@ -1,0 +1,260 @@
+//! The latest known version of each object of one kind.
+//!
+//! Both the watch and the replies to our own writes go in, and the newer wins. So a controller
+//! always reads its own writes, however far the watch lags.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+/// Longer than any request or watch event can be late.
+const TOMBSTONE_KEPT: Duration = Duration::from_secs(600);
+
+/// Which object, and which version of it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Identity {
+    /// `namespace/name`, or `/name` for a cluster-scoped object.
+    pub key: String,
+    pub uid: String,
+    /// The resourceVersions of one kind are numbers that only grow, short of a restore of etcd.
+    pub version: u64,
+    pub generation: Option<i64>,
+}
+
+pub(crate) fn namespace_of(key: &str) -> &str {
+    key.split('/').next().unwrap_or_default()
+}
+
+impl From<&ObjectMeta> for Identity {
+    fn from(meta: &ObjectMeta) -> Self {
+        let version = meta.resource_version.as_ref().and_then(|text| text.parse().ok());
+        Self {
+            key: kit_plan::key(meta),
+            uid: meta.uid.clone().unwrap_or_default(),
+            version: version.unwrap_or(u64::MAX),
+            generation: meta.generation,
+        }
+    }
+}
+
+impl From<Identity> for ObjectMeta {
+    fn from(id: Identity) -> Self {
+        let (namespace, name) = id.key.split_once('/').unwrap_or_default();
+        Self {
+            namespace: Some(namespace.into()),
+            name: Some(name.into()),
+            uid: Some(id.uid),
+            ..Self::default()
+        }
+    }
+}
+
+struct Entry<T> {
+    uid: String,
+    version: u64,
+    generation: Option<i64>,
+    heard_at: Instant,
+    value: T,
+}
+
+impl<T> Entry<T> {
+    fn identity(&self, key: &str) -> Identity {
+        let Self { version, generation, .. } = *self;
+        Identity { key: key.into(), uid: self.uid.clone(), version, generation }
+    }
+}
+
+pub(crate) struct Store<T> {
+    entries: HashMap<String, Entry<T>>,
+    terms: fn(&T) -> Vec<String>,
+    /// The keys of the objects that have each term.
+    index: HashMap<String, Vec<String>>,
+    /// By UID: when an object was removed, and the last version that a late reply must not bring back.
+    tombstones: HashMap<String, (Instant, u64)>,
+    /// When the listing that the watch is reading began.
+    relisting: Option<Instant>,
+}
+
+impl<T> Default for Store<T> {
+    fn default() -> Self {
+        Self::indexed_by(|_| Vec::new())
+    }
+}
+
+impl<T> Store<T> {
+    pub fn indexed_by(terms: fn(&T) -> Vec<String>) -> Self {
+        Self {
+            entries: HashMap::new(),
+            terms,
+            index: HashMap::new(),
+            tombstones: HashMap::new(),
+            relisting: None,
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&T> {
+        self.entries.get(key).map(|entry| &entry.value)
+    }
+
+    pub fn get_with_uid(&self, key: &str, uid: &str) -> Option<&T> {
+        self.entries.get(key).filter(|entry| entry.uid == uid).map(|entry| &entry.value)
+    }
+
+    /// An empty `namespace` means all.
+    pub fn values_in(&self, namespace: &str) -> impl Iterator<Item = &T> {
+        let is_inside = move |key: &str| namespace.is_empty() || namespace_of(key) == namespace;
+        self.entries.iter().filter(move |(key, _)| is_inside(key)).map(|(_, entry)| &entry.value)
+    }
+
+    pub fn identities(&self) -> impl Iterator<Item = Identity> {
+        self.entries.iter().map(|(key, entry)| entry.identity(key))
+    }
+
+    pub fn find(&self, term: &str) -> Vec<T>
+    where
+        T: Clone,
+    {
+        let keys = self.index.get(term).into_iter().flatten();
+        keys.filter_map(|key| self.get(key)).cloned().collect()
+    }
+
+    /// Whether this version should replace what is known. Hearing of the known one again confirms it.
+    pub fn is_news(&mut self, id: &Identity) -> bool {
+        if self.tombstones.get(&id.uid).is_some_and(|(_, last)| id.version <= *last) {
+            return false;
+        }
+        let Some(known) = self.entries.get_mut(&id.key) else { return true };
+        if id.version == known.version && id.version != u64::MAX {
+            known.heard_at = Instant::now();
+            return false;
+        }
+        // A listing overrules all that was heard before it began, since etcd may have been restored.
+        id.version >= known.version || self.relisting.is_some_and(|began| known.heard_at < began)
+    }
+
+    /// Takes a version in. Gives `None` if it is no news, and otherwise what it replaced.
+    pub fn put(&mut self, id: Identity, value: T) -> Option<Option<T>> {
+        if !self.is_news(&id) {
+            return None;
+        }
+        let Identity { key, uid, version, generation } = id;
+        let old = self.take(&key);
+        for term in (self.terms)(&value) {
+            self.index.entry(term).or_default().push(key.clone());
+        }
+        self.entries
+            .insert(key, Entry { uid, version, generation, heard_at: Instant::now(), value });
+        Some(old)
+    }
+
+    /// Removes the object, unless a later version is known. Gives what it removed.
+    pub fn remove(&mut self, id: &Identity) -> Option<T> {
+        if self.tombstones.len() == self.tombstones.capacity() {
+            self.tombstones.retain(|_, (at, _)| at.elapsed() < TOMBSTONE_KEPT);
+        }
+        let (_, last) = self.tombstones.entry(id.uid.clone()).or_insert((Instant::now(), 0));
+        *last = id.version.max(*last);
+        self.entries
+            .get(&id.key)
+            .filter(|known| known.uid == id.uid && known.version <= id.version)?;
+        self.take(&id.key)
+    }
+
+    /// A full listing is about to be asked for.
+    pub fn begin_listing(&mut self) {
+        self.tombstones.clear();
+        self.relisting = Some(Instant::now());
+    }
+
+    /// The listing is complete. Gives the objects that were not in it, nor heard of since it began.
+    pub fn end_listing(&mut self) -> Vec<Identity> {
+        let began = self.relisting.take();
+        began.map(|began| self.unheard_of_since(began, |_, _| true)).unwrap_or_default()
+    }
+
+    pub fn unheard_of_since(
+        &self,
+        time: Instant,
+        test: impl Fn(&str, &T) -> bool,
+    ) -> Vec<Identity> {
+        let silent =
+            self.entries.iter().filter(|(key, it)| it.heard_at < time && test(key, &it.value));
+        silent.map(|(key, entry)| entry.identity(key)).collect()
+    }
+
+    fn take(&mut self, key: &str) -> Option<T> {
+        let old = self.entries.remove(key)?.value;
+        for term in (self.terms)(&old) {
+            if let Some(keys) = self.index.get_mut(&term) {
+                keys.retain(|other| other != key);
+                if keys.is_empty() {
+                    self.index.remove(&term);
+                }
+            }
+        }
+        Some(old)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn store() -> Store<&'static str> {
+        Store::indexed_by(|value| vec![value.to_string()])
+    }
+
+    fn id(key: &str, uid: &str, version: u64) -> Identity {
+        Identity { key: key.into(), uid: uid.into(), version, generation: None }
+    }
+
+    #[test]
+    fn a_lagging_watch_does_not_undo_our_own_write() {
+        let mut store = store();
+        store.put(id("m", "u", 9), "written");
+        assert_eq!(store.put(id("m", "u", 8), "watched"), None);
+        assert_eq!((store.find("written"), store.find("watched")), (vec!["written"], vec![]));
+    }
+
+    #[test]
+    fn a_late_reply_does_not_bring_a_deleted_object_back() {
+        let mut store = store();
+        store.remove(&id("m", "u", 10));
+        store.put(id("m", "u", 9), "ghost");
+        assert_eq!(store.get("m"), None);
+    }
+
+    #[test]
+    fn an_object_that_left_the_selector_and_came_back_stays_whichever_is_heard_first() {
+        let mut store = store();
+        store.remove(&id("m", "u", 10));
+        store.put(id("m", "u", 11), "back");
+        assert_eq!(store.remove(&id("m", "u", 10)), None);
+        assert_eq!(store.get("m"), Some(&"back"));
+    }
+
+    #[test]
+    fn the_deletion_of_a_namesake_removes_nothing() {
+        let mut store = store();
+        store.put(id("m", "new", 9), "new");
+        assert_eq!(store.remove(&id("m", "old", u64::MAX)), None);
+        assert_eq!(store.get("m"), Some(&"new"));
+    }
+
+    #[test]
+    fn a_listing_overrules_the_past_but_not_writes_made_meanwhile() {
+        let mut store = store();
+        store.put(id("restored", "a", 90), "before");
+        store.put(id("unchanged", "b", 3), "same");
+        store.put(id("deleted", "c", 4), "gone");
+        store.begin_listing();
+        store.put(id("created", "d", 7), "ours");
+        store.put(id("restored", "a", 5), "after");
+        store.put(id("unchanged", "b", 3), "same");
+        assert_eq!(store.end_listing(), [id("deleted", "c", 4)]);
+        assert_eq!(store.get("restored"), Some(&"after"));
+    }
+}

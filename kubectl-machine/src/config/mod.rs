@@ -1,0 +1,239 @@
+//! `config diff`: how a pool's config would change, by the controller's own planner.
+
+mod changes;
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use machine_config_api::{MachineConfigPool, MachineConfiguration, policy};
+use machine_config_plan::{
+    change::{self, Disruption},
+    generated,
+    pool::{last_good, survey},
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use self::changes::Change;
+use crate::{
+    Outcome,
+    cluster::{Cluster, Kind, Raw, code, is_object_name},
+    flags::Place,
+    output::Output,
+    text::{Line, Page, Tone},
+};
+
+const KINDS: [Kind; 4] = [Kind::Pool, Kind::MachineConfig, Kind::KubeletConfig, Kind::Policy];
+
+#[derive(Default, Serialize)]
+struct Diff {
+    pool: String,
+    from: String,
+    to: String,
+    /// Why the pool would stay as it is.
+    refusal: Option<String>,
+    changes: Vec<Change>,
+    nodes: Vec<Effect>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Effect {
+    name: String,
+    /// Neither, if it has the config already or its own is unknown.
+    disruption: Option<Disruption>,
+    refusal: Option<String>,
+    summary: String,
+}
+
+pub async fn pool(cluster: &Cluster, name: &str) -> anyhow::Result<MachineConfigPool> {
+    ensure!(is_object_name(name), "{name:?} is not a legal name for a pool");
+    let found = cluster.get(Kind::Pool, name).await?;
+    Ok(found.with_context(|| format!("there is no MachineConfigPool {name}"))?.read().0)
+}
+
+pub async fn diff(
+    place: &Place,
+    out: &Output,
+    pool: &str,
+    files: &[PathBuf],
+    show_secrets: bool,
+) -> anyhow::Result<Outcome> {
+    let (mut given, mut notes) = (Vec::new(), Vec::new());
+    crate::files::each_object(files, |object| {
+        match KINDS.into_iter().find(|kind| {
+            object["kind"].as_str().is_some_and(|it| it.eq_ignore_ascii_case(kind.name()))
+        }) {
+            Some(kind) => given.push((kind, checked(kind, object)?)),
+            None => notes.push(format!("An object of kind {} is left out.", object["kind"])),
+        }
+        Ok(())
+    })?;
+    let cluster = Cluster::connect(place).await?;
+    let mut all: BTreeMap<Kind, BTreeMap<String, Raw>> = BTreeMap::new();
+    for kind in KINDS.into_iter().chain([Kind::Node]) {
+        match cluster.list(kind, "").await {
+            Err(error)
+                if code(&error) == Some(404)
+                    && ![Kind::Pool, Kind::MachineConfig].contains(&kind) => {}
+            listed => {
+                _ = all.insert(
+                    kind,
+                    listed.with_context(|| format!("cannot list {}s", kind.name()))?.objects,
+                )
+            }
+        }
+    }
+    for (kind, object) in given {
+        let objects = all.entry(kind).or_default();
+        let raw = applied(kind, object, objects)?;
+        objects.insert(raw.key(), raw);
+    }
+    let mut diff = foretell(&all, pool.strip_prefix("pool/").unwrap_or(pool), show_secrets)?;
+    diff.notes.extend(notes);
+    out.show(&diff, diff.page())?;
+    let is_refused = diff.refusal.is_some() || diff.nodes.iter().any(|node| node.refusal.is_some());
+    Ok(if is_refused { Outcome::HeldUp } else { Outcome::Fine })
+}
+
+fn checked(kind: Kind, mut object: Value) -> anyhow::Result<Value> {
+    ensure!(object["kind"] == kind.name(), "kind: must be spelled {}", kind.name());
+    let name = object["metadata"]["name"].as_str().context("metadata.name: is missing")?;
+    ensure!(
+        is_object_name(name),
+        "metadata.name: may have only lower-case letters, digits, - and ."
+    );
+    // The API server drops nulls, and the namespace of an object that has none.
+    object["metadata"]["namespace"] = Value::Null;
+    match &mut object["spec"] {
+        Value::Object(spec) => spec.retain(|_, value| !value.is_null()),
+        spec @ Value::Null => *spec = json!({}),
+        _ => bail!("spec: must be a map"),
+    }
+    Ok(object)
+}
+
+/// The manifest, with what the controller and others have added to the live object.
+fn applied(kind: Kind, manifest: Value, live: &BTreeMap<String, Raw>) -> anyhow::Result<Raw> {
+    let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+    let mut object = json!({});
+    if let Some(live) = live.values().find(|it| it.name() == name) {
+        object = json!({"metadata": live.metadata, "status": live.part::<Value>("status")});
+        if kind == Kind::Pool {
+            object["spec"] =
+                json!({"configuration": live.read::<MachineConfigPool>().0.spec.configuration});
+        }
+    }
+    json_patch::merge(
+        &mut object,
+        &json!({"metadata": manifest["metadata"], "spec": manifest["spec"]}),
+    );
+    serde_json::from_str(&object.to_string())
+        .map_err(|error| anyhow!("{} {name}: metadata: {error}", kind.name()))
+}
+
+fn foretell(
+    all: &BTreeMap<Kind, BTreeMap<String, Raw>>,
+    name: &str,
+    show_secrets: bool,
+) -> anyhow::Result<Diff> {
+    fn every<T: for<'a> From<&'a Raw>>(objects: Option<&BTreeMap<String, Raw>>) -> Vec<Arc<T>> {
+        objects.into_iter().flat_map(BTreeMap::values).map(|raw| Arc::new(raw.into())).collect()
+    }
+    let configs = every::<machine_config_plan::Source>(all.get(&Kind::MachineConfig));
+    let (cluster, mut notes) = generated::foresee(machine_config_plan::Cluster {
+        pools: every(all.get(&Kind::Pool)),
+        configs: configs.into_iter().map(|it| (it.name().into(), it)).collect(),
+        kubelets: all.get(&Kind::KubeletConfig).map(|objects| every(Some(objects))),
+        nodes: every(all.get(&Kind::Node)),
+        ..Default::default()
+    });
+    let policy = all
+        .get(&Kind::Policy)
+        .into_iter()
+        .flat_map(BTreeMap::values)
+        .find(|it| it.name() == policy::NAME);
+    let (policy, flaw) = policy.map(Raw::read::<MachineConfiguration>).unwrap_or_default();
+    notes.extend(flaw.map(|flaw| format!("MachineConfiguration {}: {flaw}", policy::NAME)));
+
+    let pools = survey(&cluster);
+    let pool = pools
+        .iter()
+        .find(|it| it.name() == name)
+        .with_context(|| format!("there is no MachineConfigPool {name}"))?;
+    let from = Some(last_good(pool.object)).filter(|it| !it.is_empty());
+    let from = from.or(pool.members.first().map(|node| node.current())).unwrap_or(pool.target());
+    let mut diff = Diff { pool: name.into(), from: from.into(), notes, ..Diff::default() };
+    let rendered = match &pool.rendered {
+        Ok(rendered) => rendered,
+        Err(why) => return Ok(Diff { refusal: Some(why.clone()), ..diff }),
+    };
+    diff.to.clone_from(&rendered.name);
+    diff.notes.extend(rendered.warnings.iter().cloned());
+    match cluster.config(from) {
+        Some(old) => {
+            diff.changes = changes::between(&old.clone().settled(), &rendered.config, show_secrets)
+        }
+        None => diff.notes.push(format!(
+            "{from} is gone or cannot be read, so there is nothing to compare with."
+        )),
+    }
+    let holds = [
+        (pool.is_inherited, "has not been handed over by OpenShift"),
+        (pool.object.spec.paused, "is paused"),
+    ];
+    diff.notes.extend(
+        holds
+            .iter()
+            .filter(|it| it.0)
+            .map(|(_, why)| format!("Nothing is rolled out while the pool {why}.")),
+    );
+
+    for node in &pool.members {
+        let old = cluster
+            .config(node.current())
+            .filter(|_| !node.state().is_empty() && node.current() != rendered.name);
+        let refusal = old.and_then(|old| change::refusal(old, &rendered.config));
+        let disruption = old.filter(|_| refusal.is_none());
+        let disruption = disruption.map(|old| {
+            Disruption::between(old, &rendered.config, &policy.spec.node_disruption_policy)
+        });
+        let summary = match (&refusal, &disruption) {
+            (Some(why), _) => format!("cannot take it: {why}"),
+            (_, Some(disruption)) => disruption.to_string(),
+            _ if node.current() == rendered.name => "has it already".into(),
+            _ if node.state().is_empty() => "unknown: no daemon has reported".into(),
+            _ => format!("unknown: it has {}, which is gone", node.current()),
+        };
+        diff.nodes.push(Effect { name: node.name().into(), disruption, refusal, summary });
+    }
+    Ok(diff)
+}
+
+impl Diff {
+    fn page(&self) -> Page {
+        let from = if self.from.is_empty() { "no config" } else { &self.from };
+        let title = Tone::Strong.of(format!("MachineConfigPool {}", self.pool));
+        let mut page = Page::from(match &self.refusal {
+            Some(_) => title.and(Tone::Bad, " would not render."),
+            None if self.from == self.to => title.and(Tone::Plain, format!(" keeps {from}.")),
+            None => title.and(Tone::Plain, format!(": {from} → {}", self.to)),
+        });
+        self.refusal.iter().for_each(|why| page.paragraph("  ", why));
+        self.changes.iter().for_each(|change| change.write(&mut page));
+        let row = |node: &Effect| {
+            let drains = node.disruption.as_ref().is_some_and(|it| it.drain);
+            let tone = if node.refusal.is_some() {
+                Tone::Bad
+            } else if drains {
+                Tone::Warning
+            } else {
+                Tone::Plain
+            };
+            [Line::from(&node.name), tone.of(&node.summary)]
+        };
+        page.table(["NODE", "EFFECT"], self.nodes.iter().map(row).collect());
+        page.notes(&self.notes);
+        page
+    }
+}

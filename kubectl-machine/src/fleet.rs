@@ -1,0 +1,297 @@
+//! One namespace's objects at one moment, and how they hang together.
+
+use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
+
+use k8s_openapi::api::core::v1 as core;
+use kit_plan::{Parsed, selector::selects};
+use kube::Resource;
+use machine_api::{
+    Machine, MachineSet,
+    deployment::MachineDeployment,
+    fleet::{CONFIG_MAP, REPORT, Report},
+    health_check::MachineHealthCheck,
+};
+use machine_plan::{
+    deployment::Observed,
+    node::{Node, Nodes},
+    round::View,
+};
+use serde::de::DeserializeOwned;
+
+use crate::cluster::{Kind, Raw};
+
+/// Why there is nothing to show of a kind.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Gap {
+    NotInstalled(Kind),
+    Forbidden(Kind),
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotInstalled(kind) => write!(f, "{} is not installed here", kind.name()),
+            Self::Forbidden(Kind::ConfigMap) => write!(
+                f,
+                "You may not read the ConfigMap {CONFIG_MAP}, which has providers' health and orphans"
+            ),
+            Self::Forbidden(kind) => write!(f, "You may not list {}s", kind.name()),
+        }
+    }
+}
+
+/// Each list is in the order of its names.
+#[derive(Clone, Default)]
+pub struct Fleet {
+    pub namespace: String,
+    pub deployments: Vec<Arc<MachineDeployment>>,
+    pub sets: Vec<Arc<MachineSet>>,
+    pub machines: Vec<Arc<Machine>>,
+    pub checks: Vec<Arc<MachineHealthCheck>>,
+    pub nodes: BTreeMap<String, Arc<Node>>,
+    /// `None` if no controller has written one.
+    pub report: Option<Result<Report, String>>,
+    /// By UID: the field that could not be read, and why.
+    pub unreadable: BTreeMap<String, String>,
+    pub gaps: Vec<Gap>,
+}
+
+pub fn name(object: &impl Resource) -> &str {
+    object.meta().name.as_deref().unwrap_or_default()
+}
+
+pub fn uid(object: &impl Resource) -> &str {
+    object.meta().uid.as_deref().unwrap_or_default()
+}
+
+/// The UID of the owner that controls it.
+pub fn controller(object: &impl Resource) -> Option<&str> {
+    let mut owners = object.meta().owner_references.iter().flatten();
+    owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.uid.as_str())
+}
+
+/// A count from a spec or a status.
+pub fn number(count: impl Into<Option<i32>>) -> usize {
+    count.into().and_then(|count| count.try_into().ok()).unwrap_or(0)
+}
+
+/// A JSON document in the controller's ConfigMap.
+pub fn document<T: DeserializeOwned>(map: &Raw, key: &str) -> Option<Result<T, String>> {
+    let text = map.part::<BTreeMap<String, String>>("data")?.remove(key)?;
+    let unreadable = |error| format!("{key} in the ConfigMap {CONFIG_MAP} is unreadable: {error}");
+    (!text.trim().is_empty()).then(|| serde_json::from_str(&text).map_err(unreadable))
+}
+
+/// The controller's report, with only the orphans of `namespace` if it is kept in another.
+pub fn report(map: &Raw, namespace: &str) -> Option<Result<Report, String>> {
+    let is_own = map.metadata.namespace.as_deref() == Some(namespace);
+    Some(document(map, REPORT)?.map(|mut report: Report| {
+        report.orphans.retain(|orphan| is_own || orphan.namespace == namespace);
+        report
+    }))
+}
+
+fn put<K: Resource>(all: &mut Vec<Arc<K>>, object: K) {
+    match all.binary_search_by(|other| name(&**other).cmp(name(&object))) {
+        Ok(place) => all[place] = Arc::new(object),
+        Err(place) => all.insert(place, Arc::new(object)),
+    }
+}
+
+fn named<'a, K: Resource>(all: &'a [Arc<K>], wanted: &str) -> Option<&'a K> {
+    Some(&all[all.binary_search_by(|object| name(&**object).cmp(wanted)).ok()?])
+}
+
+fn owned<'a, K: Resource>(all: &'a [Arc<K>], owner: &str) -> Vec<&'a K> {
+    all.iter().map(AsRef::as_ref).filter(|object| controller(*object) == Some(owner)).collect()
+}
+
+impl Fleet {
+    pub fn new(namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..Self::default() }
+    }
+
+    /// Adds an object, or replaces the one of its name.
+    pub fn put(&mut self, kind: Kind, raw: &Raw) {
+        match kind {
+            Kind::Deployment => {
+                let deployment = self.read(raw);
+                self.put_deployment(deployment);
+            }
+            Kind::Set => {
+                let set = self.read(raw);
+                self.put_set(set);
+            }
+            Kind::Machine => {
+                let machine = self.read(raw);
+                self.put_machine(machine);
+            }
+            Kind::Check | Kind::OlderCheck => {
+                let check = self.read(raw);
+                self.checks.push(Arc::new(check));
+            }
+            Kind::Node => {
+                let node = Node::from(self.read::<core::Node>(raw));
+                self.nodes.insert(node.name.clone(), Arc::new(node));
+            }
+            Kind::ConfigMap => self.report = report(raw, &self.namespace),
+            Kind::Pod | Kind::Budget | Kind::Namespace => {}
+            Kind::Pool | Kind::MachineConfig | Kind::KubeletConfig | Kind::Policy => {}
+        }
+    }
+
+    fn read<K: Resource + Default + DeserializeOwned>(&mut self, raw: &Raw) -> K {
+        let (object, why) = raw.read::<K>();
+        match why {
+            Some(why) => self.unreadable.insert(uid(&object).into(), why),
+            None => self.unreadable.remove(uid(&object)),
+        };
+        object
+    }
+
+    pub fn put_deployment(&mut self, deployment: MachineDeployment) {
+        put(&mut self.deployments, deployment);
+    }
+
+    pub fn put_set(&mut self, set: MachineSet) {
+        put(&mut self.sets, set);
+    }
+
+    pub fn put_machine(&mut self, machine: Machine) {
+        put(&mut self.machines, machine);
+    }
+
+    pub fn deployment(&self, name: &str) -> Option<&MachineDeployment> {
+        named(&self.deployments, name)
+    }
+
+    pub fn set(&self, name: &str) -> Option<&MachineSet> {
+        named(&self.sets, name)
+    }
+
+    pub fn machine(&self, name: &str) -> Option<&Machine> {
+        named(&self.machines, name)
+    }
+
+    pub fn names(&self, kind: Kind) -> Vec<&str> {
+        match kind {
+            Kind::Deployment => self.deployments.iter().map(|d| name(&**d)).collect(),
+            Kind::Set => self.sets.iter().map(|set| name(&**set)).collect(),
+            Kind::Machine => self.machines.iter().map(|machine| name(&**machine)).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn sets_of(&self, deployment: &MachineDeployment) -> Vec<&MachineSet> {
+        owned(&self.sets, uid(deployment))
+    }
+
+    /// The deployment as its planner sees it.
+    pub fn around<'a>(&'a self, deployment: &'a MachineDeployment) -> Observed<'a> {
+        Observed { deployment, sets: &self.sets, machines: &self.machines, nodes: self }
+    }
+
+    /// With those that are being deleted.
+    pub fn machines_of(&self, set: &MachineSet) -> Vec<&Machine> {
+        owned(&self.machines, uid(set))
+    }
+
+    pub fn set_of(&self, machine: &Machine) -> Option<&MachineSet> {
+        self.set(&machine.controller()?.name).filter(|set| controller(machine) == Some(uid(*set)))
+    }
+
+    pub fn deployment_of(&self, set: &MachineSet) -> Option<&MachineDeployment> {
+        self.deployments.iter().map(AsRef::as_ref).find(|d| controller(set) == Some(uid(*d)))
+    }
+
+    /// Not another Node that has since taken its name.
+    pub fn node_of(&self, machine: &Machine) -> Option<&Node> {
+        let to = machine.node_ref()?;
+        let node = self.nodes.get(to.name.as_deref()?)?;
+        to.uid.as_ref().is_none_or(|uid| *uid == node.uid).then_some(node)
+    }
+
+    pub fn machine_of_node(&self, node: &str) -> Option<&Machine> {
+        self.machines.iter().map(AsRef::as_ref).find(|machine| node_name(machine) == Some(node))
+    }
+
+    pub fn checks_of(&self, machine: &Machine) -> Vec<&MachineHealthCheck> {
+        let readable = self.checks.iter().map(AsRef::as_ref).filter(|c| self.flaw(*c).is_none());
+        readable.filter(|check| selects(&check.spec.selector, machine)).collect()
+    }
+
+    /// Why the object could not be read.
+    pub fn flaw(&self, object: &impl Resource) -> Option<&str> {
+        self.unreadable.get(uid(object)).map(String::as_str)
+    }
+
+    pub fn gap(&self, kind: Kind) -> Option<Gap> {
+        let of_kind = |gap: &Gap| [Gap::NotInstalled(kind), Gap::Forbidden(kind)].contains(gap);
+        self.gaps.iter().copied().find(of_kind)
+    }
+
+    /// What the user's permissions hide. A kind that is not installed hides nothing.
+    pub fn blind_spots(&self) -> Vec<String> {
+        let hidden = self.gaps.iter().filter(|gap| matches!(gap, Gap::Forbidden(_)));
+        let mut notes: Vec<String> = hidden.map(|gap| format!("{gap}.")).collect();
+        notes.dedup();
+        notes
+    }
+
+    fn nodes_where(&self, test: impl Fn(&Node) -> bool) -> Vec<Arc<Node>> {
+        self.nodes.values().filter(|node| test(node)).cloned().collect()
+    }
+}
+
+pub fn node_name(machine: &Machine) -> Option<&str> {
+    machine.node_ref()?.name.as_deref()
+}
+
+impl Nodes for Fleet {
+    fn named(&self, name: &str) -> Option<Arc<Node>> {
+        self.nodes.get(name).cloned()
+    }
+
+    fn with_provider_id(&self, provider_id: &str) -> Vec<Arc<Node>> {
+        self.nodes_where(|node| node.provider_id.as_deref() == Some(provider_id))
+    }
+
+    fn with_internal_ip(&self, ip: &str) -> Vec<Arc<Node>> {
+        self.nodes_where(|node| node.internal_ips.iter().any(|own| own == ip))
+    }
+
+    fn control_plane(&self) -> Vec<Arc<Node>> {
+        self.nodes_where(Node::is_control_plane)
+    }
+
+    fn has_machine(&self, key: &str) -> bool {
+        self.machines.iter().any(|machine| machine.key() == key)
+    }
+}
+
+impl Fleet {
+    fn parsed<K: Resource>(&self, all: &[Arc<K>], key: &str) -> Option<Parsed<K>> {
+        let (_, wanted) = key.split_once('/')?;
+        let object = all[all.binary_search_by(|it| name(&**it).cmp(wanted)).ok()?].clone();
+        let unreadable = self.unreadable.get(uid(&*object)).map(|why| why.as_str().into());
+        Some(Parsed { object, unreadable })
+    }
+}
+
+impl View for Fleet {
+    fn set(&self, key: &str) -> Option<Parsed<MachineSet>> {
+        self.parsed(&self.sets, key)
+    }
+
+    fn deployment(&self, key: &str) -> Option<Parsed<MachineDeployment>> {
+        self.parsed(&self.deployments, key)
+    }
+
+    fn sets_in(&self, _: &str) -> Cow<'_, [Arc<MachineSet>]> {
+        Cow::Borrowed(&self.sets)
+    }
+
+    fn machines_in(&self, _: &str) -> Cow<'_, [Arc<Machine>]> {
+        Cow::Borrowed(&self.machines)
+    }
+}

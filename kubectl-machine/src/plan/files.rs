@@ -1,0 +1,69 @@
+//! The Machines, sets and deployments in the files that `-f` names.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{API_VERSION, Kind, is_object_name},
+    text::some_of,
+};
+
+pub struct Manifest {
+    pub kind: Kind,
+    pub name: String,
+    pub namespace: Option<String>,
+    pub object: Value,
+}
+
+#[derive(Default)]
+pub struct Files {
+    pub manifests: Vec<Manifest>,
+    /// The objects of other kinds, as `KIND NAME`.
+    pub others: Vec<String>,
+}
+
+pub fn read(paths: &[PathBuf]) -> anyhow::Result<Files> {
+    let mut files = Files::default();
+    crate::files::each_object(paths, |object| files.add(object))?;
+    let others = some_of(&files.others, 5);
+    ensure!(!files.manifests.is_empty(), "-f names no Machine, set or deployment, only {others}");
+    Ok(files)
+}
+
+impl Files {
+    fn add(&mut self, mut object: Value) -> anyhow::Result<()> {
+        let text = |field: &str| match object.pointer(&format!("/{}", field.replace('.', "/"))) {
+            None | Some(Value::Null) => Ok(None),
+            Some(Value::String(text)) => Ok(Some(text.clone()).filter(|text| !text.is_empty())),
+            Some(_) => bail!("{field}: must be text"),
+        };
+        let required = |field: &str| text(field)?.with_context(|| format!("{field}: is missing"));
+        let (api, kind_name) = (required("apiVersion")?, required("kind")?);
+        let name = required("metadata.name")?;
+        let namespace = text("metadata.namespace")?;
+
+        let own = [Kind::Deployment, Kind::Set, Kind::Machine];
+        let kind = own.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(&kind_name));
+        let is_ours = api.to_ascii_lowercase().trim().starts_with("machine.openshift.io");
+        let Some(kind) = kind.filter(|_| is_ours) else {
+            self.others.push(format!("{kind_name} {name} ({api})"));
+            return Ok(());
+        };
+        ensure!(api == API_VERSION, "apiVersion: must be {API_VERSION}");
+        ensure!(kind_name == kind.name(), "kind: must be spelled {}", kind.name());
+        for (field, value) in [("name", Some(&name)), ("namespace", namespace.as_ref())] {
+            ensure!(
+                value.is_none_or(|value| is_object_name(value)),
+                "metadata.{field}: may have only lower-case letters, digits, - and ."
+            );
+        }
+        // kubectl always has an annotation of its own there, so it never removes others' with the map.
+        if object["metadata"]["annotations"].is_null() {
+            object["metadata"]["annotations"] = json!({});
+        }
+        self.manifests.push(Manifest { kind, name, namespace, object });
+        Ok(())
+    }
+}

@@ -1,0 +1,348 @@
+//! The controller's own rounds, played on objects in memory until they have nothing left to do.
+//!
+//! The world here is kind: every new Machine's Node joins, and every deletion ends. But it is slow,
+//! and moves only once the planners rest, so that they go to the limits that they allow themselves.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Time};
+use kube::core::{Selector, SelectorExt};
+use machine_api::{Machine, MachineSet, MachineStatus, Phase, deployment::MachineDeployment};
+use machine_plan::{
+    conditions::WAITING,
+    deployment::{self, DeploymentRound, Progress, SETTLING},
+    node::{Health, Node},
+    round::{Request, Round, Stages, Step, Subject, Write},
+    set::{self, SetRound},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{
+    fleet::{Fleet, controller, name, number, uid},
+    text::count,
+};
+
+/// A slip in `replicas` must cost bounded time and memory.
+const MOST_MADE: usize = 10_000;
+const MOST_ROUNDS: usize = 20_000;
+
+#[derive(Default)]
+pub struct Played {
+    /// As it is at the end.
+    pub fleet: Fleet,
+    /// In the order of their deletion.
+    pub removed: Vec<Arc<Machine>>,
+    /// By the name of each deployment that has Machines of more than one set at some time.
+    pub extremes: BTreeMap<String, Extremes>,
+    pub obstacles: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Extremes {
+    pub most_machines: usize,
+    pub fewest_available: usize,
+}
+
+struct Play {
+    played: Played,
+    /// The UIDs of what the apply has reached. Other sets' unfinished work is none of its doing.
+    touched: BTreeSet<String>,
+    made: usize,
+    now: Timestamp,
+}
+
+/// `touched` has the UIDs of the objects that were applied.
+pub fn play(fleet: Fleet, touched: Vec<String>, now: Timestamp) -> Played {
+    let played = Played { fleet, ..Played::default() };
+    let mut play = Play { played, touched: touched.into_iter().collect(), made: 0, now };
+    for _ in 0..MOST_ROUNDS {
+        play.spread();
+        let has_acted = play.rounds();
+        if play.made > MOST_MADE {
+            break;
+        }
+        if !has_acted && !play.pass_time() {
+            return play.finish();
+        }
+    }
+    let made = count(play.made, "Machine");
+    play.played.obstacles.push(format!("The forecast stops short of the end, with {made} made."));
+    play.played
+}
+
+fn patched<K: Serialize + DeserializeOwned>(object: &K, patch: &Value) -> Option<K> {
+    let mut value = serde_json::to_value(object).ok()?;
+    json_patch::merge(&mut value, patch);
+    serde_json::from_value(value).ok()
+}
+
+impl Play {
+    fn is_active(&self, object: &impl kube::Resource) -> bool {
+        self.touched.contains(uid(object)) && self.played.fleet.flaw(object).is_none()
+    }
+
+    fn active<K: kube::Resource>(&self, all: &[Arc<K>]) -> Vec<Arc<K>> {
+        all.iter().filter(|object| self.is_active(&***object)).cloned().collect()
+    }
+
+    /// Draws in whatever owns, is owned by, or might adopt what has been touched.
+    fn spread(&mut self) {
+        let (fleet, touched) = (&self.played.fleet, &mut self.touched);
+        for machine in &fleet.machines {
+            if !touched.contains(uid(&**machine)) {
+                continue;
+            }
+            let adopts = |set: &&Arc<MachineSet>| {
+                set::selector(set).is_ok_and(|s| set::adopts(set, &s, machine, fleet))
+            };
+            let sets = fleet.sets.iter().filter(adopts).map(|set| uid(&**set));
+            touched.extend(sets.chain(controller(&**machine)).map(Into::into));
+        }
+        for set in &fleet.sets {
+            if touched.contains(uid(&**set)) {
+                let adopts = |d: &&Arc<MachineDeployment>| {
+                    let selector = Selector::try_from(d.spec.selector.clone());
+                    controller(&**set).is_none()
+                        && selector.is_ok_and(|s| s.matches(&set.spec.template.metadata.labels))
+                };
+                let deployments = fleet.deployments.iter().filter(adopts).map(|d| uid(&**d));
+                touched.extend(deployments.chain(controller(&**set)).map(Into::into));
+            }
+        }
+        for set in &fleet.sets {
+            if controller(&**set).is_some_and(|owner| touched.contains(owner)) {
+                touched.insert(uid(&**set).into());
+            }
+        }
+    }
+
+    /// Gives each deployment and then each set a round, and says whether any of them wrote.
+    fn rounds(&mut self) -> bool {
+        let mut has_written = false;
+        for each in self.active(&self.played.fleet.deployments) {
+            has_written |= self.round(DeploymentRound::new(Subject::of(&*each)));
+        }
+        for each in self.active(&self.played.fleet.sets) {
+            has_written |= self.round(SetRound::new(Subject::of(&*each)));
+        }
+        has_written
+    }
+
+    /// The fleet is its own cache, so reads change nothing, and no request fails.
+    fn round(&mut self, stages: impl Stages<Fleet>) -> bool {
+        let mut round = Round::new(stages);
+        let mut has_written = false;
+        loop {
+            match round.next(&self.played.fleet, self.now) {
+                Step::Start(Request::Write(write)) => has_written |= self.write(write).is_some(),
+                Step::Start(_) => {}
+                Step::Wait => round.finished(Ok(())),
+                Step::End(_) => return has_written,
+            }
+        }
+    }
+
+    fn write(&mut self, write: Write) -> Option<()> {
+        let fleet = &mut self.played.fleet;
+        match write {
+            Write::CreateMachine { set, name } => {
+                let mut machine = set::new_machine(&set, &name);
+                self.made += 1;
+                machine.metadata.uid = Some(format!("foretold/{name}"));
+                machine.metadata.creation_timestamp = Some(Time(self.now));
+                fleet.put_machine(machine);
+            }
+            Write::DeleteMachine(machine) | Write::DeleteUnchangedMachine(machine) => {
+                self.played.removed.push(machine.clone());
+                let mut machine = Arc::unwrap_or_clone(machine);
+                machine.metadata.deletion_timestamp = Some(Time(self.now));
+                fleet.put_machine(machine);
+            }
+            Write::PatchMachine(machine, patch) => {
+                self.touched.insert(uid(&*machine).into());
+                fleet.put_machine(patched(&*machine, &patch)?);
+            }
+            Write::CreateSet(set) => {
+                let mut set = Arc::unwrap_or_clone(set);
+                set.metadata.uid = Some(format!("foretold/set/{}", name(&set)));
+                fleet.put_set(set);
+            }
+            Write::PatchSet(set, patch) => fleet.put_set(patched(&*set, &patch)?),
+            Write::DeleteUnchangedSet(set) => {
+                fleet.sets.retain(|other| name(&**other) != name(&*set))
+            }
+            Write::PatchDeployment(deployment, patch) => {
+                fleet.put_deployment(patched(&*deployment, &patch)?)
+            }
+            Write::CreateRemediation { .. } | Write::DeleteRemediation { .. } => return None,
+        }
+        Some(())
+    }
+
+    /// Lets deletions end and Nodes join. False if nothing is left that time could change.
+    fn pass_time(&mut self) -> bool {
+        let deployments = self.active(&self.played.fleet.deployments);
+        deployments.iter().for_each(|each| self.measure(each));
+        let (fleet, now) = (&mut self.played.fleet, self.now);
+
+        let before = fleet.machines.len();
+        fleet.machines.retain(|machine| !machine.is_deleting());
+        let mut has_moved = fleet.machines.len() < before;
+        for machine in &mut fleet.machines {
+            if machine.node_ref().is_some() || machine.is_in(Phase::Failed) {
+                continue;
+            }
+            let node = format!("foretold/{}", name(&**machine));
+            let machine = Arc::make_mut(machine);
+            machine.spec.provider_id.get_or_insert_with(|| node.clone());
+            machine.status = Some(MachineStatus {
+                phase: Some(Phase::Running.as_str().into()),
+                node_ref: Some(ObjectReference { name: Some(node.clone()), ..Default::default() }),
+                ..MachineStatus::default()
+            });
+            let ready = Node {
+                name: node.clone(),
+                health: Health::Ready { since: now },
+                ..Node::default()
+            };
+            fleet.nodes.insert(node, Arc::new(ready));
+            has_moved = true;
+        }
+
+        let due =
+            deployments.iter().filter_map(|d| deployment::changes_at(fleet.around(d), now)).min();
+        let least = now.checked_add(SETTLING + Duration::from_secs(1)).unwrap_or(now);
+        self.now = due.map_or(least, |due| due.max(least));
+        has_moved || due.is_some()
+    }
+
+    fn measure(&mut self, each: &MachineDeployment) {
+        let fleet = &self.played.fleet;
+        let sizes: Vec<usize> =
+            fleet.sets_of(each).iter().map(|set| fleet.machines_of(set).len()).collect();
+        let is_rolling = sizes.iter().filter(|size| **size > 0).count() > 1;
+        if !is_rolling && !self.played.extremes.contains_key(name(each)) {
+            return;
+        }
+        let status = deployment::report(fleet.around(each), None, self.now).status;
+        let (machines, available) = (sizes.iter().sum(), number(status.available_replicas));
+        let first = Extremes { most_machines: machines, fewest_available: available };
+        let extremes = self.played.extremes.entry(name(each).into()).or_insert(first);
+        extremes.most_machines = extremes.most_machines.max(machines);
+        extremes.fewest_available = extremes.fewest_available.min(available);
+    }
+
+    /// Says why each set and deployment that has not got what it asks for has stopped.
+    fn finish(mut self) -> Played {
+        let (fleet, mut obstacles, mut notes) = (&self.played.fleet, Vec::new(), Vec::new());
+        let unreadable = fleet.unreadable.iter().filter(|(uid, _)| self.touched.contains(*uid));
+        obstacles.extend(unreadable.map(|(_, why)| format!("The controller cannot read {why}")));
+        for set in self.active(&fleet.sets) {
+            let authority = set.other_authority().map(|api| format!("{api} manages it"));
+            let why = authority.or(set::selector(&set).err());
+            obstacles.extend(
+                why.map(|why| format!("MachineSet {} would do nothing: {why}", name(&*set))),
+            );
+            let seen = set::Observed { set: &set, machines: &fleet.machines, nodes: fleet };
+            let wait = set::waiting(seen, self.now).filter(|wait| wait.reason != set::Hold::REASON);
+            obstacles.extend(
+                wait.map(|wait| format!("MachineSet {} would wait: {}", name(&*set), wait.message)),
+            );
+        }
+        for each in self.active(&fleet.deployments) {
+            let report = deployment::report(fleet.around(&each), None, self.now);
+            let waiting = report.status.conditions.get(WAITING);
+            let Some(waiting) = waiting.filter(|_| report.progress != Progress::Complete) else {
+                continue;
+            };
+            let is_meant =
+                report.progress == Progress::Paused || waiting.reason == "WaitingForDeletion";
+            let text =
+                format!("MachineDeployment {} would stop: {}", name(&*each), waiting.message);
+            if is_meant { notes.push(text) } else { obstacles.push(text) }
+        }
+        (self.played.obstacles, self.played.notes) = (obstacles, notes);
+        self.played
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn apply(mut fleet: Fleet, replicas: usize, cores: u32, strategy: &Value) -> Played {
+        let labels = json!({"pool": "a"});
+        let spec = json!({
+            "replicas": replicas,
+            "minReadySeconds": 600,
+            "strategy": strategy,
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": {"providerSpec": {"value": {"cores": cores}}}},
+        });
+        let mut deployment = MachineDeployment::new("a", serde_json::from_value(spec).unwrap());
+        deployment.metadata.uid = Some("1".into());
+        fleet.put_deployment(deployment);
+        // Each apply comes long after the one before.
+        play(
+            fleet,
+            vec!["1".into()],
+            Timestamp::from_second(i64::from(cores) * 10_000_000).unwrap(),
+        )
+    }
+
+    #[test]
+    fn a_rollout_replaces_every_machine_and_goes_to_its_limits() {
+        for (replicas, surge, unavailable) in [(1, 1, 0), (7, 0, 1), (7, 2, 3), (12, 1, 0)] {
+            let limits =
+                json!({"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}});
+            let before = apply(Fleet::new("ns"), replicas, 1, &limits).fleet;
+            let Played { fleet, removed, extremes, obstacles, .. } =
+                apply(before, replicas, 2, &limits);
+            assert_eq!(
+                (fleet.machines.len(), removed.len(), obstacles),
+                (replicas, replicas, vec![])
+            );
+            let Extremes { most_machines, fewest_available } = extremes["a"];
+            assert_eq!(
+                (most_machines, fewest_available),
+                (replicas + surge, replicas - unavailable)
+            );
+        }
+    }
+
+    #[test]
+    fn a_worker_set_of_no_replicas_removes_a_worker_and_no_control_plane_machine() {
+        let (mut fleet, labels) = (Fleet::new("ns"), json!({"cluster": "a"}));
+        for role in ["master", "worker"] {
+            let labels =
+                json!({"cluster": "a", "machine.openshift.io/cluster-api-machine-role": role});
+            let machine =
+                json!({"metadata": {"name": role, "uid": role, "labels": labels}, "spec": {}});
+            fleet.put_machine(serde_json::from_value(machine).unwrap());
+        }
+        let spec = json!({
+            "replicas": 0, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}},
+        });
+        let set = json!({"metadata": {"name": "s", "uid": "s"}, "spec": spec});
+        fleet.put_set(serde_json::from_value(set).unwrap());
+        let removed = play(fleet, vec!["s".into()], Timestamp::UNIX_EPOCH).removed;
+        assert_eq!(Vec::from_iter(removed.iter().map(|machine| name(&**machine))), ["worker"]);
+    }
+
+    #[test]
+    fn on_delete_replaces_nothing_and_says_so() {
+        let strategy = json!({"type": "OnDelete"});
+        let played = apply(apply(Fleet::new("ns"), 3, 1, &strategy).fleet, 3, 2, &strategy);
+        assert!(played.removed.is_empty() && played.obstacles.is_empty());
+        assert!(played.notes[0].contains("OnDelete"), "{:?}", played.notes);
+    }
+}

@@ -1,0 +1,162 @@
+//! Runs the rounds of sets, deployments and health checks. It makes each request that a round names.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream::FuturesOrdered};
+use jiff::Timestamp;
+use kit_plan::Parsed;
+use kit_runtime::{Failure, Reconciler, Requeue, WorkItem, driver::drive, status};
+use kube::{Resource, ResourceExt};
+use machine_api::Machine;
+use machine_plan::{
+    health::HealthView,
+    round::{self, Read, Request, Round, Stages, Step, Subject, Write},
+    set,
+};
+use parking_lot::Mutex;
+
+use crate::{Controller, cache::Cache, remediators::Remediators};
+
+/// Keeps one object's rounds and its status going side by side, until it has gone.
+pub(crate) async fn work<K: Resource<DynamicType = ()>, S: Stages<Cache>>(
+    controller: &Controller,
+    item: WorkItem<Parsed<K>>,
+    stages: fn(Subject) -> S,
+) {
+    let subject = Subject { key: item.key.clone(), uid: item.uid.clone() };
+    let round = Mutex::new(Round::new(stages(subject)));
+    let runner = Runner { controller, item: &item, round: &round };
+    let report = |_: &Parsed<K>| round.lock().stages.report(&controller.cache, Timestamp::now());
+    tokio::join!(
+        drive(item.wakeups.clone(), runner),
+        status::keep(&controller.api, item.clone(), report)
+    );
+}
+
+struct Runner<'a, K, S> {
+    controller: &'a Controller,
+    item: &'a WorkItem<Parsed<K>>,
+    round: &'a Mutex<Round<S>>,
+}
+
+impl<K, S: Stages<Cache>> Reconciler for Runner<'_, K, S> {
+    async fn reconcile(&mut self) -> Result<Requeue, Failure> {
+        let Self { controller, item, round } = *self;
+        let mut under_way = FuturesOrdered::new();
+        // The lock on repairs, once the round has asked for it. It is held until the round ends.
+        let mut locks = Vec::new();
+        let end = loop {
+            let step = round.lock().next(&*controller.cache, Timestamp::now());
+            match step {
+                Step::Start(request) => under_way.push_back(Box::pin(send(controller, request))),
+                Step::Wait => {
+                    let outcome = under_way.next().await.unwrap_or(Ok(None));
+                    round.lock().finished(match outcome {
+                        Ok(lock) => {
+                            locks.extend(lock);
+                            Ok(())
+                        }
+                        Err(Failure::Stale) => Err(round::Failure::Stale),
+                        Err(failure) => Err(round::Failure::Refused(failure.to_string())),
+                    });
+                }
+                Step::End(end) => break end,
+            }
+        };
+        if end.changes_report {
+            item.cache.wake(&item.key);
+        }
+        match end.failure {
+            None => Ok(end.again_at.into()),
+            Some(round::Failure::Stale) => Err(Failure::Stale),
+            Some(round::Failure::Refused(why)) => Err(Failure::Other(why)),
+        }
+    }
+
+    fn debounce(&self, usual: Duration) -> Duration {
+        self.round.lock().stages.debounce(&self.controller.cache, usual)
+    }
+}
+
+/// Gives the lock on repairs, if that is what was asked for.
+async fn send(
+    controller: &Controller,
+    request: Request,
+) -> Result<Option<tokio::sync::MutexGuard<'_, ()>>, Failure> {
+    match request {
+        Request::Read(what) => read(controller, what).await?,
+        Request::Write(what) => write(controller, what).await?,
+        Request::Record(about, event) => controller.api.record_event(*about, event),
+        Request::CountRepair { check_uid } => controller.metrics.count_repair(check_uid),
+        Request::LockRepairs => return Ok(Some(controller.repairs.lock().await)),
+    }
+    Ok(None)
+}
+
+async fn read(Controller { api, cache, .. }: &Controller, read: Read) -> Result<(), Failure> {
+    match read {
+        Read::Set(set) => api.refresh(&cache.sets, &set.metadata).await,
+        Read::Deployment(deployment) => api.refresh(&cache.deployments, &deployment.metadata).await,
+        Read::Node(node) => api.refresh(&cache.nodes, &node).await,
+        Read::AllNodes => api.relist(&cache.nodes, "").await,
+        Read::AllSets { namespace } => api.relist(&cache.sets, &namespace).await,
+        Read::AllMachines { namespace } => api.relist(&cache.machines, &namespace).await,
+        Read::SelectedMachines { namespace, selector, expected } => {
+            let is_expected = |machine: &Parsed<Machine>| expected.contains(Machine::uid(machine));
+            api.relist_matching(&cache.machines, &namespace, &selector, is_expected).await
+        }
+        Read::AllChecks { namespace } => {
+            for (_, checks) in &cache.checks {
+                api.relist(checks, &namespace).await?;
+            }
+            Ok(())
+        }
+        Read::UnhealthyConditions { namespace } => {
+            api.relist(&cache.unhealthy_conditions, &namespace).await
+        }
+        Read::Remediator { namespace, check_uid, questions, anew } => {
+            let mut known = std::sync::Arc::unwrap_or_clone(cache.external(&check_uid));
+            if anew {
+                known.expire(&questions);
+            }
+            Remediators::new(api, &namespace).answer(questions, &mut known).await;
+            cache.external.lock().insert(check_uid, known.into());
+            Ok(())
+        }
+    }
+}
+
+async fn write(Controller { api, cache, .. }: &Controller, write: Write) -> Result<(), Failure> {
+    let Cache { machines, sets, deployments, .. } = &**cache;
+    match write {
+        Write::CreateMachine { set, name } => {
+            let machine = set::new_machine(&set, &name);
+            match api.create(machines, &machine.metadata, &machine).await {
+                Ok(_) | Err(Failure::Stale) => Ok(()),
+                Err(failure) => Err(failure),
+            }
+        }
+        Write::PatchMachine(machine, patch) => api.patch(machines, &machine.metadata, &patch).await,
+        Write::DeleteMachine(machine) => {
+            tracing::info!(machine = machine.key(), "scaling down");
+            api.delete(machines, &machine.metadata).await
+        }
+        Write::DeleteUnchangedMachine(machine) => {
+            api.delete_unchanged(machines, &machine.metadata).await
+        }
+        Write::CreateSet(set) => api.create(sets, &set.metadata, &set).await.map(drop),
+        Write::PatchSet(set, patch) => api.patch(sets, &set.metadata, &patch).await,
+        Write::DeleteUnchangedSet(set) => api.delete_unchanged(sets, &set.metadata).await,
+        Write::PatchDeployment(deployment, patch) => {
+            api.patch(deployments, &deployment.metadata, &patch).await
+        }
+        Write::CreateRemediation { machine, kind, request } => {
+            let namespace = machine.namespace().unwrap_or_default();
+            Remediators::new(api, &namespace).create(&kind, &request).await
+        }
+        Write::DeleteRemediation { machine, kind, uid } => {
+            let namespace = machine.namespace().unwrap_or_default();
+            Remediators::new(api, &namespace).delete(&kind, &machine.name_any(), &uid).await
+        }
+    }
+}

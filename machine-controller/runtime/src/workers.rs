@@ -1,0 +1,77 @@
+//! The workers that each kind's objects get.
+
+use std::{convert::Infallible, sync::Arc};
+
+use jiff::Timestamp;
+use kit_plan::{Parsed, Report};
+use kit_runtime::{Informer, WorkItem, driver::for_each_object, status};
+use machine_api::{
+    MachineSet, cluster::Cluster, deployment::MachineDeployment, health_check::MachineHealthCheck,
+};
+use machine_plan::{cluster, deployment::DeploymentRound, health::HealthRound, set::SetRound};
+
+use crate::{Controller, capacity, fleet, join, machine, rounds};
+
+/// Gives every object a worker, for as long as the object exists. An empty `namespace` means all.
+pub(crate) async fn run(
+    controller: Arc<Controller>,
+    namespace: &str,
+    own_namespace: &str,
+) -> Infallible {
+    let cache = &*controller.cache;
+    let [(_, checks), (_, older_checks)] = &cache.checks;
+    let (never, ..) = tokio::join!(
+        each(&controller, &cache.machines, machine::work),
+        each(&controller, &cache.sets, set),
+        each(&controller, &cache.deployments, deployment),
+        each(&controller, checks, health_check),
+        each(&controller, older_checks, health_check),
+        each(&controller, &cache.context.clusters, cluster),
+        each(&controller, &cache.joining.configs, join::work),
+        controller.cloud.keep_credentials(),
+        fleet::work(&controller, namespace, own_namespace),
+    );
+    never
+}
+
+async fn each<T: Clone + Send + 'static, F: Future<Output = ()> + Send + 'static>(
+    controller: &Arc<Controller>,
+    objects: &Informer<T>,
+    work: fn(Arc<Controller>, WorkItem<T>) -> F,
+) -> Infallible {
+    let controller = controller.clone();
+    for_each_object(objects, move |item| work(controller.clone(), item)).await
+}
+
+async fn set(controller: Arc<Controller>, item: WorkItem<Parsed<MachineSet>>) {
+    tokio::join!(
+        rounds::work(&controller, item.clone(), SetRound::new),
+        capacity::work(&controller, item, |set| set
+            .other_authority()
+            .is_none()
+            .then_some(&set.spec.template)),
+    );
+}
+
+async fn deployment(controller: Arc<Controller>, item: WorkItem<Parsed<MachineDeployment>>) {
+    tokio::join!(
+        rounds::work(&controller, item.clone(), DeploymentRound::new),
+        capacity::work(&controller, item, |deployment| Some(&deployment.spec.template)),
+    );
+}
+
+async fn health_check(controller: Arc<Controller>, item: WorkItem<Parsed<MachineHealthCheck>>) {
+    rounds::work(&controller, item.clone(), HealthRound::new).await;
+    controller.cache.external.lock().remove(&item.uid);
+    controller.metrics.forget_check(&item.uid);
+}
+
+/// A Cluster's content reaches providers through the cache, so only its status needs keeping.
+async fn cluster(controller: Arc<Controller>, item: WorkItem<Parsed<Cluster>>) {
+    let context = &controller.cache.context;
+    let report = |declared: &Parsed<Cluster>| match &declared.unreadable {
+        Some(why) => Report::unreadable(why),
+        None => context.observe(|seen| cluster::report(declared, seen, Timestamp::now())).into(),
+    };
+    status::keep(&controller.api, item, report).await;
+}
