@@ -1,6 +1,9 @@
 //! Addresses from pools: claimed before an attempt, and released once no instance can use them.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use actuator_api::{AddressClaim, ClaimedAddress};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
@@ -59,12 +62,16 @@ fn answer(claim: &Claim) -> (String, String) {
     (claim.uid().unwrap_or_default(), address_name(claim).into())
 }
 
+/// What pools gave, by the claim's UID and the IPAddress's name.
+#[derive(Clone, Debug, Default)]
+pub(super) struct PoolAddresses(BTreeMap<(String, String), ClaimedAddress>);
+
 impl Memory {
     /// Takes in what [`Step::ReadAddress`] found, or says what is wrong with it.
     pub fn address_read(&mut self, claim: &Claim, found: &AddressSpec) -> Result<(), String> {
         let address = ClaimedAddress::parse("", &found.address, found.prefix, &found.gateway)
             .map_err(|why| format!("in IPAddress {}, {why}", address_name(claim)))?;
-        self.pool_addresses.insert(answer(claim), address);
+        self.pool_addresses.0.insert(answer(claim), address);
         Ok(())
     }
 }
@@ -193,7 +200,7 @@ impl Planner<'_> {
                 format!("names the IPAddress {:?}, which cannot be a name", address_name(&claim));
             return Err(Blocked::ClaimUnusable { claim: claim.name_any(), why }.into());
         }
-        match self.memory.pool_addresses.get(&answer(&claim)) {
+        match self.memory.pool_addresses.0.get(&answer(&claim)) {
             Some(address) => Ok(ClaimedAddress { key: wanted.key.clone(), ..address.clone() }),
             None => {
                 let name = address_name(&claim).into();

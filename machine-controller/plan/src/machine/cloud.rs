@@ -1,4 +1,5 @@
-//! All that stands between wanting a call and sending it: a provider, a verdict, Secrets and a turn.
+//! What a call needs before it is sent: a provider, a verdict on the spec, its Secrets, and a turn in the
+//! account's queue.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,7 +9,7 @@ use actuator_api::{
 };
 use jiff::Timestamp;
 use kit_plan::{names::is_object_name, time::after};
-use machine_api::{RawJson, names};
+use machine_api::{Machine, RawJson, names};
 
 use super::{Call, Flow, Found, Planner, Step, Stop, Verb, Wait, claims, memory::Sent};
 use crate::{
@@ -108,8 +109,9 @@ impl<'a> Planner<'a> {
     }
 
     /// The step that gets a verdict on another spec of the same kind, and that verdict's key.
-    pub(super) fn question(&self, like: &Cloud, spec: &RawJson) -> (Digest, Step) {
-        let (provider, cluster) = (like.provider, &like.home.cluster);
+    pub(super) fn validation_of(&self, like: &Cloud, spec: &RawJson) -> (Digest, Step) {
+        let provider = like.provider;
+        let cluster = &like.home.cluster;
         let url = &self.seen.providers[provider].url;
         let key = self.seen.cluster.verdict_key(url, like.description, cluster, spec);
         let context = self.seen.cluster.context(cluster, &like.description.documents);
@@ -125,8 +127,8 @@ impl<'a> Planner<'a> {
         validation: Arc<Validation>,
     ) -> Cloud<'a> {
         let home = Home { secrets: self.allowed_secrets(&validation), ..own.home.clone() };
-        let (fallback, invalid) = (Some(fallback), self.invalidity(&validation));
-        Cloud { spec, fallback, validation, invalid, home, ..*own }
+        let invalid = self.invalidity(&validation);
+        Cloud { spec, fallback: Some(fallback), validation, invalid, home, ..*own }
     }
 
     fn allowed_secrets(&self, validation: &Validation) -> Vec<SecretRef> {
@@ -141,10 +143,9 @@ impl<'a> Planner<'a> {
             let is_generated = self.join().is_some_and(|join| join.config == s.name);
             s.optional || is_generated || (self.seen.secret_version)(&s.name).is_some()
         };
-        let mut errors = self.memory.failures.iter().map(|failure| failure.error.kind);
         self.record.as_ref().is_some_and(|record| record.frozen_spec().is_some())
             && home.secrets.iter().all(is_there)
-            && !errors.any(|kind| kind == actuator_api::ErrorKind::NotAuthorised)
+            && !self.memory.calls.has_failed_with(actuator_api::ErrorKind::NotAuthorised)
     }
 
     pub(super) fn invalidity(&self, validation: &Validation) -> Option<Error> {
@@ -170,22 +171,24 @@ impl<'a> Planner<'a> {
             Some(State::Settled { visible_by, .. }) => *visible_by,
             _ => None,
         };
-        self.memory.doubt.latest().map(|started| after(started, window)).max(stored)
+        self.memory.creates.latest_start().map(|started| after(started, window)).max(stored)
     }
 
     /// Waits for the call under way, if there is one: its reply may change everything.
     pub(super) fn require_no_call(&self) -> Flow<()> {
-        match &self.memory.in_flight {
-            Some(sent) => Err(self.meanwhile(sent.verb, Blocked::Calling(sent.verb)).into()),
+        match self.memory.calls.in_flight() {
+            Some(verb) => Err(self.reason_for_repeat(verb, Blocked::Calling(verb)).into()),
             None => Ok(()),
         }
     }
 
-    /// During a retry the status goes on showing why the last try was not the last.
-    fn meanwhile(&self, verb: Verb, otherwise: Blocked) -> Blocked {
-        let answer = self.memory.answer.as_ref().filter(|answer| answer.to.verb == verb);
-        match (answer, self.memory.failure(verb)) {
-            (Some(answer), _) if let Some(instance) = answer.unfinished() => busy(instance),
+    /// What to say while a call is repeated: the failure or the unfinished instance that it is repeated for.
+    fn reason_for_repeat(&self, verb: Verb, otherwise: Blocked) -> Blocked {
+        let answer = self.memory.calls.answer().filter(|answer| answer.to.verb == verb);
+        match (answer, self.memory.calls.failure(verb)) {
+            (Some(answer), _) if let Some(instance) = answer.unfinished() => {
+                instance_wait(instance)
+            }
             (None, Some(failure)) if verb != Verb::List => {
                 Blocked::CallFailed(verb, failure.error.clone())
             }
@@ -193,14 +196,14 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Sends the call once it is cleared to go.
+    /// Sends the call, or says what it waits for.
     pub(super) fn call(&mut self, cloud: &Cloud, verb: Verb) -> Flow {
-        let clearance = self.clear(cloud, verb)?;
-        Err(self.send(cloud, verb, clearance))
+        let prepared = self.prepare_call(cloud, verb)?;
+        Err(self.send(cloud, verb, prepared))
     }
 
     /// Goes on asking for an instance that the cloud has said is absent, and meanwhile waits as `blocked`.
-    pub(super) fn look_again(&mut self, cloud: &Cloud, blocked: Blocked) -> Flow {
+    pub(super) fn poll_absent(&mut self, cloud: &Cloud, blocked: Blocked) -> Flow {
         let Err(mut stop) = self.call(cloud, Verb::Exists);
         if let Stop::Wait(wait) = &mut stop {
             wait.blocked = Some(blocked);
@@ -209,21 +212,21 @@ impl<'a> Planner<'a> {
     }
 
     /// Passes when a call may go out this very moment.
-    pub(super) fn clear(&self, cloud: &Cloud, verb: Verb) -> Flow<Clearance> {
+    pub(super) fn prepare_call(&self, cloud: &Cloud, verb: Verb) -> Flow<PreparedCall> {
         self.require_no_call()?;
         self.require_answering(cloud.provider)?;
-        let clearance = self.gather_secrets(cloud, verb)?;
+        let prepared = self.gather_secrets(cloud, verb)?;
         if verb == Verb::List {
-            return Ok(clearance);
+            return Ok(prepared);
         }
-        self.require_due(cloud, verb, clearance.inputs)?;
-        if self.seen.turn == Some(clearance.account) {
-            return Ok(clearance);
+        self.require_due(cloud, verb, prepared.inputs)?;
+        if self.seen.turn == Some(prepared.account) {
+            return Ok(prepared);
         }
-        let queued = (self.seen.slowed_by)(clearance.account)
-            .map_or(Blocked::Queued, Blocked::AccountPaused);
-        let blocked = Some(self.meanwhile(verb, queued));
-        Err(Wait { blocked, queue: Some(clearance.account), ..Wait::default() }.into())
+        let queued =
+            (self.seen.slowed_by)(prepared.account).map_or(Blocked::Queued, Blocked::AccountPaused);
+        let blocked = Some(self.reason_for_repeat(verb, queued));
+        Err(Wait { blocked, queue: Some(prepared.account), ..Wait::default() }.into())
     }
 
     /// The account that a `Delete` would go to.
@@ -231,7 +234,7 @@ impl<'a> Planner<'a> {
         Ok(self.gather_secrets(cloud, Verb::Delete)?.account)
     }
 
-    fn gather_secrets(&self, cloud: &Cloud, verb: Verb) -> Flow<Clearance> {
+    fn gather_secrets(&self, cloud: &Cloud, verb: Verb) -> Flow<PreparedCall> {
         let mut credentials = Vec::new();
         let comebacks = self.seen.providers[cloud.provider].comebacks;
         let mut inputs = cloud.desired(&cloud.spec).and(Digest(comebacks));
@@ -270,25 +273,25 @@ impl<'a> Planner<'a> {
         }
         let named = [self.namespace(), &cloud.home.cluster, &cloud.validation.account];
         let account = Account::new(cloud.provider, named, &credentials, cloud.documents);
-        Ok(Clearance { account, inputs, secrets, generated })
+        Ok(PreparedCall { account, inputs, secrets, generated })
     }
 
     /// Backs off after a failure, and paces polling. A change of any input ends both at once.
     fn require_due(&self, cloud: &Cloud, verb: Verb, inputs: Digest) -> Flow<()> {
-        if let Some(failure) = self.memory.failure(verb)
+        if let Some(failure) = self.memory.calls.failure(verb)
             && failure.of.inputs == inputs
             && self.now < failure.retry_at
         {
             return Err(Blocked::CallFailed(verb, failure.error.clone()).until(failure.retry_at));
         }
-        let Some(answer) = &self.memory.answer else { return Ok(()) };
-        let was_told = self.memory.instance().is_some_and(|i| i.ask_again_after.is_some());
+        let Some(answer) = self.memory.calls.answer() else { return Ok(()) };
+        let was_told = self.memory.calls.instance().is_some_and(|i| i.ask_again_after.is_some());
         let is_polling = answer.to.verb == verb || (was_told && verb == Verb::Update);
         let (blocked, again_at) = match &answer.found {
             Found::Instance(_) => {
-                (answer.unfinished().map_or(Blocked::Calling(verb), busy), answer.again_at)
+                (answer.unfinished().map_or(Blocked::Calling(verb), instance_wait), answer.again_at)
             }
-            Found::Nothing if answer.to.conclusive => (Blocked::Calling(verb), answer.again_at),
+            Found::Nothing if answer.to.is_conclusive => (Blocked::Calling(verb), answer.again_at),
             Found::Nothing => {
                 let until = self.visible_by(cloud).unwrap_or(self.now);
                 (Blocked::Unseen { until }, answer.again_at.min(until))
@@ -300,29 +303,29 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    pub(super) fn send(&mut self, cloud: &Cloud, verb: Verb, clearance: Clearance) -> Stop {
+    pub(super) fn send(&mut self, cloud: &Cloud, verb: Verb, prepared: PreparedCall) -> Stop {
         let record = self.own_record();
         let spec = record.frozen_spec().filter(|_| self.machine.provider_id().is_none());
         let spec = spec.unwrap_or(&cloud.spec);
-        self.memory.in_flight = Some(Sent {
+        self.memory.calls.sent(Sent {
             verb,
             attempt: record.number,
-            account: clearance.account,
+            account: prepared.account,
             is_for_deletion: self.machine.is_deleting(),
-            inputs: clearance.inputs,
+            inputs: prepared.inputs,
             desired: cloud.desired(spec),
             provider_id: self.machine.provider_id().map(Into::into),
-            conclusive: self.visible_by(cloud).is_none_or(|time| time <= self.now),
+            is_conclusive: self.visible_by(cloud).is_none_or(|time| time <= self.now),
             jitter: Digest::of([self.machine.uid()]).0 as u8,
         });
-        if let Some(generated) = &clearance.generated {
-            self.memory.user_data = Some((record.number, generated.clone()));
+        if let Some(generated) = &prepared.generated {
+            self.memory.joining.user_data_sent(record.number, generated.clone());
         }
         let request = actuator_api::Request {
             machine: self.identity(verb),
             scope: Scope {
                 spec_json: spec.as_str().into(),
-                secrets: Vec::from_iter(clearance.generated),
+                secrets: Vec::from_iter(prepared.generated),
                 namespace: self.namespace().into(),
                 context: self
                     .seen
@@ -331,29 +334,35 @@ impl<'a> Planner<'a> {
             },
             attempt: Attempt {
                 number: record.number,
-                not_after: self.memory.doubt.stamp.filter(|_| verb == Verb::Create),
+                not_after: self.memory.creates.own_stamp().filter(|_| verb == Verb::Create),
                 // An inherited Machine may have no record to store it in.
-                checkpoint: self.memory.checkpoint.clone().unwrap_or(record.checkpoint),
+                checkpoint: self
+                    .memory
+                    .calls
+                    .unstored_checkpoint()
+                    .cloned()
+                    .unwrap_or(record.checkpoint),
             },
         };
         Stop::Do(Step::Call(Box::new(Call {
             verb,
-            account: clearance.account,
+            account: prepared.account,
             request,
-            secrets: clearance.secrets,
+            secrets: prepared.secrets,
             volumes_attached: self.may_have_volumes(),
             listed_since: self.last_tick(),
         })))
     }
 
     fn identity(&self, verb: Verb) -> actuator_api::Machine {
-        let (metadata, status) = (&self.machine.metadata, self.machine.status.as_ref());
+        let Machine { metadata, status, .. } = self.machine;
         let mut annotations = metadata.annotations.clone().unwrap_or_default();
         annotations.remove(names::ATTEMPT);
         annotations.remove(machine_api::fence::PROGRESS);
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         // A short wait is not written down, so the latest status may be only in memory.
-        let latest = self.memory.instance().and_then(|instance| instance.provider_status.clone());
+        let latest =
+            self.memory.calls.instance().and_then(|instance| instance.provider_status.clone());
         actuator_api::Machine {
             namespace: metadata.namespace.clone().unwrap_or_default(),
             name: metadata.name.clone().unwrap_or_default(),
@@ -361,7 +370,8 @@ impl<'a> Planner<'a> {
             labels: metadata.labels.clone().unwrap_or_default(),
             annotations,
             provider_id: self.machine.provider_id().map(ProviderId::new),
-            provider_status: latest.or_else(|| status?.provider_status.as_ref()?.to_value()),
+            provider_status: latest
+                .or_else(|| status.as_ref()?.provider_status.as_ref()?.to_value()),
             claimed_addresses: match self.state() {
                 Some(State::Open { addresses, .. }) if verb == Verb::Create => addresses.clone(),
                 _ => Vec::new(),
@@ -370,8 +380,8 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// Leave for one call to go out.
-pub(super) struct Clearance {
+/// All that one call needs, once nothing holds it back.
+pub(super) struct PreparedCall {
     account: Account,
     inputs: Digest,
     secrets: Vec<SecretRef>,
@@ -380,7 +390,7 @@ pub(super) struct Clearance {
 }
 
 /// What an instance that needs another look is waiting for.
-pub(super) fn busy(instance: &actuator_api::Instance) -> Blocked {
+pub(super) fn instance_wait(instance: &actuator_api::Instance) -> Blocked {
     let state = match &instance.state {
         InstanceState::Failed(cause) => return Blocked::InstanceFailed(cause.clone()),
         _ if !instance.cloud_state.is_empty() => instance.cloud_state.clone(),

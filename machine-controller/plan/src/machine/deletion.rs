@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use kit_plan::{Event, time::after};
 use machine_api::Condition;
 
-use super::{Flow, Planner, Step, Verb, cloud::Cloud, evacuation::EXCLUDED};
+use super::{Flow, Planner, Step, Verb, cloud::Cloud, drain::DrainEnd};
 use crate::{
     Blocked,
     conditions::{DRAINED, INSTANCE_EXISTS},
@@ -18,9 +18,6 @@ use crate::{
 /// How long volumes get to detach. A DaemonSet's never do.
 const VOLUME_WAIT: Duration = Duration::from_secs(120);
 
-/// A look can go stale in the queue for `Delete`. Past this many new ones, that queue might never end.
-const LOOKS_REDONE: u8 = 3;
-
 /// The reason of an `InstanceExists` condition that tells the next leader where the instance was seen.
 const SEEN: &str = "SeenBeforeDelete";
 
@@ -31,11 +28,24 @@ fn seen_in(account: Account) -> String {
     )
 }
 
+#[derive(Clone, Debug, Default)]
+pub(super) struct DeletionProgress {
+    /// The account that has shown the instance since the Machine's deletion was asked for.
+    seen_in: Option<Account>,
+    has_fetched_nodes: bool,
+}
+
+impl DeletionProgress {
+    pub fn nodes_fetched(&mut self) {
+        self.has_fetched_nodes = true;
+    }
+}
+
 impl Planner<'_> {
     pub(super) fn delete(&mut self) -> Flow {
         self.require_no_call()?;
-        if !self.memory.proved_nothing(Verb::Delete) {
-            self.evacuate()?;
+        if !self.memory.calls.proved_nothing(Verb::Delete) {
+            self.require_drained()?;
             let hooks = &self.machine.spec.lifecycle_hooks.pre_terminate;
             if !hooks.is_empty() {
                 return Err(Blocked::PreTerminateHooks(hooks.clone()).into());
@@ -43,9 +53,9 @@ impl Planner<'_> {
             if !self.has_made_nothing() {
                 self.require_volumes_detached()?;
                 self.require_quorum()?;
-                self.require_sighting()?;
-                // Stored first: a restart must not begin a drain's time limit anew, and once the
-                // instance is gone only these addresses lead to its Node.
+                self.require_instance_seen()?;
+                // Both are stored before the Delete. A restart must not begin the drain's time limit anew,
+                // and once the instance is gone only its stored addresses lead to its Node.
                 self.require_drained_stored()?;
                 if self.addresses() != self.machine.addresses() {
                     self.require_status_stored()?;
@@ -56,18 +66,19 @@ impl Planner<'_> {
                 return self.call(&cloud, Verb::Delete);
             }
         } else if matches!(self.state(), Some(State::Abandoned { .. })) {
-            // That Delete may have been the attempt's, which no hook has agreed to.
-            return Err(self.close(None));
+            // That Delete may have been sent to clean up the abandoned attempt, before the Machine was deleted.
+            // Closing the attempt forgets the answer, so the hooks above still get their say.
+            return Err(self.close_attempt(None));
         }
         self.remove_node()?;
         self.release_claims(&[])?;
         self.require_token_removed()?;
-        Err(self.let_go(Event::normal("Delete", "Nothing of it remains in the cloud")))
+        Err(self.remove_finalizer(Event::normal("Delete", "Nothing of it remains in the cloud")))
     }
 
     /// Passes unless the control plane needs the Node. Once the cloud is deleting it, it is too late.
     pub(super) fn require_quorum(&mut self) -> Flow<()> {
-        if self.memory.is_released() && self.memory.instance().is_some() {
+        if self.memory.calls.is_released() && self.memory.calls.instance().is_some() {
             return Ok(());
         }
         self.lack_of_quorum(Outage::Deletion).map_or(Ok(()), |blocked| Err(blocked.into()))
@@ -77,7 +88,7 @@ impl Planner<'_> {
     ///
     /// `Delete` says "gone" both when it has removed the instance and when it looked in the wrong account
     /// or region. A Node seems alive for a while in either case, so only a look beforehand tells them apart.
-    fn require_sighting(&mut self) -> Flow<()> {
+    fn require_instance_seen(&mut self) -> Flow<()> {
         let node = self.node().or_else(|| self.unclaimed_node());
         let Some(node) = node.filter(|node| node.is_alive()) else { return Ok(()) };
         let cloud = self.cloud()?;
@@ -86,14 +97,14 @@ impl Planner<'_> {
         {
             return Ok(());
         }
-        let answer = self.memory.answer.as_ref();
+        let answer = self.memory.calls.answer();
         let is_current = answer.is_some_and(|it| it.to.is_for_deletion && it.to.account == account);
-        if is_current && self.memory.instance().is_some() {
-            self.memory.seen_in = Some(account);
+        if is_current && self.memory.calls.instance().is_some() {
+            self.memory.deletion.seen_in = Some(account);
             return self.require_status_stored();
         }
-        if is_current && self.memory.proved_nothing(Verb::Exists) {
-            self.look_again(&cloud, Blocked::AbsentButAlive { node: node.name.clone() })?;
+        if is_current && self.memory.calls.proved_nothing(Verb::Exists) {
+            self.poll_absent(&cloud, Blocked::AbsentButAlive { node: node.name.clone() })?;
         }
         self.call(&cloud, Verb::Exists).map(drop)
     }
@@ -107,13 +118,15 @@ impl Planner<'_> {
     }
 
     /// A deleted Machine's `InstanceExists` condition. `None` leaves it as it is.
-    pub(super) fn sighting_condition(&self) -> Option<Condition> {
-        let message = seen_in(self.memory.seen_in?);
+    pub(super) fn instance_seen_condition(&self) -> Option<Condition> {
+        let message = seen_in(self.memory.deletion.seen_in?);
         Some(Condition::new(INSTANCE_EXISTS, Some(true), self.now).because(SEEN, message))
     }
 
-    /// Where a create is repeatable only by its name, a late copy would make the instance again,
-    /// under an ID that ties no Node to the Machine.
+    /// Passes once no create can still reach the cloud.
+    ///
+    /// On a cloud with unique names and no tokens, a retried create that arrived after the `Delete` would make
+    /// the instance again, under an ID that ties no Node to the Machine.
     fn require_creates_expired(&self, cloud: &Cloud) -> Flow<()> {
         let behaviour = &cloud.description.behaviour;
         if behaviour.create_is_repeatable
@@ -127,21 +140,18 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// An instance that was never recorded may have joined the cluster and taken workloads.
+    /// Passes once the instance can have no Node that we do not know of. `memory/last_read.rs` has the case.
     pub(super) fn require_instance_looked_for(&mut self) -> Flow<()> {
-        let is_in_line = self.seen.turn.is_some() || self.memory.is_queued;
-        if (!is_in_line || self.memory.looks_redone < LOOKS_REDONE)
-            && self.memory.looked_until.take_if(|until| *until <= self.now).is_some()
-        {
-            self.memory.looks_redone += u8::from(is_in_line);
-        }
-        // A Delete that cannot see the instance yet would leave it running, and its Node unmatched.
-        let is_hidden = matches!(self.state(), Some(State::Settled { visible_by: Some(by), .. }) if self.now < *by);
-        let is_accounted_for = if is_hidden {
-            let was_read = self.memory.answer.as_ref().is_some_and(|a| a.to.verb != Verb::Create);
-            self.memory.is_released() || (was_read && self.memory.instance().is_some())
+        let is_queued = self.seen.turn.is_some() || self.memory.status.is_queued();
+        self.memory.last_read.expire(is_queued, self.now);
+        let calls = &self.memory.calls;
+        // While reads may not show a new instance yet, a Delete could miss it and leave it running.
+        let may_be_invisible = matches!(self.state(), Some(State::Settled { visible_by: Some(by), .. }) if self.now < *by);
+        let is_accounted_for = if may_be_invisible {
+            let was_read = calls.answer().is_some_and(|answer| answer.to.verb != Verb::Create);
+            calls.is_released() || (was_read && calls.instance().is_some())
         } else {
-            self.memory.looked_until.is_some()
+            self.memory.last_read.is_valid()
                 || (self.is_confirmed() && !self.addresses().is_empty())
         };
         if !(is_accounted_for || self.node().is_some() || self.has_made_nothing()) {
@@ -152,11 +162,13 @@ impl Planner<'_> {
 
     fn require_volumes_detached(&self) -> Flow<()> {
         if self.may_have_volumes() {
-            // The time for them is counted from the stored condition.
+            // The wait for volumes is timed from the stored `Drained` condition.
             self.require_drained_stored()?;
         }
-        let drained =
-            self.machine.condition(DRAINED).filter(|condition| condition.reason != EXCLUDED);
+        let drained = self
+            .machine
+            .condition(DRAINED)
+            .filter(|condition| DrainEnd::of(condition) != DrainEnd::Excluded);
         if let Some((node, drained)) = self.node().zip(drained)
             && node.volumes_attached > 0
             && node.health != Health::Unreachable
@@ -179,7 +191,7 @@ impl Planner<'_> {
         }
         // A Node that registered a moment before its instance died may not be in the cache yet.
         let is_unlinked = self.machine.node_ref().is_none() || super::awaits_new_node(self.machine);
-        if self.is_confirmed() && is_unlinked && !self.memory.nodes_fetched {
+        if self.is_confirmed() && is_unlinked && !self.memory.deletion.has_fetched_nodes {
             let names = node::likely_names(self.machine, &self.addresses());
             return Err(self.request(Step::FetchNodes(names)));
         }

@@ -89,7 +89,7 @@ pub(crate) fn dropped_by_replace(old: &Machine, new: &Machine) -> Option<Dropped
 
 impl Planner<'_> {
     /// Passes once the Machine has the finalizer, and all that this process last saw stored on it.
-    pub(super) fn hold(&mut self) -> Flow<()> {
+    pub(super) fn require_finalizer(&mut self) -> Flow<()> {
         let (machine, record) = (self.machine, self.record.as_ref());
         let mut patch = Value::Null;
         match &self.memory.stored {
@@ -99,7 +99,9 @@ impl Planner<'_> {
                     patch["spec"] = json!({"providerID": id});
                 }
                 // The labels that the provider gave have gone too.
-                self.memory.suspect |= stored.provider_id.is_some();
+                if stored.provider_id.is_some() {
+                    self.memory.calls.request_read();
+                }
             }
             _ if record.is_none() && !machine.has_finalizer() => {
                 if let Some(first) = self.first_record() {
@@ -137,7 +139,7 @@ impl Planner<'_> {
     }
 
     /// Takes the finalizer off, which ends the Machine.
-    pub(super) fn let_go(&self, event: Event) -> Stop {
+    pub(super) fn remove_finalizer(&self, event: Event) -> Stop {
         let others = self.machine.finalizers().iter().filter(|name| *name != names::FINALIZER);
         self.patch(json!({"metadata": {"finalizers": Vec::from_iter(others)}}), Some(event))
     }

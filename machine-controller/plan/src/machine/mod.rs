@@ -1,16 +1,19 @@
 //! What to do next about one Machine.
 //!
 //! ```text
-//! finalizer ─> ownership ─> absorb the last reply ─> joining ─┬─> provision ─┐   a step, or a wait
-//!                                                             ├─> upkeep ────┼─> that the status
-//!                                                             └─> deletion ──┘   explains
+//! finalizer ─> ownership ─> store the last reply ─> join token ─┬─> provision ─┐   a step, or a wait
+//!                                                               ├─> upkeep ────┼─> that the status
+//!                                                               └─> deletion ──┘   explains
 //! ```
+//!
+//! Planning starts from the top each time, and stops at the first thing that is not yet so. A method named
+//! `require_…` returns `Ok` if its condition holds. Otherwise it returns a [`Stop`]: the step that would make
+//! it hold, or what to wait for. `?` passes that up, so each flow reads as its list of conditions.
 
-mod absorb;
 mod claims;
 mod cloud;
 mod deletion;
-mod evacuation;
+mod drain;
 pub mod fallback;
 mod fence;
 mod finalizer;
@@ -19,6 +22,7 @@ mod memory;
 mod ownership;
 pub mod propagation;
 mod provision;
+mod reply;
 mod status;
 mod step;
 mod upkeep;
@@ -59,18 +63,20 @@ pub fn concerns_machines(old: Option<&MachineSet>, new: &MachineSet) -> bool {
     old.and_then(list) != list(new) || Wanted::of(old) != Wanted::of(Some(new))
 }
 
-/// Why planning stops where it does. `?` passes it up, so each flow reads as its list of conditions.
+/// Why planning stops where it does. It is no error: every plan ends in one.
 enum Stop {
     Do(Step),
     Wait(Box<Wait>),
 }
 
+/// `Ok` lets planning go on. A plain `Flow` has no `Ok` value, so it always stops.
 type Flow<T = Infallible> = Result<T, Stop>;
 
 #[derive(Default)]
 struct Wait {
     /// `None` when all is well.
     blocked: Option<Blocked>,
+    // These three are as in `Step::Rest`.
     until: Option<Timestamp>,
     queue: Option<Account>,
     watch_pods: Option<String>,
@@ -109,7 +115,7 @@ enum Fault {
     Vanished,
 }
 
-/// One round of planning.
+/// The making of one plan.
 struct Planner<'a> {
     seen: Observed<'a>,
     machine: &'a Machine,
@@ -118,28 +124,31 @@ struct Planner<'a> {
     /// `None` for a Machine that another implementation may have worked on.
     record: Option<Record>,
     node: Result<Option<Arc<Node>>, Blocked>,
-    /// What the flows found out for the status.
+    // These three are what the flows found out for the status.
     fault: Option<Fault>,
     drained: Option<Condition>,
     fencing: Option<Blocked>,
-    /// When joining or fencing needs another round, whatever else the Machine waits for.
-    alarm: Option<Timestamp>,
+    /// When joining or fencing needs another plan, whatever else the Machine waits for.
+    wake_at: Option<Timestamp>,
 }
 
 impl Memory {
     /// The next step. Call it again after each step, and whenever something that it sees changes.
+    ///
+    /// A request to the API server may be left unmade, and will be asked for again. A [`Step::Call`] must
+    /// be made, since it already counts as under way.
     pub fn next(&mut self, seen: Observed<'_>, now: Timestamp) -> Step {
         let machine = seen.machine;
         if machine.other_authority().is_some()
             || (machine.is_deleting() && !machine.has_finalizer())
         {
-            // Whoever has the Machine may do anything to its instance.
-            if self.in_flight.is_none() {
+            // The Machine is not ours just now, and whoever manages it may do anything to its instance.
+            if self.calls.in_flight().is_none() {
                 *self = Self::default();
             }
             return Step::Rest { until: None, queue: None, watch_pods: None };
         }
-        self.doubt.proposed = None;
+        self.creates.withdraw_proposal();
         let mut planner = Planner {
             seen,
             machine,
@@ -150,14 +159,13 @@ impl Memory {
             fault: None,
             drained: None,
             fencing: None,
-            alarm: None,
+            wake_at: None,
         };
         let Err(stop) = planner.decide();
         match stop {
             Stop::Do(step) => step,
-            Stop::Wait(wait) => {
-                planner.explain(Wait { until: sooner(wait.until, planner.alarm), ..*wait })
-            }
+            Stop::Wait(wait) => planner
+                .report_and_rest(Wait { until: sooner(wait.until, planner.wake_at), ..*wait }),
         }
     }
 }
@@ -165,87 +173,36 @@ impl Memory {
 impl Planner<'_> {
     fn decide(&mut self) -> Flow {
         self.record = Record::of(self.machine).map_err(Blocked::UnreadableRecord)?;
-        self.hold()?;
+        self.require_finalizer()?;
         self.require_no_original()?;
         self.require_owner()?;
-        self.assume_the_worst();
-        let addresses = if self.memory.is_released() { Vec::new() } else { self.addresses() };
-        let (confirmed, origin) = (self.is_confirmed(), self.node_origin());
-        self.node = node::find(self.machine, &addresses, confirmed, origin, self.seen.nodes);
-        self.absorb()?;
-        self.keep_token()?;
+        self.memory.observe(self.machine, self.record.as_ref(), self.now);
+        let addresses = if self.memory.calls.is_released() { Vec::new() } else { self.addresses() };
+        let origin = self.node_origin();
+        self.node =
+            node::find(self.machine, &addresses, self.is_confirmed(), origin, self.seen.nodes);
+        self.require_reply_stored()?;
+        self.reconcile_token()?;
         if self.machine.is_deleting() {
             return self.delete();
         }
-        self.disown_fence()?;
-        let Err(mut stop) = self.propagate_and(Self::tend);
+        self.drop_copied_fence()?;
+        let Err(mut stop) = self.propagate_and(Self::reconcile);
         if let Stop::Wait(wait) = &mut stop {
-            self.tell_of_fence(wait);
+            self.add_fence_wait(wait);
         }
         Err(stop)
     }
 
-    /// The usual work on a Machine that is wanted.
-    fn tend(&mut self) -> Flow {
+    /// The work on a Machine that is not being deleted.
+    fn reconcile(&mut self) -> Flow {
         if self.has_failed_for_good() {
             Err(Wait::default().into())
         } else if self.machine.provider_id().is_some() {
             self.approve_certificates()?;
-            self.keep()
+            self.maintain()
         } else {
             self.provision()
-        }
-    }
-
-    /// Counts every create that another process may have sent.
-    fn assume_the_worst(&mut self) {
-        if self.memory.first_seen.is_none() {
-            self.memory.first_seen = Some(self.now);
-            // Why it waited is not remembered, and the addresses may have been only in memory.
-            self.memory.suspect = self.machine.condition(crate::conditions::WAITING).is_some()
-                || self.machine.addresses().is_empty();
-        }
-        // Someone else has stored the ID, and what was asked before that is not about its instance.
-        let id = self.machine.provider_id();
-        let is_outdated = |answer: &mut memory::Answer| {
-            answer.found == Found::Nothing && id.is_some() && answer.to.provider_id.as_deref() != id
-        };
-        let was_outdated = self.memory.answer.take_if(is_outdated).is_some();
-        if was_outdated {
-            self.memory.looked_until = None;
-        }
-        let had_id = std::mem::replace(&mut self.memory.had_id, id.is_some());
-        if was_outdated || (id.is_some() && !had_id) {
-            // That one may have ended before it stored the addresses.
-            self.memory.suspect |=
-                self.memory.instance().is_none() && self.machine.addresses().is_empty();
-        }
-        let doubt = &mut self.memory.doubt;
-        let attempt = self.record.as_ref().map_or(0, |record| record.number);
-        let is_new_attempt = std::mem::replace(&mut doubt.attempt, attempt) != attempt;
-        match self.record.as_ref().map(|record| &record.state) {
-            Some(State::Open { not_after, .. } | State::Lost { not_after })
-                if ![doubt.stamp, doubt.inherited].contains(&Some(*not_after)) =>
-            {
-                doubt.inherited = Some(*not_after);
-                doubt.unanswered = doubt.unanswered.max(doubt.inherited);
-                self.memory.distrust_earlier_calls();
-            }
-            Some(State::Clear { .. }) if self.memory.in_flight.is_none() => {
-                *doubt = memory::Doubt::default();
-                (self.memory.answer, self.memory.checkpoint) = (None, None);
-            }
-            Some(State::Open { .. } | State::Lost { .. } | State::Clear { .. }) => {}
-            Some(State::Settled { .. }) if self.machine.provider_id().is_some() => {}
-            None if self.machine.provider_id().and(self.machine.node_ref()).is_some() => {}
-            // Another leader has abandoned an attempt that this process never saw open.
-            Some(State::Abandoned { .. }) if is_new_attempt => {
-                doubt.started = Some(self.now);
-                doubt.deletes_until = Some(after(self.now, memory::LONGEST_CALL));
-                self.memory.distrust_earlier_calls();
-            }
-            // Something may have been made, and nothing says when.
-            _ => doubt.started = doubt.started.or(Some(self.now)),
         }
     }
 
@@ -253,7 +210,7 @@ impl Planner<'_> {
         self.machine.status.as_ref().is_some_and(|status| status.phase.is_some())
     }
 
-    /// Its set, and not a namesake.
+    /// The set that owns the Machine, and not a later set of the same name.
     fn own_set(&self) -> Option<&MachineSet> {
         self.seen.set.filter(|set| crate::set::owns(set, self.machine))
     }
@@ -262,6 +219,7 @@ impl Planner<'_> {
         self.record.as_ref().map(|record| &record.state)
     }
 
+    /// Whether the provider has said that the provider ID is this Machine's. A manifest can bring any ID.
     fn is_confirmed(&self) -> bool {
         self.record.as_ref().is_some_and(|record| record.confirms(self.machine))
     }
@@ -279,9 +237,10 @@ impl Planner<'_> {
 
     /// Why the Machine's Node may not be taken out just now, if the control plane needs it.
     fn lack_of_quorum(&mut self, outage: Outage) -> Option<Blocked> {
-        let (node, Observed { nodes, machines, .. }) = (self.node()?, self.seen);
-        let blocked = quorum::require(outage, self.machine, &node, nodes, machines).err()?;
-        self.alarm = sooner(self.alarm, Some(after(self.now, ownership::LOOK_AGAIN)));
+        let Observed { nodes, machines, .. } = self.seen;
+        let blocked =
+            quorum::require(outage, self.machine, &*self.node()?, nodes, machines).err()?;
+        self.wake_at = sooner(self.wake_at, Some(after(self.now, ownership::LOOK_AGAIN)));
         Some(blocked)
     }
 
@@ -295,7 +254,7 @@ impl Planner<'_> {
     fn request_aside(&mut self, step: Step) -> Flow<()> {
         match self.request(step) {
             Stop::Wait(refused) => {
-                self.alarm = sooner(self.alarm, refused.until);
+                self.wake_at = sooner(self.wake_at, refused.until);
                 Ok(())
             }
             step => Err(step),
@@ -303,8 +262,8 @@ impl Planner<'_> {
     }
 
     fn require_unrefused(&self, request: Request) -> Flow<()> {
-        match self.memory.refusals.iter().find(|r| r.request == request && self.now < r.retry_at) {
-            Some(r) => Err(Blocked::ApiRefused(request, r.why.clone()).until(r.retry_at)),
+        match self.memory.refusals.of(request).filter(|it| self.now < it.retry_at) {
+            Some(it) => Err(Blocked::ApiRefused(request, it.why.clone()).until(it.retry_at)),
             None => Ok(()),
         }
     }

@@ -86,20 +86,20 @@ impl Planner<'_> {
         let Some(original) = self.original() else { return Ok(()) };
         let namesakes = self.seen.machines.with_name(self.name());
         if namesakes.iter().all(|it| it.uid() != original.uid()) {
-            // Between different names the provider can tell, and it is the other that may be wrong.
-            if self.memory.instance().is_some() {
+            // The names differ, so the provider can tell whose the instance is. It may be this Machine's.
+            if self.memory.calls.instance().is_some() {
                 return Ok(());
             }
-            let failure = self.memory.failure(Verb::Exists);
+            let failure = self.memory.calls.failure(Verb::Exists);
             let is_anothers = failure.is_some_and(|it| it.error.kind == ErrorKind::Conflict);
-            if !is_anothers && !self.memory.proved_nothing(Verb::Exists) {
+            if !is_anothers && !self.memory.calls.proved_nothing(Verb::Exists) {
                 self.call(&self.cloud()?, Verb::Exists)?;
             }
         }
         let machine = original.key();
         if self.machine.is_deleting() {
             let why = format!("Its instance is left alone, since Machine {machine} holds it");
-            return Err(self.let_go(Event::normal("InstanceKept", why)));
+            return Err(self.remove_finalizer(Event::normal("InstanceKept", why)));
         }
         Err(Blocked::InstanceTaken { machine }.until(after(self.now, self.seen.resync)))
     }
@@ -138,8 +138,9 @@ impl Planner<'_> {
     pub(super) fn require_owner(&mut self) -> Flow<()> {
         let owner = self.machine.controller().or(self.machine.owner_references().first());
         let (Some(owner), Some(id)) = (owner, self.machine.provider_id()) else { return Ok(()) };
-        self.memory.had_set |= self.own_set().is_some();
-        if self.memory.had_set || !self.is_restored() {
+        // If the set has existed, then its deletion is what deletes the Machine, and that is meant.
+        let has_set = self.own_set().is_some();
+        if self.memory.history.has_ever_had_set(has_set) || !self.is_restored() {
             return Ok(());
         }
         let named = format!("{} {}", owner.kind, owner.name);
@@ -150,7 +151,7 @@ impl Planner<'_> {
                  again without metadata.ownerReferences",
                 names::DELETE_MACHINE[0]
             );
-            return Err(self.let_go(Event::warning("InstanceKept", why)));
+            return Err(self.remove_finalizer(Event::warning("InstanceKept", why)));
         }
         // Whether an owner of another kind exists shows only in what the garbage collector does.
         let is_set = owner.kind == "MachineSet" && owner.controller == Some(true);

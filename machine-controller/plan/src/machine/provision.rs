@@ -8,7 +8,7 @@ use machine_api::{Phase, RawJson, names};
 use serde_json::json;
 
 use super::{
-    Fault, Flow, Planner, Request, Stop, Verb, Wait, cloud::Cloud, fallback, memory::stillborn,
+    Fault, Flow, Planner, Request, Stop, Verb, Wait, cloud::Cloud, fallback, memory::launch_failure,
 };
 use crate::{
     Blocked, Digest,
@@ -24,25 +24,28 @@ impl Planner<'_> {
     pub(super) fn provision(&mut self) -> Flow {
         self.require_no_call()?;
         match self.state().cloned() {
-            Some(State::Clear { rejected }) => self.begin(rejected),
-            Some(State::Open { spec, .. }) => self.pursue(spec),
+            Some(State::Clear { rejected }) => self.begin_attempt(rejected),
+            Some(State::Open { spec, .. }) => self.continue_attempt(spec),
             Some(State::Abandoned { rejected, .. }) => {
-                if self.memory.proved_nothing(Verb::Delete) {
+                if self.memory.calls.proved_nothing(Verb::Delete) {
                     self.require_deletes_expired()?;
-                    return Err(self.close(rejected));
+                    return Err(self.close_attempt(rejected));
                 }
-                // Once etcd has been set back, a later attempt's instance may be in service.
-                let has_looked = self.memory.looked_until.is_some() || self.memory.is_released();
+                // If etcd was restored from a backup, this record may be older than an instance that is in
+                // service. So the instance is read before anything is deleted.
+                let has_looked =
+                    self.memory.last_read.is_valid() || self.memory.calls.is_released();
                 self.call(&self.cloud()?, if has_looked { Verb::Delete } else { Verb::Exists })
             }
-            // Settled, too, is in doubt once someone has removed the provider ID.
-            None | Some(State::Lost { .. } | State::Settled { .. }) => self.inherit(),
+            // A settled record proves nothing here, since someone has removed the provider ID.
+            None | Some(State::Lost { .. } | State::Settled { .. }) => self.adopt_or_create(),
         }
     }
 
     /// On a cloud that deletes by name, a late `Delete` would remove the next attempt's instance.
     fn require_deletes_expired(&self) -> Flow<()> {
-        let Some(until) = self.memory.doubt.deletes_until.filter(|until| self.now < *until) else {
+        let Some(until) = self.memory.creates.deletes_until().filter(|until| self.now < *until)
+        else {
             return Ok(());
         };
         let call =
@@ -50,15 +53,17 @@ impl Planner<'_> {
         Err(Blocked::Instance { state: "gone".into(), waiting_for: Some(call) }.until(until))
     }
 
-    fn begin(&mut self, rejected: Option<Rejection>) -> Flow {
+    fn begin_attempt(&mut self, rejected: Option<Rejection>) -> Flow {
         let spec = self.machine.spec.provider_spec.value.as_ref();
-        if let Some(rejected) = rejected.filter(|r| spec.is_some_and(|s| r.of == self.judged(s))) {
+        if let Some(rejected) =
+            rejected.filter(|r| spec.is_some_and(|s| r.of == self.rejection_basis(s)))
+        {
             self.fault = Some(Fault::InvalidSpec(rejected.message));
             return Err(Wait::default().into());
         }
         let cloud = self.cloud()?;
         match &cloud.invalid {
-            Some(error) => Err(self.close(Some(self.rejection(&cloud.spec, error)))),
+            Some(error) => Err(self.close_attempt(Some(self.rejection(&cloud.spec, error)))),
             None => {
                 let chosen = self.choose(cloud)?;
                 self.create(&chosen)
@@ -68,31 +73,32 @@ impl Planner<'_> {
 
     /// Another implementation, or an attempt whose record was lost, may have sent a create that no token
     /// of the next attempt would match.
-    fn inherit(&mut self) -> Flow {
+    fn adopt_or_create(&mut self) -> Flow {
         let cloud = self.cloud()?;
         self.require_no_instance(&cloud)?;
         if self.machine.node_ref().is_some() {
             // It has had its instance, and a replace dropped the provider ID. It never gets a second.
             return match self.node().filter(|node| node.is_ready()) {
                 Some(node) => {
-                    self.look_again(&cloud, Blocked::AbsentButReady { node: node.name.clone() })
+                    self.poll_absent(&cloud, Blocked::AbsentButReady { node: node.name.clone() })
                 }
-                None => self.fail(),
+                None => self.fail_as_vanished(),
             };
         }
         match &cloud.invalid {
-            None if self.memory.instance().is_none() => self.create(&cloud),
+            None if self.memory.calls.instance().is_none() => self.create(&cloud),
             invalid => {
                 let rejected = invalid.as_ref().map(|error| self.rejection(&cloud.spec, error));
-                Err(self.abandon(&cloud, cloud.spec.clone(), rejected))
+                Err(self.abandon_attempt(&cloud, cloud.spec.clone(), rejected))
             }
         }
     }
 
-    fn pursue(&mut self, spec: RawJson) -> Flow {
-        self.fallback_warning_told();
+    /// Carries the open attempt on, or gives it up if it has failed or is no longer what is wanted.
+    fn continue_attempt(&mut self, spec: RawJson) -> Flow {
+        self.fallback_warning_recorded();
         let Record { number, fallback: used, .. } = self.own_record();
-        let failure = self.memory.failure(Verb::Create).filter(|f| f.of.attempt == number);
+        let failure = self.memory.calls.failure(Verb::Create).filter(|f| f.of.attempt == number);
         let error = failure.map(|failure| failure.error.clone());
         let invalid = error.as_ref().filter(|error| error.kind == ErrorKind::InvalidSpec);
         // A fallback that can never work is skipped, and fails no Machine.
@@ -102,23 +108,22 @@ impl Planner<'_> {
             || self.wants_other_user_data()
             || self.wants_other_choice(error.as_ref());
 
-        // A refusal may last, so store that nothing exists: a restart would forget it.
+        // The cloud may go on refusing for hours. Storing that nothing exists lets a deletion finish at once,
+        // even after a restart.
         let is_refused = error.as_ref().is_some_and(fallback::is_refusal);
         if self.has_made_nothing() && (is_unwanted || is_refused) {
-            return Err(self.close(rejected));
+            return Err(self.close_attempt(rejected));
         }
 
         let cloud = self.cloud()?;
-        let instance = self.memory.instance();
-        let is_stillborn = instance
-            .map_or(self.memory.stillborn_in == Some(number), |seen| stillborn(seen).is_some());
-        // What the cloud is already building is finished as it was asked for.
-        if is_stillborn || (is_unwanted && instance.is_none()) {
+        let instance = self.memory.calls.instance();
+        // An instance that the cloud is already building is kept, even if the spec has changed since.
+        if self.memory.calls.has_failed_launch(number) || (is_unwanted && instance.is_none()) {
             self.require_no_instance(&cloud)?;
-            return Err(self.abandon(&cloud, spec, rejected));
+            return Err(self.abandon_attempt(&cloud, spec, rejected));
         }
-        if self.memory.doubt.unanswered.is_some()
-            && !cloud.description.behaviour.create_is_repeatable
+        // On a cloud with no idempotency tokens or unique names, a second create would make a second instance.
+        if self.memory.creates.has_unanswered() && !cloud.description.behaviour.create_is_repeatable
         {
             return self.call(&cloud, Verb::Exists);
         }
@@ -130,18 +135,19 @@ impl Planner<'_> {
         match self.state() {
             Some(State::Clear { .. }) => true,
             Some(State::Open { .. }) => {
-                self.memory.doubt.latest().is_none() && self.memory.in_flight.is_none()
+                self.memory.creates.latest_start().is_none()
+                    && self.memory.calls.in_flight().is_none()
             }
             _ => false,
         }
     }
 
-    /// Passes once no instance of this Machine can ever run. One that turns up instead is absorbed.
+    /// Passes once no instance of this Machine can ever run. If one turns up instead, the next plan stores its ID.
     fn require_no_instance(&mut self, cloud: &Cloud) -> Flow<()> {
-        // A lost create might still bring a second instance to life beside a stillborn one.
-        let is_stillborn = self.memory.instance().and_then(stillborn).is_some()
-            && self.memory.doubt.unanswered.is_none();
-        if !is_stillborn && !self.memory.proved_nothing(Verb::Exists) {
+        // An unanswered create might still start a second instance beside the one that failed.
+        let has_failed = self.memory.calls.instance().and_then(launch_failure).is_some()
+            && !self.memory.creates.has_unanswered();
+        if !has_failed && !self.memory.calls.proved_nothing(Verb::Exists) {
             self.call(cloud, Verb::Exists)?;
         }
         Ok(())
@@ -149,8 +155,8 @@ impl Planner<'_> {
 
     /// Sends a create under a stamp of this process, which is stored only when its turn has come.
     fn create(&mut self, cloud: &Cloud) -> Flow {
-        // A status is all that a `kubectl replace` leaves of an attempt. A set's Machines are spared
-        // that write, since they come from no manifest.
+        // A `kubectl replace` drops the record and leaves the status, so a status is stored first as evidence
+        // that a create may have been sent. A set's Machines come from no manifest, and are spared that write.
         let is_from_set = self.record.as_ref().is_some_and(|record| record.uid.is_empty());
         let is_begun = matches!(self.state(), Some(State::Open { .. }));
         if self.machine.is_in(Phase::Failed) || !(self.has_phase() || is_from_set || is_begun) {
@@ -166,12 +172,12 @@ impl Planner<'_> {
             }
             _ => self.claim_addresses(&cloud.validation.address_claims)?,
         };
-        let clearance = self.clear(cloud, Verb::Create)?;
+        let prepared = self.prepare_call(cloud, Verb::Create)?;
         let spec = match &record.state {
             State::Open { not_after, spec, .. } => {
-                let is_own = self.memory.doubt.stamp == Some(*not_after);
+                let is_own = self.memory.creates.own_stamp() == Some(*not_after);
                 if is_own && after(self.now, STAMP_NEEDED) <= *not_after {
-                    return Err(self.send(cloud, Verb::Create, clearance));
+                    return Err(self.send(cloud, Verb::Create, prepared));
                 }
                 spec.clone()
             }
@@ -182,23 +188,22 @@ impl Planner<'_> {
                 cloud.spec.clone()
             }
         };
-        // Always later than a stamp that it replaces, whose writer's clock may have been ahead.
-        let replaced = self.memory.doubt.unanswered.unwrap_or_default();
-        let not_after = after(self.now, STAMP).max(after(replaced, Duration::from_millis(1)));
-        self.memory.doubt.proposed = Some(not_after);
-        let (state, home) = (State::Open { spec, addresses, not_after }, Some(cloud.home.clone()));
-        let record = Record { state, home, ..record }.encode();
+        let not_after = self.memory.creates.propose_stamp(after(self.now, STAMP));
+        let state = State::Open { spec, addresses, not_after };
+        let record = Record { state, home: Some(cloud.home.clone()), ..record }.encode();
         Err(self.annotate(json!({names::ATTEMPT: record}), self.fallback_warning()))
     }
 
-    fn abandon(&self, cloud: &Cloud, spec: RawJson, rejected: Option<Rejection>) -> Stop {
-        let (state, home) = (State::Abandoned { spec, rejected }, Some(cloud.home.clone()));
-        self.store(&Record { state, home, ..self.own_record() })
+    fn abandon_attempt(&self, cloud: &Cloud, spec: RawJson, rejected: Option<Rejection>) -> Stop {
+        let state = State::Abandoned { spec, rejected };
+        self.store(&Record { state, home: Some(cloud.home.clone()), ..self.own_record() })
     }
 
-    pub(super) fn close(&self, rejected: Option<Rejection>) -> Stop {
+    /// Stores that the cloud has nothing for this Machine.
+    pub(super) fn close_attempt(&self, rejected: Option<Rejection>) -> Stop {
         let Record { uid, number, state, join, .. } = self.own_record();
-        // Another implementation's attempt counts as the first, or its traces would void the record.
+        // Another implementation's attempt counts as the first. A record with the number 0 would be ignored,
+        // because of the annotations that this other implementation left.
         let number = number.max(matches!(state, State::Abandoned { .. }).into());
         // Kept so that the next leader knows that there may be a token to remove.
         let join = join.map(|join| Join { recipe: None, ..join });
@@ -207,12 +212,12 @@ impl Planner<'_> {
     }
 
     fn rejection(&self, spec: &RawJson, error: &Error) -> Rejection {
-        Rejection { of: self.judged(spec), message: shorten(error.to_string()) }
+        Rejection { of: self.rejection_basis(spec), message: shorten(error.to_string()) }
     }
 
     /// All that a rejection rests on. It names no provider, so a Machine stays Failed while its
     /// provider is down.
-    fn judged(&self, spec: &RawJson) -> Digest {
+    fn rejection_basis(&self, spec: &RawJson) -> Digest {
         Digest::of([spec.as_str()]).and(self.seen.cluster.digest(None))
     }
 }

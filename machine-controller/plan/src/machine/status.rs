@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use actuator_api::Severity;
+use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Time};
 use kit_plan::{
     Event, patch,
@@ -12,7 +13,7 @@ use kit_plan::{
 use machine_api::{Condition, Conditions, MachineStatus, Phase, RawJson};
 use serde_json::json;
 
-use super::{Fault, Flow, Found, Planner, Step, Stop, Verb, Wait, evacuation};
+use super::{Fault, Flow, Found, Planner, Step, Stop, Verb, Wait, drain::DrainEnd};
 use crate::{
     Blocked,
     conditions::{
@@ -21,20 +22,38 @@ use crate::{
     },
 };
 
-/// One short wait may follow another, and none be worth a write by itself.
+/// A short wait is not worth a write. But one may follow another, so the status lags by this much at most.
 const LONGEST_OUTDATED: Duration = Duration::from_secs(12);
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct StatusTimers {
+    /// The present reason to wait, if any, and when that began.
+    waiting: Option<(Option<&'static str>, Timestamp)>,
+    /// Since when a write of the status has been put off.
+    outdated_since: Option<Timestamp>,
+    is_queued: bool,
+}
+
+impl StatusTimers {
+    /// Whether the Machine last rested in an account's queue.
+    pub fn is_queued(&self) -> bool {
+        self.is_queued
+    }
+
+    fn waiting_since(&mut self, reason: Option<&'static str>, now: Timestamp) -> Timestamp {
+        self.waiting.take_if(|(earlier, _)| *earlier != reason);
+        self.waiting.get_or_insert((reason, now)).1
+    }
+}
 
 impl Planner<'_> {
     /// Brings the status up to date, unless the wait may be over in a moment, and then rests.
-    pub(super) fn explain(&mut self, wait: Wait) -> Step {
+    pub(super) fn report_and_rest(&mut self, wait: Wait) -> Step {
         let Wait { blocked, mut until, queue, watch_pods } = wait;
-        let reason = blocked.as_ref().map_or("", Blocked::reason);
-        let since = match self.memory.waiting {
-            Some((same, since)) if same == reason => since,
-            _ => self.memory.waiting.insert((reason, self.now)).1,
-        };
+        let since =
+            self.memory.status.waiting_since(blocked.as_ref().map(Blocked::reason), self.now);
         let step = self.status_step(blocked.as_ref());
-        let outdated_since = self.memory.outdated_since.take().unwrap_or(self.now);
+        let outdated_since = self.memory.status.outdated_since.take().unwrap_or(self.now);
         let latest = after(outdated_since, LONGEST_OUTDATED);
         let patient_until = blocked.as_ref().map(|it| after(since, it.patience()).min(latest));
         // Someone may act on a phase of Failed, so that never stands longer than it is true.
@@ -44,13 +63,13 @@ impl Planner<'_> {
         match step.map(|step| self.request(step)) {
             None => {}
             Some(_) if patient_until.is_some() => {
-                self.memory.outdated_since = Some(outdated_since);
+                self.memory.status.outdated_since = Some(outdated_since);
                 until = sooner(until, patient_until);
             }
             Some(Stop::Do(step)) => return step,
             Some(Stop::Wait(refused)) => until = sooner(until, refused.until),
         }
-        self.memory.is_queued = queue.is_some();
+        self.memory.status.is_queued = queue.is_some();
         Step::Rest { until, queue, watch_pods }
     }
 
@@ -101,7 +120,7 @@ impl Planner<'_> {
                 states.for_each(|(_, state)| *state = "Unknown".into());
                 value
             }),
-            _ => self.memory.instance().and_then(|instance| instance.provider_status.clone()),
+            _ => self.memory.calls.instance().and_then(|instance| instance.provider_status.clone()),
         };
         if latest.is_some() && latest != stored() {
             status.provider_status = latest.as_ref().map(RawJson::from);
@@ -181,12 +200,14 @@ impl Planner<'_> {
     }
 
     fn set_waiting(&self, all: &mut Conditions, blocked: Option<&Blocked>) {
-        // A routine look at an instance is no news, and a poll does not end the wait that it serves.
+        // While the instance is being polled, the condition keeps saying what the Machine waits for. Otherwise
+        // each poll would cost two writes.
         let is_polling = if self.machine.provider_id().is_some() && !self.machine.is_deleting() {
             self.node().is_some() || all.get(WAITING).is_some()
         } else {
-            let answer = self.memory.answer.as_ref();
-            let is_unseen = answer.is_some_and(|a| a.found == Found::Nothing && !a.to.conclusive);
+            let answer = self.memory.calls.answer();
+            let is_unseen =
+                answer.is_some_and(|a| a.found == Found::Nothing && !a.to.is_conclusive);
             let is_looking_again = matches!(blocked, Some(Blocked::Calling(Verb::Exists)))
                 && (self.machine.is_deleting() || self.machine.node_ref().is_some());
             (is_unseen || is_looking_again) && all.get(WAITING).is_some()
@@ -212,7 +233,7 @@ impl Planner<'_> {
     fn instance_exists(&self, blocked: Option<&Blocked>) -> Option<Condition> {
         let new = |holds| Condition::new(INSTANCE_EXISTS, holds, self.now);
         match blocked {
-            _ if self.machine.is_deleting() => self.sighting_condition(),
+            _ if self.machine.is_deleting() => self.instance_seen_condition(),
             _ if matches!(self.fault, Some(Fault::Vanished)) => Some(
                 new(Some(false)).because(INSTANCE_MISSING, "The cloud no longer has the instance"),
             ),
@@ -223,7 +244,8 @@ impl Planner<'_> {
                 new(Some(false)).because("InstanceNotCreated", "No instance has been seen yet"),
             ),
             _ => {
-                let is_news = self.machine.node_ref().is_none() || self.memory.instance().is_some();
+                let is_news =
+                    self.machine.node_ref().is_none() || self.memory.calls.instance().is_some();
                 (self.is_confirmed() && is_news).then(|| new(Some(true)))
             }
         }
@@ -244,11 +266,11 @@ impl Planner<'_> {
         let mut events = Vec::new();
         if let Some(drained) = changed(DRAINED) {
             let message = drained.message.as_str();
-            events.extend(match drained.reason.as_str() {
-                evacuation::NO_NODE | evacuation::EXCLUDED | evacuation::INSTANCE_GONE => {
+            events.extend(match DrainEnd::of(drained) {
+                DrainEnd::NoNode | DrainEnd::Excluded | DrainEnd::InstanceGone => {
                     Some(Event::normal("DrainSkipped", message))
                 }
-                evacuation::TIMED_OUT => Some(Event::warning(evacuation::TIMED_OUT, message)),
+                end @ DrainEnd::TimedOut => Some(Event::warning(end.reason(), message)),
                 _ if drained.is_true() => Some(Event::normal("DrainSucceeded", message)),
                 _ if old.conditions.get(DRAINED).is_some_and(|c| !c.is_true()) => None,
                 _ => Some(Event::normal(

@@ -34,7 +34,7 @@ pub struct Observed<'a> {
     pub cluster: &'a Cluster,
     /// The resourceVersion of a Secret in the Machine's namespace, by name.
     pub secret_version: &'a dyn Fn(&str) -> Option<String>,
-    /// The account that has granted this Machine a call.
+    /// The account in whose queue this Machine's turn has come, so that it may make one call.
     pub turn: Option<Account>,
     /// The refusal that slows an account.
     pub slowed_by: &'a dyn Fn(Account) -> Option<Error>,
@@ -62,7 +62,7 @@ pub enum Step {
     },
     /// Start a call, and plan on without waiting for it.
     Call(Box<Call>),
-    /// Merge-patch the Machine, and tell the events if that succeeds.
+    /// Merge-patch the Machine, and record the events if that succeeds.
     Patch {
         patch: Value,
         events: Vec<Event>,

@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::{
     Fault, Flow, Found, Planner, Step, Stop, Verb, Wait,
-    absorb::node_addresses,
-    cloud::{Cloud, busy},
+    cloud::{Cloud, instance_wait},
     memory::is_at_rest,
     propagation,
+    reply::node_addresses,
 };
 use crate::{
     Blocked,
@@ -24,13 +24,13 @@ use crate::{
 const LISTINGS_MISSED: u32 = 3;
 
 impl Planner<'_> {
-    pub(super) fn keep(&mut self) -> Flow {
-        let carried = self.node().and_then(|node| {
+    pub(super) fn maintain(&mut self) -> Flow {
+        let node_patch = self.node().and_then(|node| {
             let patch = node::carry(self.machine, &node, self.gives_id_to(&node))
                 .or_else(|| propagation::node_patch(self.machine, &node))?;
             Some(self.request(Step::PatchNode { node, patch, exclusive: false }))
         });
-        let refused = match carried {
+        let refused = match node_patch {
             Some(Stop::Wait(refused)) => Some(refused),
             Some(step) => return Err(step),
             None => None,
@@ -38,7 +38,7 @@ impl Planner<'_> {
         // A Node that refuses its labels must not keep the instance from being looked after.
         let Err(stop) = self.fence().and_then(|fencing| {
             self.fencing = fencing;
-            self.watch_instance()
+            self.check_instance()
         });
         let Stop::Wait(mut wait) = stop else { return Err(stop) };
         if let Some(refused) = refused {
@@ -63,25 +63,24 @@ impl Planner<'_> {
         self.is_confirmed() && is_needed && is_certain
     }
 
-    fn watch_instance(&mut self) -> Flow {
+    fn check_instance(&mut self) -> Flow {
         let ready_node =
             self.node().or_else(|| node::with_provider_id(self.machine, self.seen.nodes));
         let ready_node = ready_node.filter(|node| node.is_ready());
-        if std::mem::replace(&mut self.memory.node_was_ready, ready_node.is_some())
-            && ready_node.is_none()
-        {
-            // What was said while the Node lived is no ground for failing the Machine.
-            (self.memory.suspect, self.memory.answer) = (true, None);
+        if self.memory.history.has_lost_ready_node(ready_node.is_some()) {
+            // An "absent" was not believed while the Node was Ready, so it must not fail the Machine now.
+            self.memory.calls.request_fresh_read();
         }
-        if let Some(row) = self.memory.row.take() {
-            self.memory.suspect |= !self.agrees_with(&row);
+        if self.memory.calls.take_listed().is_some_and(|row| !self.agrees_with(&row)) {
+            self.memory.calls.request_read();
         }
 
-        let is_absent = [Verb::Update, Verb::Exists].iter().any(|v| self.memory.proved_nothing(*v));
+        let is_absent =
+            [Verb::Update, Verb::Exists].iter().any(|v| self.memory.calls.proved_nothing(*v));
         match ready_node.filter(|_| is_absent) {
-            None if is_absent => self.fail(),
-            None => self.look_after(),
-            Some(node) => self.look_after().map_err(|mut stop| {
+            None if is_absent => self.fail_as_vanished(),
+            None => self.sync_instance(),
+            Some(node) => self.sync_instance().map_err(|mut stop| {
                 if let Stop::Wait(wait) = &mut stop {
                     wait.blocked = Some(Blocked::AbsentButReady { node: node.name.clone() });
                 }
@@ -90,7 +89,7 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn fail(&mut self) -> Flow {
+    pub(super) fn fail_as_vanished(&mut self) -> Flow {
         if self.machine.annotation(names::INSTANCE_STATE) != Some("Unknown") {
             let patch = json!({"metadata": {"annotations": {names::INSTANCE_STATE: "Unknown"}}});
             return Err(self.patch(patch, None));
@@ -99,7 +98,7 @@ impl Planner<'_> {
         Err(Wait::default().into())
     }
 
-    fn look_after(&mut self) -> Flow {
+    fn sync_instance(&mut self) -> Flow {
         self.require_no_call()?;
         let is_unsettled = self.is_unsettled();
         let cloud = match self.cloud() {
@@ -122,32 +121,34 @@ impl Planner<'_> {
         // With a broken spec there is nothing to bring the instance in line with.
         let verb = if cloud.invalid.is_none() { Verb::Update } else { Verb::Exists };
         let is_current = |failed: Verb| failed.is_power() || [verb, Verb::List].contains(&failed);
-        self.memory.failures.retain(|failure| is_current(failure.of.verb));
+        self.memory.calls.forget_failures(|failed| !is_current(failed));
         let desired = Some(cloud.desired(&cloud.spec));
         let is_synced =
             matches!(self.state(), Some(State::Settled { synced, .. }) if *synced == desired);
         if is_unsettled || (verb == Verb::Update && !is_synced) {
             return self.call(&cloud, verb);
         }
-        self.memory.user_data = None;
+        self.memory.joining.forget_user_data();
         self.resync(&cloud, verb)
     }
 
     /// Whether there is a reason to ask about the instance before the next resync.
     fn is_unsettled(&self) -> bool {
-        let answer = self.memory.answer.as_ref();
+        let answer = self.memory.calls.answer();
         let is_in_motion =
             answer.is_some_and(|a| a.found == Found::Nothing || a.unfinished().is_some());
-        let has_failed =
-            self.memory.failures.iter().any(|f| matches!(f.of.verb, Verb::Update | Verb::Exists));
-        !self.is_confirmed() || self.memory.suspect || is_in_motion || has_failed
+        let has_failed = [Verb::Update, Verb::Exists]
+            .iter()
+            .any(|verb| self.memory.calls.failure(*verb).is_some());
+        !self.is_confirmed() || self.memory.calls.needs_read() || is_in_motion || has_failed
     }
 
     /// Looks at a quiet instance once a period. All Machines do so at the same tick, so that one
     /// listing serves a whole account.
     fn resync(&mut self, cloud: &Cloud, verb: Verb) -> Flow {
-        let stopped = self.memory.instance().filter(|i| i.state == InstanceState::Stopped);
-        let waiting = self.memory.instance().filter(|i| i.waiting_for.is_some()).map(busy);
+        let stopped = self.memory.calls.instance().filter(|i| i.state == InstanceState::Stopped);
+        let waiting =
+            self.memory.calls.instance().filter(|i| i.waiting_for.is_some()).map(instance_wait);
         let blocked = stopped.map(|_| Blocked::InstanceStopped).or(waiting);
         let idle = Wait {
             blocked,
@@ -155,18 +156,20 @@ impl Planner<'_> {
             ..Wait::default()
         };
 
-        let checked_at = self.memory.checked_at.or(self.memory.first_seen).unwrap_or(self.now);
+        let checked_at =
+            self.memory.calls.ended_at().or(self.memory.history.first_seen()).unwrap_or(self.now);
         if self.last_tick() < after(checked_at, self.seen.resync / 4) {
             return Err(idle.into());
         }
-        let missed = self.memory.failure(Verb::List).map_or(0, |failure| failure.streak);
+        let missed = self.memory.calls.failure(Verb::List).map_or(0, |failure| failure.streak);
         if missed >= LISTINGS_MISSED {
-            self.memory.failures.clear();
-            self.memory.suspect = true;
+            self.memory.calls.forget_failures(|_| true);
+            self.memory.calls.request_read();
         }
-        let lists = cloud.description.answers(OptionalCall::List) && !self.memory.suspect;
+        let lists =
+            cloud.description.answers(OptionalCall::List) && !self.memory.calls.needs_read();
         match self.call(cloud, if lists { Verb::List } else { verb }) {
-            Err(Stop::Wait(wait)) if wait.queue.is_none() && !self.memory.suspect => {
+            Err(Stop::Wait(wait)) if wait.queue.is_none() && !self.memory.calls.needs_read() => {
                 Err(idle.into())
             }
             flow => flow,
@@ -181,7 +184,7 @@ impl Planner<'_> {
         let Found::Instance(row) = row else { return false };
         is_at_rest(row)
             && row.setup_complete
-            && self.memory.instance().is_none_or(|known| known.state == row.state)
+            && self.memory.calls.instance().is_none_or(|known| known.state == row.state)
             && (row.cloud_state.is_empty()
                 || self.machine.annotation(names::INSTANCE_STATE) == Some(&row.cloud_state))
             && (row.addresses.is_empty() || node_addresses(row) == self.addresses())

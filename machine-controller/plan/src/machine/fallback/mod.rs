@@ -55,7 +55,7 @@ impl<'a> Planner<'a> {
             return Ok(own);
         }
         choices.insert(0, own);
-        let search = &mut self.memory.search;
+        let search = &mut self.memory.fallbacks;
         let is_open = |cloud: &Cloud| {
             let spec = cloud.desired(&cloud.spec);
             let refusal = search.refusals.get(&spec);
@@ -74,7 +74,7 @@ impl<'a> Planner<'a> {
 
     fn exhausted(&self, choices: &[Cloud]) -> Blocked {
         let said = choices.iter().filter_map(|cloud| {
-            let error = self.memory.search.refusals.get(&cloud.desired(&cloud.spec))?;
+            let error = self.memory.fallbacks.refusals.get(&cloud.desired(&cloud.spec))?;
             let which = cloud.fallback.as_ref().map(|f| format!("fallback [{}]", f.index));
             Some(format!("{}: {error}", which.as_deref().unwrap_or("its own")))
         });
@@ -90,11 +90,11 @@ impl<'a> Planner<'a> {
         let (mut usable, mut keys) = (Vec::new(), Vec::new());
         for fallback in std::mem::take(&mut list.fallbacks) {
             let (index, spec) = (fallback.index, fallback.apply(&own.spec));
-            let (key, question) = self.question(own, &spec);
+            let (key, question) = self.validation_of(own, &spec);
             keys.push(key);
-            let Some(verdict) = self.memory.search.verdicts.iter().find(|v| v.key == key) else {
+            let Some(verdict) = self.memory.fallbacks.verdicts.iter().find(|v| v.key == key) else {
                 self.require_answering(own.provider)?;
-                self.memory.search.asked = Some(key);
+                self.memory.fallbacks.asked = Some(key);
                 return Err(Stop::Do(question));
             };
             let cloud = match &verdict.outcome {
@@ -104,13 +104,13 @@ impl<'a> Planner<'a> {
                     continue;
                 }
             };
-            let refusal = self.memory.search.refusals.get(&cloud.desired(&cloud.spec));
+            let refusal = self.memory.fallbacks.refusals.get(&cloud.desired(&cloud.spec));
             match cloud.invalid.as_ref().or(refusal.filter(|e| e.kind == ErrorKind::InvalidSpec)) {
                 Some(error) => list.skip(index, error),
                 None => usable.push(cloud),
             }
         }
-        let search = &mut self.memory.search;
+        let search = &mut self.memory.fallbacks;
         search.verdicts.retain(|verdict| keys.contains(&verdict.key));
         search.problems = Some(some_of(list.problems.into_iter(), ". ")).filter(|p| !p.is_empty());
         Ok(usable)
@@ -126,14 +126,14 @@ impl<'a> Planner<'a> {
 
     /// For the write that begins an attempt.
     pub(super) fn fallback_warning(&self) -> Option<Event> {
-        let search = &self.memory.search;
-        let problems = search.problems.as_ref().filter(|_| search.problems != search.told)?;
+        let search = &self.memory.fallbacks;
+        let problems = search.problems.as_ref().filter(|_| search.problems != search.recorded)?;
         Some(Event::warning("InvalidFallback", problems))
     }
 
-    /// The attempt has begun, so its warning was told.
-    pub(super) fn fallback_warning_told(&mut self) {
-        self.memory.search.told = self.memory.search.problems.clone();
+    /// The attempt has begun, so its warning was recorded.
+    pub(super) fn fallback_warning_recorded(&mut self) {
+        self.memory.fallbacks.recorded = self.memory.fallbacks.problems.clone();
     }
 
     pub(super) fn set_fallback_conditions(&self, all: &mut Conditions) {
@@ -142,7 +142,7 @@ impl<'a> Planner<'a> {
         let new = |type_, holds| Condition::new(type_, Some(holds), self.now);
         let used = used.filter(|_| has_instance);
         all.put(IN_USE, used.map(|used| new(IN_USE, true).because("NoCapacity", describe(used))));
-        let problems = self.memory.search.problems.clone().filter(|_| !has_instance);
+        let problems = self.memory.fallbacks.problems.clone().filter(|_| !has_instance);
         all.put(VALID, problems.map(|p| new(VALID, false).because("InvalidFallback", shorten(p))));
     }
 }

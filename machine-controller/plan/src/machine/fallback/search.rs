@@ -29,12 +29,12 @@ impl Misses {
 impl Memory {
     /// Swaps news with the Machine's siblings. Call it before each plan.
     pub fn share_misses(&mut self, of_set: &mut Misses, now: Timestamp) {
-        for (spec, at) in &self.search.misses.0 {
+        for (spec, at) in &self.fallbacks.misses.0 {
             let latest = of_set.0.entry(*spec).or_insert(*at);
             *latest = (*latest).max(*at);
         }
         of_set.expire(now);
-        self.search.misses.clone_from(of_set);
+        self.fallbacks.misses.clone_from(of_set);
     }
 }
 
@@ -53,7 +53,7 @@ pub(in crate::machine) struct Search {
     pub asked: Option<Digest>,
     /// What was wrong with the list when it was last read, and when an event last said so.
     pub(super) problems: Option<String>,
-    pub(super) told: Option<String>,
+    pub(super) recorded: Option<String>,
 }
 
 /// Whether the cloud has turned the spec down, and not just the call.
@@ -62,8 +62,7 @@ pub(in crate::machine) fn is_refusal(error: &Error) -> bool {
 }
 
 impl Search {
-    /// Takes in a create that failed.
-    pub fn failed(&mut self, spec: Digest, error: &Error, now: Timestamp) {
+    pub fn create_failed(&mut self, spec: Digest, error: &Error, now: Timestamp) {
         if is_refusal(error) {
             self.refusals.insert(spec, error.clone());
         }

@@ -45,8 +45,9 @@ fn cannot(why: impl Into<String>) -> Flow<Option<Blocked>> {
 impl Planner<'_> {
     /// Drops a request that came with the manifest. No manifest brings a status, and no status is
     /// written before this has passed.
-    pub(super) fn disown_fence(&self) -> Flow<()> {
-        let (progress, is_asked) = (Progress::of(self.machine), Fence::of(self.machine).is_some());
+    pub(super) fn drop_copied_fence(&self) -> Flow<()> {
+        let progress = Progress::of(self.machine);
+        let is_asked = Fence::of(self.machine).is_some();
         let is_foreign = progress.as_ref().is_some_and(|p| p.uid != self.machine.uid());
         if !is_foreign && (!is_asked || self.has_phase()) {
             return Ok(());
@@ -64,17 +65,17 @@ impl Planner<'_> {
         let progress = Progress::of(self.machine);
         self.memory.power.catch_up(progress.is_some(), self.now);
         if fence.is_none() && progress.is_none() {
-            self.memory.failures.retain(|failure| !failure.of.verb.is_power());
+            self.memory.calls.forget_failures(Verb::is_power);
             return Ok(None);
         }
         if progress.as_ref().is_some_and(|progress| progress.power == Direction::Off) {
             // Whatever an earlier fencing saw, a power-off may be under way.
-            self.memory.power.is_on = false;
+            self.memory.power.may_be_switching_off();
         }
         if !self.is_confirmed() {
             return Ok(None);
         }
-        if self.memory.answer.as_ref().is_some_and(|answer| answer.found == Found::Nothing) {
+        if self.memory.calls.answer().is_some_and(|answer| answer.found == Found::Nothing) {
             return cannot("the cloud shows no instance");
         }
         let provider = self.cloud()?.description;
@@ -127,7 +128,7 @@ impl Planner<'_> {
             self.require_status_stored()?;
         }
         // A create, too, may start the instance.
-        let in_doubt = self.memory.power.in_doubt_until.max(self.memory.doubt.latest());
+        let in_doubt = self.memory.power.in_doubt_until().max(self.memory.creates.latest_start());
         if let Some(until) = in_doubt.filter(|until| self.now < *until) {
             let call = format!("an earlier call that may yet start it to expire, at {until:.0}");
             return Err(Blocked::FencePoweringOff { waiting_for: Some(call) }.until(until));
@@ -146,7 +147,7 @@ impl Planner<'_> {
             return Err(Blocked::FenceDeletingNode { node: node.name.clone() }.into());
         }
         self.require_unrefused(super::Request::DeleteNode)?;
-        // "Off since" may be old, or another's word.
+        // The annotation's "off since" may be old, or may have been written by someone else.
         self.require_off()?;
         Err(Stop::Do(Step::DeleteNode(node)))
     }
@@ -169,7 +170,7 @@ impl Planner<'_> {
         }
 
         // While a lost power-off may land, the progress stays as a reason to power on once more.
-        let is_in_doubt = self.memory.power.in_doubt_until.is_some();
+        let is_in_doubt = self.memory.power.in_doubt_until().is_some();
         let left = is_in_doubt.then(|| Progress::powering_on(self.machine).encode());
         match (fence, node.filter(|node| node.is_ready())) {
             (None, _) if is_in_doubt => Ok(None),
@@ -193,12 +194,17 @@ impl Planner<'_> {
 
     fn require_on(&mut self) -> Flow<()> {
         let stage = |waiting_for| Blocked::FencePoweringOn { waiting_for };
-        if self.memory.power.is_on {
+        if self.memory.power.is_on() {
             return Ok(());
         }
         // An instance that its provider will not switch was not switched off either.
-        if self.memory.failure(Verb::PowerOn).is_some_and(|f| f.error.kind == ErrorKind::Conflict) {
-            match self.memory.instance().map(|instance| &instance.state) {
+        if self
+            .memory
+            .calls
+            .failure(Verb::PowerOn)
+            .is_some_and(|f| f.error.kind == ErrorKind::Conflict)
+        {
+            match self.memory.calls.instance().map(|instance| &instance.state) {
                 Some(InstanceState::Running) => return Ok(()),
                 Some(_) => {}
                 None => match self.switch(Verb::Exists, stage)? {},
@@ -207,7 +213,7 @@ impl Planner<'_> {
         match self.switch(Verb::PowerOn, stage)? {}
     }
 
-    /// Makes the call, and tells of any routine wait for it as `stage`.
+    /// Makes the call, and reports any routine wait for it as `stage`.
     fn switch(&mut self, verb: Verb, stage: fn(Option<String>) -> Blocked) -> Flow {
         let Err(mut stop) = self.call(&self.cloud()?, verb);
         if let Stop::Wait(wait) = &mut stop {
@@ -225,8 +231,8 @@ impl Planner<'_> {
     }
 
     /// Adds to a wait of the Machine's usual work what its fencing waits for.
-    pub(super) fn tell_of_fence(&self, wait: &mut Wait) {
-        let doubt = self.memory.power.in_doubt_until.filter(|until| self.now < *until);
+    pub(super) fn add_fence_wait(&self, wait: &mut Wait) {
+        let doubt = self.memory.power.in_doubt_until().filter(|until| self.now < *until);
         wait.until = sooner(wait.until, doubt);
         let has_instance = self.machine.provider_id().is_some();
         let cannot = |why: &str| Blocked::CannotFence(why.into());

@@ -20,18 +20,15 @@ pub(in crate::machine) struct Power {
     is_known: bool,
     off_until: Option<Timestamp>,
     /// It was switched on, and no call has undone that since, as far as is known.
-    pub(super) is_on: bool,
+    is_on: bool,
     /// Until when a `SetPower` of unknown outcome may take effect.
-    pub(super) in_doubt_until: Option<Timestamp>,
+    in_doubt_until: Option<Timestamp>,
 }
 
 impl Power {
     /// Takes in the outcome of any call.
-    pub fn note(&mut self, verb: Verb, outcome: &Result<Found>, now: Timestamp) {
-        let instance = match outcome {
-            Ok(Found::Instance(instance)) => Some(instance.as_ref()),
-            _ => None,
-        };
+    pub fn call_ended(&mut self, verb: Verb, outcome: &Result<Found>, now: Timestamp) {
+        let instance = outcome.as_ref().ok().and_then(Found::instance);
         let is = |state| instance.is_some_and(|instance| instance.state == state);
         let is_off = verb == Verb::PowerOff && instance.is_some_and(is_off);
         self.off_until = is_off.then(|| after(now, OFF_LASTS));
@@ -54,6 +51,18 @@ impl Power {
             // The lost call may have come after the last that was answered.
             self.is_on = false;
         }
+    }
+
+    pub(super) fn may_be_switching_off(&mut self) {
+        self.is_on = false;
+    }
+
+    pub(super) fn is_on(&self) -> bool {
+        self.is_on
+    }
+
+    pub(super) fn in_doubt_until(&self) -> Option<Timestamp> {
+        self.in_doubt_until
     }
 
     pub(super) fn is_off(&self, now: Timestamp) -> bool {

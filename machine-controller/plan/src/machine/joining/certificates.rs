@@ -11,7 +11,7 @@ use crate::{
         approval::{self, NODE_PREFIX},
         token::TokenId,
     },
-    machine::{Flow, Planner, Request, Step, Stop, absorb::node_addresses},
+    machine::{Flow, Planner, Request, Step, Stop, reply::node_addresses},
     node::{self, Origin},
 };
 
@@ -96,13 +96,14 @@ impl Planner<'_> {
         let lasts = (age.unwrap_or_default() / 2).clamp(FRESH.0, FRESH.1);
 
         // The addresses in the status may be a resync period old, and others can write them.
-        let stale_at = self.memory.answer.as_ref().map(|answer| after(answer.at, lasts));
-        let Some(instance) = self.memory.instance().filter(|_| Some(self.now) < stale_at) else {
-            self.memory.suspect = true;
+        let stale_at = self.memory.calls.answer().map(|answer| after(answer.at, lasts));
+        let Some(instance) = self.memory.calls.instance().filter(|_| Some(self.now) < stale_at)
+        else {
+            self.memory.calls.request_read();
             return None;
         };
         let reported = node_addresses(instance);
-        self.alarm = sooner(self.alarm, stale_at);
+        self.wake_at = sooner(self.wake_at, stale_at);
         pending.into_iter().find(|request| self.applicant().serving(request, &reported).is_ok())
     }
 

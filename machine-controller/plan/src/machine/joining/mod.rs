@@ -13,7 +13,7 @@ use std::sync::Arc;
 use actuator_api::{Secret, SecretPurpose, SecretRef};
 use machine_api::join::JoinConfig;
 
-pub(super) use self::token::TokenSecret;
+pub(super) use self::token::JoinProgress;
 use super::{Flow, Planner, Stop};
 use crate::{
     Blocked,
@@ -97,9 +97,7 @@ impl<'a> Planner<'a> {
 
     /// What the provider gets in place of the Secret that has the JoinConfig's name.
     pub(super) fn user_data(&self, join: &Join) -> Flow<Secret> {
-        if let Some((attempt, sent)) = &self.memory.user_data
-            && *attempt == self.own_record().number
-        {
+        if let Some(sent) = self.memory.joining.user_data_of(self.own_record().number) {
             return Ok(sent.clone());
         }
         let usable = self.usable(&join.config)?;

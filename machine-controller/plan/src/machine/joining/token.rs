@@ -1,5 +1,6 @@
 //! Keeping a Machine's bootstrap token valid for just as long as its instance may need it.
 
+use actuator_api::Secret;
 use jiff::Timestamp;
 use kit_plan::time::{after, sooner};
 use machine_api::Phase;
@@ -17,12 +18,14 @@ use crate::{
 /// A deletion goes on after this many failures to remove the token, which then expires by itself.
 const REMOVALS_TRIED: u32 = 5;
 
-/// What this process knows of the token's Secret, which it may not read.
 #[derive(Clone, Debug, Default)]
-pub(in crate::machine) struct TokenSecret {
-    known: Known,
-    /// What the request that is under way makes of it.
+pub(in crate::machine) struct JoinProgress {
+    /// What this process knows of the token's Secret, which it may not read.
+    token: Known,
+    /// What the request that is under way makes of that.
     proposed: Known,
+    /// The user data that was last sent, and the number of its attempt. Clouds compare a repeated create's.
+    user_data: Option<(u32, Secret)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -38,30 +41,43 @@ enum Known {
     Removed,
 }
 
-impl TokenSecret {
-    /// Takes in how a write or a removal went.
-    pub fn requested(&mut self, has_succeeded: bool) {
-        self.known = if has_succeeded { self.proposed } else { Known::InDoubt };
+impl JoinProgress {
+    /// Takes in how a write or a removal of the token went.
+    pub fn token_requested(&mut self, has_succeeded: bool) {
+        self.token = if has_succeeded { self.proposed } else { Known::InDoubt };
+    }
+
+    pub fn user_data_sent(&mut self, attempt: u32, user_data: Secret) {
+        self.user_data = Some((attempt, user_data));
+    }
+
+    pub(super) fn user_data_of(&self, attempt: u32) -> Option<&Secret> {
+        self.user_data.as_ref().filter(|(number, _)| *number == attempt).map(|(_, sent)| sent)
+    }
+
+    /// The instance is set up, so no call will carry it again.
+    pub fn forget_user_data(&mut self) {
+        self.user_data = None;
     }
 }
 
 impl Memory {
     /// Whether a token may be left of a Machine that has gone, as when its finalizer was removed.
     pub fn may_have_token(&self) -> bool {
-        matches!(self.token.known, Known::Stored { .. } | Known::InDoubt)
+        matches!(self.joining.token, Known::Stored { .. } | Known::InDoubt)
     }
 }
 
 impl Planner<'_> {
     /// Writes, renews or removes the token. A refusal holds up none of the Machine's other work.
-    pub(in crate::machine) fn keep_token(&mut self) -> Flow<()> {
+    pub(in crate::machine) fn reconcile_token(&mut self) -> Flow<()> {
         let step = if self.lack_of_token().is_none() && self.is_awaiting_node() {
             self.renewal()
         } else {
             self.removal()
         };
         let Some((step, proposed)) = step else { return Ok(()) };
-        self.memory.token.proposed = proposed;
+        self.memory.joining.proposed = proposed;
         self.request_aside(step)
     }
 
@@ -97,11 +113,11 @@ impl Planner<'_> {
 
     fn renewal(&mut self) -> Option<(Step, Known)> {
         let deadline = self.join_deadline();
-        self.alarm = sooner(self.alarm, deadline);
-        if let Known::Stored { renew_at } = self.memory.token.known
+        self.wake_at = sooner(self.wake_at, deadline);
+        if let Known::Stored { renew_at } = self.memory.joining.token
             && self.now < renew_at
         {
-            self.alarm = sooner(self.alarm, Some(renew_at));
+            self.wake_at = sooner(self.wake_at, Some(renew_at));
             return None;
         }
         let lifetime = self.timing().token_lifetime;
@@ -119,7 +135,7 @@ impl Planner<'_> {
         // each new one removes it again, until the time by which any token must have expired.
         let is_long_over = self.machine.node_ref().is_some()
             && self.join_deadline().is_some_and(|deadline| deadline <= self.now);
-        let may_exist = match self.memory.token.known {
+        let may_exist = match self.memory.joining.token {
             Known::Nothing => self.join().is_some() && !is_long_over,
             Known::InDoubt | Known::Stored { .. } => true,
             Known::Removed => false,
@@ -130,7 +146,7 @@ impl Planner<'_> {
     /// No instance is made that could not join.
     pub(in crate::machine) fn require_token(&self) -> Flow<()> {
         let Some(join) = self.join() else { return Ok(()) };
-        if matches!(self.memory.token.known, Known::Stored { .. }) {
+        if matches!(self.memory.joining.token, Known::Stored { .. }) {
             return Ok(());
         }
         self.require_unrefused(Request::WriteToken)?;
@@ -139,8 +155,12 @@ impl Planner<'_> {
     }
 
     pub(in crate::machine) fn require_token_removed(&self) -> Flow<()> {
-        let mut refusals = self.memory.refusals.iter();
-        if refusals.any(|it| it.request == Request::DeleteToken && it.streak >= REMOVALS_TRIED) {
+        if self
+            .memory
+            .refusals
+            .of(Request::DeleteToken)
+            .is_some_and(|it| it.streak >= REMOVALS_TRIED)
+        {
             return Ok(());
         }
         self.require_unrefused(Request::DeleteToken)

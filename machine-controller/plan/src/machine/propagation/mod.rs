@@ -98,7 +98,7 @@ impl Planner<'_> {
     pub(super) fn propagate_and(&mut self, work: fn(&mut Self) -> Flow) -> Flow {
         let Some(patch) = self.propagation() else { return work(self) };
         // Writes back off together, so one that a webhook keeps refusing must not always go first.
-        if self.memory.refusals.iter().all(|refusal| refusal.request != Request::Patch) {
+        if self.memory.refusals.of(Request::Patch).is_none() {
             return Err(self.patch(patch, None));
         }
         let Err(stop) = work(self);

@@ -27,9 +27,9 @@ const MOST_BYTES: usize = 32 * 1024;
 const LONGEST_DNS_NAME: usize = 253;
 
 /// Makes a reply fit to store: one bad label must not keep the provider ID from being written.
-pub(super) fn vet(found: Found, sent: &Sent) -> Result<Found> {
+pub(super) fn sanitize(found: Found, sent: &Sent) -> Result<Found> {
     let Found::Instance(mut instance) = found else { return Ok(found) };
-    // Clouds list the dead for a while, so this may be an earlier attempt's. Its ID is never stored.
+    // Clouds list terminated instances for a while, so this may be an earlier attempt's. Its ID is never stored.
     if instance.state == InstanceState::Terminated {
         match sent.verb {
             Verb::Create => instance.provider_id = None,
@@ -81,12 +81,13 @@ fn lacking(
 
 impl Planner<'_> {
     /// Stores the checkpoint, the provider ID and the instance's labels, in one write.
-    pub(super) fn absorb(&mut self) -> Flow<()> {
+    pub(super) fn require_reply_stored(&mut self) -> Flow<()> {
         let stored = self.record.as_ref().map_or("", |record| &record.checkpoint);
-        self.memory.checkpoint.take_if(|checkpoint| checkpoint == stored);
-        let record = self.absorbed_record()?;
+        self.memory.calls.checkpoint_stored(stored);
+        let record = self.record_with_reply()?;
 
-        let instance = self.memory.instance().filter(|_| record.as_ref().is_some_and(is_settled));
+        let instance =
+            self.memory.calls.instance().filter(|_| record.as_ref().is_some_and(is_settled));
         let [mut labels, mut annotations, mut node_labels] = [const { BTreeMap::new() }; 3];
         if let Some(instance) = instance {
             let mut wanted = instance.annotations.clone();
@@ -129,10 +130,10 @@ impl Planner<'_> {
     }
 
     /// The record with the latest reply in it.
-    fn absorbed_record(&self) -> Flow<Option<Record>> {
+    fn record_with_reply(&self) -> Flow<Option<Record>> {
         let mut record = self.record.clone();
-        let answer = self.memory.answer.as_ref().filter(|answer| answer.to.verb != Verb::Delete);
-        if let Some((answer, instance)) = answer.zip(self.memory.instance())
+        let answer = self.memory.calls.answer().filter(|answer| answer.to.verb != Verb::Delete);
+        if let Some((answer, instance)) = answer.zip(self.memory.calls.instance())
             && instance.provider_id.is_some()
             && !self.is_leftover(instance)
         {
@@ -148,7 +149,7 @@ impl Planner<'_> {
                 _ => {
                     let cloud = self.cloud()?;
                     let visible_by = self.visible_by(&cloud).filter(|time| self.now < *time);
-                    // The next leader reads it by a clock that may be ahead.
+                    // The next leader compares this time with its own clock, which may be ahead.
                     let visible_by = visible_by.map(|time| after(time, CLOCK_SKEW));
                     let state = State::Settled { visible_by, synced };
                     let join = self.join().cloned().or(self.presumed_join(&cloud.home.secrets));
@@ -166,7 +167,9 @@ impl Planner<'_> {
                 join.running_since = join.running_since.or(runs.then_some(self.now));
             }
         }
-        if let Some((record, checkpoint)) = record.as_mut().zip(self.memory.checkpoint.as_ref()) {
+        if let Some((record, checkpoint)) =
+            record.as_mut().zip(self.memory.calls.unstored_checkpoint())
+        {
             record.checkpoint.clone_from(checkpoint);
         }
         Ok(record)
@@ -180,7 +183,7 @@ impl Planner<'_> {
 
     /// The instance's addresses, from the latest reply if that has any.
     pub(super) fn addresses(&self) -> Vec<NodeAddress> {
-        match self.memory.instance().filter(|instance| !instance.addresses.is_empty()) {
+        match self.memory.calls.instance().filter(|instance| !instance.addresses.is_empty()) {
             Some(instance) => node_addresses(instance),
             None => self.machine.addresses().to_vec(),
         }

@@ -19,27 +19,52 @@ use crate::{
     node::{Health, Node},
 };
 
-/// The reasons of a true `Drained` condition, besides none at all for a drain that finished.
-pub(super) const NO_NODE: &str = "NoNode";
-pub(super) const EXCLUDED: &str = "DrainExcluded";
-pub(super) const TIMED_OUT: &str = "DrainTimedOut";
-pub(super) const INSTANCE_GONE: &str = "InstanceGone";
+/// Why a `Drained` condition is true.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum DrainEnd {
+    Finished,
+    NoNode,
+    Excluded,
+    TimedOut,
+    InstanceGone,
+}
+
+impl DrainEnd {
+    /// As in OpenShift, a drain that finished has no reason.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Finished => "",
+            Self::NoNode => "NoNode",
+            Self::Excluded => "DrainExcluded",
+            Self::TimedOut => "DrainTimedOut",
+            Self::InstanceGone => "InstanceGone",
+        }
+    }
+
+    pub fn of(drained: &Condition) -> Self {
+        let others = [Self::NoNode, Self::Excluded, Self::TimedOut, Self::InstanceGone];
+        others.into_iter().find(|end| end.reason() == drained.reason).unwrap_or(Self::Finished)
+    }
+
+    /// A Node may join after the drain was skipped for the lack of one, or may go back into service.
+    fn still_holds_for(self, node: &Node) -> bool {
+        match self {
+            Self::Excluded => true,
+            Self::NoNode => false,
+            Self::InstanceGone => !node.is_alive(),
+            Self::Finished | Self::TimedOut => node.cordoned,
+        }
+    }
+}
 
 impl Planner<'_> {
     /// Passes once the workloads have left, or need not.
-    pub(super) fn evacuate(&mut self) -> Flow<()> {
+    pub(super) fn require_drained(&mut self) -> Flow<()> {
         let stored = self.machine.condition(DRAINED).filter(|condition| condition.is_true());
-        // A Node may join after a drain was skipped for the lack of one, or go back into service.
-        let holds_for = |node: &Node, reason: &str| match reason {
-            EXCLUDED => true,
-            NO_NODE => false,
-            INSTANCE_GONE => !node.is_alive(),
-            _ => node.cordoned,
-        };
-        if let Some(stored) = stored {
+        if let Some(end) = stored.map(DrainEnd::of) {
             match self.node() {
-                Some(node) if !holds_for(&node, &stored.reason) => {}
-                Some(node) if stored.reason.is_empty() && self.has_pods_again(&node)? => {}
+                Some(node) if !end.still_holds_for(&node) => {}
+                Some(node) if end == DrainEnd::Finished && self.has_pods_again(&node)? => {}
                 _ => return Ok(()),
             }
         }
@@ -55,33 +80,38 @@ impl Planner<'_> {
         }
         self.require_instance_looked_for()?;
         self.require_quorum()?;
-        let (reason, message) = match self.node() {
-            None => (NO_NODE, "It has no Node to drain".into()),
-            Some(_) if self.machine.annotation(names::EXCLUDE_NODE_DRAINING).is_some() => {
-                (EXCLUDED, format!("It has the annotation {}", names::EXCLUDE_NODE_DRAINING))
-            }
+        let (end, message) = match self.node() {
+            None => (DrainEnd::NoNode, "It has no Node to drain".into()),
+            Some(_) if self.machine.annotation(names::EXCLUDE_NODE_DRAINING).is_some() => (
+                DrainEnd::Excluded,
+                format!("It has the annotation {}", names::EXCLUDE_NODE_DRAINING),
+            ),
             Some(node) => self.drain(&node)?,
         };
-        self.drained =
-            Some(Condition::new(DRAINED, Some(true), self.now).because(reason, shorten(message)));
+        self.drained = Some(
+            Condition::new(DRAINED, Some(true), self.now).because(end.reason(), shorten(message)),
+        );
         Ok(())
     }
 
-    /// The cordon may be newer than the end of the drain, so each process looks for itself.
+    /// Someone may have uncordoned the Node after its drain, and cordoned it again once it had new pods. So
+    /// each process lists the pods once, whatever the stored condition says.
     fn has_pods_again(&self, node: &Node) -> Flow<bool> {
         match self.memory.drain.next(node.health == Health::Unreachable, self.now) {
-            _ if self.memory.is_released() => Ok(false),
+            _ if self.memory.calls.is_released() => Ok(false),
             Next::List => Err(self.request(Step::ListPods { node: node.name.clone() })),
             next => Ok(!matches!(next, Next::Done)),
         }
     }
 
-    /// Gives the reason and message of the `Drained` condition once the drain is over.
-    fn drain(&mut self, node: &Arc<Node>) -> Flow<(&'static str, String)> {
+    /// Once the drain is over, gives how it ended and the message of the `Drained` condition.
+    fn drain(&mut self, node: &Arc<Node>) -> Flow<(DrainEnd, String)> {
         self.cordon(node)?;
         let (blocked, retry_at) =
             match self.memory.drain.next(node.health == Health::Unreachable, self.now) {
-                Next::Done => return Ok(("", format!("Node {} is drained", node.name))),
+                Next::Done => {
+                    return Ok((DrainEnd::Finished, format!("Node {} is drained", node.name)));
+                }
                 Next::List => return Err(self.request(Step::ListPods { node: node.name.clone() })),
                 Next::Evict { pods, grace_seconds }
                     if self.drain_deadline().0.is_none_or(|end| self.now < end) =>
@@ -97,7 +127,7 @@ impl Planner<'_> {
         if deadline.is_some_and(|end| end <= self.now) {
             let left = self.machine.condition(DRAINED).map_or("", |condition| &condition.message);
             return Ok((
-                TIMED_OUT,
+                DrainEnd::TimedOut,
                 format!("The drain of Node {} ran out of time. {left}", node.name),
             ));
         }
@@ -105,12 +135,12 @@ impl Planner<'_> {
         // A budget protects pods that run. On an instance that is gone none does, and one that tolerates
         // the Node's NoExecute taint is never removed.
         let may_be_gone = is_refused && !node.is_alive();
-        if may_be_gone && self.memory.proved_nothing(Verb::Exists) {
+        if may_be_gone && self.memory.calls.proved_nothing(Verb::Exists) {
             let why = format!("The pods of Node {} went with its instance", node.name);
-            return Ok((INSTANCE_GONE, why));
+            return Ok((DrainEnd::InstanceGone, why));
         }
-        // The look that must come before Delete costs no time while pods are stopping.
-        let has_looked = self.memory.answer.as_ref().is_some_and(|it| it.to.is_for_deletion);
+        // The Exists that must come before Delete is sent while pods are stopping, when it costs no time.
+        let has_looked = self.memory.calls.answer().is_some_and(|it| it.to.is_for_deletion);
         let look = if may_be_gone || (!is_refused && node.is_alive() && !has_looked) {
             match self.cloud().and_then(|cloud| self.call(&cloud, Verb::Exists)) {
                 Err(Stop::Wait(wait)) => *wait,
@@ -151,7 +181,8 @@ impl Planner<'_> {
         if is_draining(node) || (node.cordoned && !exclusive) {
             return Ok(());
         }
-        // A silent Node serves nothing, and the drain before it may be waiting for it to leave the quorum.
+        // Control-plane Nodes drain one at a time. An unreachable one need not wait: it serves nothing, and the
+        // Node ahead of it may be waiting for it to leave the quorum.
         if exclusive && node.health != Health::Unreachable {
             // A Node that someone else cordoned is out of service already, and may go first.
             let others =
