@@ -140,6 +140,7 @@ async fn a_join_config_says_what_it_lacks_and_its_machines_wait_for_it() -> Resu
     let sent = rig.tap.calls("m").remove(0).request.scope.secrets.remove(0);
     assert_says(sent.require_text("userData")?, &[own, "kubeadm join", &token]);
     assert_eq!(sent.require_text("disableTemplating")?, "true");
+    rig.kubectl("wait joinconfig boot --for=condition=Ready --timeout=5m").await?;
     let table = rig.kubectl("get joinconfigs").await?;
     assert_says(&table, &["True", rig.cluster.server_url().trim_start_matches("https://")]);
 
