@@ -2,14 +2,17 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
+use actuator_api_tls::Reloading;
 use async_trait::async_trait;
-use tonic::{Status, transport::Channel};
+use tonic::{
+    Status,
+    transport::{Certificate, Channel, ClientTlsConfig, Identity},
+};
 
 use crate::{
     Actuator, Context, Deletion, Description, Endpoint, Error, ErrorKind, Instance, Listed, Power,
     Presence, Reply, Request, Resources, Result, Scope, TransportError, Validation,
     endpoint::root_cause,
-    tls::Reloading,
     wire::v1::{self, actuator_client::ActuatorClient},
 };
 
@@ -35,10 +38,8 @@ impl Client {
     /// `ca.crt`, `tls.crt` and `tls.key`, and is needed for `https`; they are read again when they
     /// change. Call it inside a Tokio runtime.
     pub fn new(endpoint: &Endpoint, tls_dir: Option<&Path>) -> Result<Self, TransportError> {
-        let url = endpoint.to_string();
-        let unusable = move |error| TransportError::new(&url, root_cause(&error));
         let channel = tonic::transport::Endpoint::from_shared(endpoint.to_string())
-            .map_err(&unusable)?
+            .map_err(|error| TransportError::new(endpoint, root_cause(&error)))?
             .connect_timeout(Duration::from_secs(5))
             // A peer that vanished sends no reset. HTTP/2 pings would do, but gRPC servers ration them.
             .tcp_keepalive(Some(Duration::from_secs(10)))
@@ -50,10 +51,16 @@ impl Client {
                 let channels = Reloading::new(endpoint.require_dir(tls_dir)?, move |files| {
                     // A certificate names an IPv6 address without its brackets.
                     let host = channel.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-                    let tls = files.for_client()?.domain_name(host);
-                    Ok(channel.clone().tls_config(tls).map_err(&unusable)?.connect_lazy())
+                    let pem = files.for_client()?;
+                    let tls = ClientTlsConfig::new()
+                        .ca_certificate(Certificate::from_pem(pem.ca))
+                        .identity(Identity::from_pem(pem.crt, pem.key))
+                        .domain_name(host);
+                    let unusable =
+                        |error| actuator_api_tls::Error::new(channel.uri(), root_cause(&error));
+                    Ok(channel.clone().tls_config(tls).map_err(unusable)?.connect_lazy())
                 });
-                Link::Tls(Arc::new(channels?))
+                Link::Tls(Arc::new(channels.map_err(TransportError::tls)?))
             }
         };
         Ok(Self { link, deadline: Duration::from_secs(25) })
@@ -65,6 +72,7 @@ impl Client {
     }
 
     /// Whether the error says that the provider itself, and not its cloud, failed to answer.
+    #[doc(hidden)]
     pub fn is_unreachable(error: &Error) -> bool {
         error.code == UNREACHABLE
     }

@@ -74,7 +74,7 @@ pub(crate) fn flag_shared_uids(rows: &mut [Listed]) {
         }
     }
     for instances in bearers.into_values().filter(|instances| instances.len() > 1) {
-        #[cfg(feature = "process")]
+        #[cfg(feature = "serve")]
         {
             let ids = instances.iter().filter_map(|it| Some(it.provider_id.as_ref()?.as_str()));
             let ids = ids.collect::<Vec<_>>().join(", ");

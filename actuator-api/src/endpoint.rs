@@ -15,15 +15,17 @@ pub enum Endpoint {
 
 /// Why a provider cannot be served or dialled.
 #[derive(Debug, thiserror::Error)]
-#[error("{subject}: {cause}")]
-pub struct TransportError {
-    subject: String,
-    cause: String,
-}
+#[error("{0}")]
+pub struct TransportError(String);
 
 impl TransportError {
     pub(crate) fn new(subject: impl fmt::Display, cause: impl fmt::Display) -> Self {
-        Self { subject: subject.to_string(), cause: cause.to_string() }
+        Self(format!("{subject}: {cause}"))
+    }
+
+    #[cfg(any(feature = "client", feature = "serve"))]
+    pub(crate) fn tls(error: actuator_api_tls::Error) -> Self {
+        Self(error.to_string())
     }
 }
 
@@ -63,7 +65,7 @@ impl Endpoint {
 }
 
 /// The innermost cause of an error: tonic's outer ones say only "transport error".
-#[cfg(any(feature = "client", feature = "serve"))]
+#[cfg(any(feature = "client", feature = "cloud", feature = "serve"))]
 pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;

@@ -83,6 +83,15 @@ impl Error {
         Self { nothing_made: true, ..self }
     }
 
+    /// Turns `InvalidSpec` into `Unavailable`. Use it once an instance may exist: a request that the
+    /// cloud refuses then is no reason to fail the Machine.
+    pub fn not_the_spec(self) -> Self {
+        match self.kind {
+            ErrorKind::InvalidSpec => Self { kind: ErrorKind::Unavailable, ..self },
+            _ => self,
+        }
+    }
+
     pub(crate) fn unsupported(call: &str) -> Self {
         ErrorKind::Unavailable
             .because(format!("this provider does not answer {call}"))

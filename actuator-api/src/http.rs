@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use reqwest::{Certificate, Client, ClientBuilder, header::HeaderMap, redirect::Policy};
+use reqwest::{Certificate, Client, ClientBuilder, Url, header::HeaderMap, redirect::Policy};
 
-use crate::{Context, Error, ErrorKind, Result, documents, endpoint::root_cause};
+use crate::{Context, Error, ErrorKind, Lookups, Result, endpoint::root_cause, text};
 
 /// Short enough that a call can still answer, with its checkpoint, within the controller's deadline.
-pub const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
+const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 
 /// A client that trusts the system's certificates and the context's CA bundle, honours `HTTPS_PROXY`
-/// and `NO_PROXY`, and neither retries nor follows a redirect. Making one is slow: keep it.
+/// and `NO_PROXY`, and neither retries nor follows a redirect. Making one is slow: see [`Clients`].
 pub fn client(context: &Context) -> Result<Client> {
     client_with(context, |builder| builder)
 }
@@ -20,20 +20,55 @@ pub fn client_with(
     context: &Context,
     adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
 ) -> Result<Client> {
-    let unusable = |error: reqwest::Error| {
-        let why = root_cause(&error);
+    build(context.ca_bundle(), adjust)
+}
+
+fn build(ca_bundle: &str, adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<Client> {
+    let unusable = |error: &dyn std::error::Error| {
+        let why = root_cause(error);
         ErrorKind::Unavailable.because(format!("the cluster's CA bundle is unusable: {why}"))
     };
-    let bundle = context.documents.get(documents::CA_BUNDLE).map_or("", |pem| pem);
-    let bundle = Certificate::from_pem_bundle(bundle.trim_start_matches('\u{feff}').as_bytes());
+    let pem = text::decode_concatenated(ca_bundle.as_bytes()).map_err(|error| unusable(&error))?;
+    let bundle = Certificate::from_pem_bundle(pem.as_bytes()).map_err(|error| unusable(&error))?;
     let builder = Client::builder()
         .user_agent(concat!("millwright/", env!("CARGO_PKG_VERSION")))
-        .tls_certs_merge(bundle.map_err(unusable)?)
+        .tls_certs_merge(bundle)
         .redirect(Policy::none())
         .retry(reqwest::retry::never())
         .connect_timeout(Duration::from_secs(5))
         .timeout(REQUEST_DEADLINE);
-    adjust(builder).build().map_err(unusable)
+    adjust(builder).build().map_err(|error| unusable(&error))
+}
+
+/// Keeps one [`client`] for each CA bundle.
+pub struct Clients(Lookups<String, Client>);
+
+impl Default for Clients {
+    fn default() -> Self {
+        Self(Lookups::new(Duration::from_secs(3600)))
+    }
+}
+
+impl Clients {
+    /// The client that trusts these PEM certificates, which are usually [`Context::ca_bundle`].
+    pub async fn get(&self, ca_bundle: &str) -> Result<Client> {
+        self.0.get(ca_bundle.into(), async { build(ca_bundle, |builder| builder) }).await
+    }
+}
+
+/// The URL of a path below `base`. Each segment stays one segment, whatever it holds. An empty one
+/// is refused, since it would turn a request about one resource into one about its whole collection.
+pub fn url(base: &Url, segments: impl IntoIterator<Item: AsRef<str>>) -> Result<Url> {
+    let mut url = base.clone();
+    for segment in segments {
+        // URLs ignore tabs and line ends, so these could hide a `..`.
+        if segment.as_ref().chars().all(|c| c == '.' || c.is_ascii_control()) {
+            return Err(ErrorKind::Unavailable.because("a request's path lacks a name or ID"));
+        }
+        let not_http = |()| ErrorKind::Unavailable.because("the endpoint is not an HTTP URL");
+        url.path_segments_mut().map_err(not_http)?.pop_if_empty().push(segment.as_ref());
+    }
+    Ok(url)
 }
 
 /// Leaves time to answer, with the checkpoint, before the controller gives up.
@@ -55,4 +90,19 @@ pub fn no_answer(error: reqwest::Error) -> Error {
 /// The delay in a `Retry-After` header, if it gives seconds.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     headers.get("retry-after")?.to_str().ok()?.trim().parse().ok().map(Duration::from_secs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_stays_one_segment() {
+        let base = "https://host.example/v1/".parse().unwrap();
+        let built = url(&base, ["a/../b?c#d", "%2e%2e"]).unwrap();
+        assert_eq!(built.as_str(), "https://host.example/v1/a%2F..%2Fb%3Fc%23d/%252e%252e");
+        for segment in ["", ".", "..", ".\n.", "\t"] {
+            assert!(url(&base, ["a", segment]).is_err(), "{segment:?}");
+        }
+    }
 }

@@ -50,6 +50,24 @@ pub struct Instance {
     pub ask_again_after: Option<Duration>,
 }
 
+impl Instance {
+    /// An instance of which only the state is known, with the cloud's own word for that.
+    pub fn new(state: InstanceState, cloud_state: impl Into<String>) -> Self {
+        Self { state, cloud_state: cloud_state.into(), ..Self::default() }
+    }
+
+    /// Says that set-up is waiting for `what`, and when to ask again.
+    #[must_use]
+    pub fn waiting(self, what: impl Into<String>, ask_again_after: Duration) -> Self {
+        Self {
+            waiting_for: Some(what.into()),
+            ask_again_after: Some(ask_again_after),
+            setup_complete: false,
+            ..self
+        }
+    }
+}
+
 /// Where an instance is in its life.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum InstanceState {

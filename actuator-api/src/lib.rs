@@ -14,11 +14,9 @@
 //! |---|---|
 //! | `serve` | `main`, the provider command line, and `server` |
 //! | `client` | `Client` |
-//! | `cloud` | `http`, a client for clouds' APIs, and `Lookups` |
-//! | `lookups` | `Lookups`, a cache |
+//! | `cloud` | `http`, a client for clouds' APIs, and all of `lookups` |
+//! | `lookups` | `Lookups`, a cache, and `Batcher`, which joins concurrent reads |
 //! | `manifest` | Reading YAML and JSON files as kubectl does |
-//! | `process` | Logging and signals |
-//! | `tls` | `tls`, a listener whose certificates are reloaded |
 //! | `wire` | The generated protobuf types |
 //! | `xml` | Writing and reading XML |
 
@@ -40,6 +38,8 @@ pub mod spec;
 mod user_data;
 mod validation;
 
+#[cfg(feature = "lookups")]
+mod batcher;
 #[cfg(feature = "serve")]
 mod cli;
 #[cfg(feature = "client")]
@@ -52,19 +52,19 @@ pub mod http;
 mod lookups;
 #[cfg(feature = "manifest")]
 pub mod manifest;
-#[cfg(feature = "process")]
-pub mod process;
 #[cfg(feature = "serve")]
 pub mod server;
-#[cfg(feature = "tls")]
-pub mod tls;
 #[cfg(feature = "wire")]
 pub mod wire;
 #[cfg(feature = "xml")]
 pub mod xml;
 
 pub use actuator::{Actuator, Reply};
+#[doc(inline)]
+pub use actuator_api_text as text;
 pub use async_trait::async_trait;
+#[cfg(feature = "lookups")]
+pub use batcher::Batcher;
 pub use claim::{AddressClaim, ClaimedAddress};
 #[cfg(feature = "serve")]
 pub use cli::{NoFlags, main, main_with};

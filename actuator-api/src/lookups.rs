@@ -27,7 +27,7 @@ pub struct Lookups<K, V> {
     refusals_kept: Duration,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -87,6 +87,15 @@ where
     pub fn forget(&self, key: &K) {
         lock(&self.answers).remove(key);
     }
+
+    /// Drops the answer only if it `is_stale`, such as a token that has expired or was refused. When
+    /// many calls find out at once, the first drops it, and the others share its replacement.
+    pub fn forget_if(&self, key: &K, is_stale: impl FnOnce(&V) -> bool) {
+        let mut answers = lock(&self.answers);
+        if answers.get(key).and_then(|cell| cell.get()?.as_ref().ok()).is_some_and(is_stale) {
+            answers.remove(key);
+        }
+    }
 }
 
 #[cfg(test)]
@@ -127,5 +136,9 @@ mod tests {
         assert_eq!(get("good").await, Ok(4));
         lookups.forget(&"good");
         assert_eq!(get("good").await, Ok(5));
+        lookups.forget_if(&"good", |count| *count == 4);
+        assert_eq!(get("good").await, Ok(5));
+        lookups.forget_if(&"good", |count| *count == 5);
+        assert_eq!(get("good").await, Ok(6));
     }
 }

@@ -30,3 +30,8 @@ pub fn is_object_name(text: &str) -> bool {
                 && part.chars().all(|c| is_edge(c) || c == '-')
         })
 }
+
+/// Whether `text` is a DNS label, as the name of a namespace must be.
+pub fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && !text.contains('.') && is_object_name(text)
+}

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::{
     ClaimedAddress, Error, ErrorKind, Instance, InstanceState, Problems, ProviderId, Result,
-    Secret, SecretPurpose, Severity, documents, secret, spec,
+    Secret, SecretPurpose, Severity, documents, secret, spec, text,
 };
 
 /// Defines a string that must not be mixed up with other strings.
@@ -115,6 +115,7 @@ impl Scope {
     }
 
     /// The same for the words about an instance that are shown on its Machine.
+    #[doc(hidden)]
     pub fn redact_instance(&self, instance: &mut Instance) {
         if let InstanceState::Failed(cause) = &mut instance.state {
             *cause = self.redact(cause.clone());
@@ -134,6 +135,11 @@ pub struct Context {
 }
 
 impl Context {
+    /// The PEM certificates that the cluster trusts besides the system's. Empty if it has none.
+    pub fn ca_bundle(&self) -> &str {
+        self.documents.get(documents::CA_BUNDLE).map_or("", |pem| text::decode_str(pem))
+    }
+
     /// One cloud's part of the Infrastructure's `status.platformStatus`, such as `aws`, read as Go
     /// would. The default where there is none. What cannot be read is an error: an endpoint that was
     /// passed over would send credentials to the wrong host.
@@ -147,8 +153,8 @@ impl Context {
         let Some(json) = self.documents.get(documents::INFRASTRUCTURE) else {
             return Ok(T::default());
         };
-        let mut whole: serde_json::Value =
-            serde_json::from_str(json).map_err(|error| unreadable(error.to_string()))?;
+        let mut whole: serde_json::Value = serde_json::from_str(text::decode_str(json))
+            .map_err(|error| unreadable(error.to_string()))?;
         let part = whole.pointer_mut(&format!("/status/platformStatus/{platform}"));
         let mut problems = Problems::default();
         let status =

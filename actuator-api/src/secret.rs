@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Result, text};
 
 /// What a Secret is for, which decides the calls that carry it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -79,7 +79,7 @@ impl Secret {
     pub fn require_text(&self, key: &str) -> Result<&str> {
         let text = std::str::from_utf8(self.require(key)?.expose())
             .map_err(|_| self.unusable(format!("has a value under {key:?} that is not UTF-8")))?;
-        Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']))
+        Ok(text::decode_str(text).trim_end_matches(['\r', '\n']))
     }
 
     fn unusable(&self, why: String) -> crate::Error {
@@ -128,7 +128,7 @@ pub(crate) fn redact(mut text: String, secrets: &[Secret]) -> String {
         .flat_map(|secret| &secret.data)
         .filter(|(key, _)| !PLACES.iter().any(|place| key.ends_with(place)))
         .filter_map(|(_, value)| std::str::from_utf8(value.expose()).ok())
-        .map(|value| value.trim_start_matches('\u{feff}').trim())
+        .map(|value| text::decode_str(value).trim())
         .filter(|value| value.len() >= SHORTEST_REDACTED && !value.eq_ignore_ascii_case("false"))
         .collect();
     // A value inside a longer one would otherwise leave the rest of that one showing.

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::{Error, ErrorKind, Result, Scope, Secret, SecretPurpose};
+use crate::{Error, ErrorKind, Result, Scope, Secret, SecretPurpose, text};
 
 /// The `userData` of a call's Secret.
 #[derive(Clone, Copy)]
@@ -30,7 +30,7 @@ pub enum UserDataFormat {
 }
 
 impl UserDataFormat {
-    /// Tells the formats apart as cloud-init does, except that a BOM is passed over.
+    /// Tells the formats apart as cloud-init does, except that a BOM and UTF-16 are decoded first.
     pub fn of(bytes: &[u8]) -> Self {
         /// How far cloud-init looks for a MIME header.
         const HEAD_BYTES: usize = 4096;
@@ -44,7 +44,8 @@ impl UserDataFormat {
             "#cloud-config-jsonp",
             "## template:",
         ];
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
+        let decoded = text::decode(bytes);
+        let text = decoded.as_deref().map_or(bytes, str::as_bytes).trim_ascii_start();
         let head = text[..text.len().min(HEAD_BYTES)].to_ascii_lowercase();
         let is_ignition = |config: Map<String, Value>| config.contains_key("ignition");
         if bytes.starts_with(b"\x1f\x8b") {
@@ -96,19 +97,18 @@ impl<'a> UserData<'a> {
         self.bytes
     }
 
-    /// The bytes as the guest needs them. Neither cloud-init nor Ignition reads past a BOM, and a
-    /// `#!` line that ends in CRLF names no interpreter, so those are taken out. Binary data, MIME
-    /// bodies, and formats that are not known stay as they are.
+    /// The bytes as the guest needs them. Neither cloud-init nor Ignition reads a BOM or UTF-16, and
+    /// a `#!` line that ends in CRLF names no interpreter, so text becomes plain UTF-8. Binary data,
+    /// the line ends of MIME bodies, and formats that are not known stay as they are.
     pub fn for_guest(&self) -> Vec<u8> {
-        let Ok(text) = str::from_utf8(self.bytes) else { return self.bytes.to_vec() };
-        let text = text.trim_start_matches('\u{feff}');
+        let Ok(text) = text::decode(self.bytes) else { return self.bytes.to_vec() };
         let is_from_windows = text.split_once('\n').is_some_and(|(line, _)| line.ends_with('\r'));
         match self.format() {
             UserDataFormat::Unknown => self.bytes.to_vec(),
             UserDataFormat::CloudConfig | UserDataFormat::CloudInitPart if is_from_windows => {
                 text.replace("\r\n", "\n").into()
             }
-            _ => text.into(),
+            _ => text.into_owned().into(),
         }
     }
 
@@ -167,6 +167,7 @@ mod tests {
         let for_guest = |bytes| UserData::of(&holding(bytes)).unwrap().for_guest();
         assert_eq!(for_guest(b"\xef\xbb\xbf#!/bin/sh\r\na\r\n"), b"#!/bin/sh\na\n");
         assert_eq!(for_guest(b"\xef\xbb\xbf{\"ignition\":{}}"), b"{\"ignition\":{}}");
+        assert_eq!(for_guest(b"\xff\xfe#\0!\0a\0\r\0\n\0"), b"#!a\n");
         for kept in [
             &b"#!/bin/sh\ncat <<E\na\r\nE\n"[..],
             b"MIME-Version: 1.0\r\n\r\na\r\n",

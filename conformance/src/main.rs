@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use actuator_api::{Client, ClusterId, Endpoint, documents, manifest};
+use actuator_api::{Client, ClusterId, Endpoint, documents, manifest, text};
 use actuator_conformance::{Interrupt, Subject, Suite, Timing, cases};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
@@ -168,8 +168,7 @@ fn document(name: &str, path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(LIMIT as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= LIMIT, "is larger than 1 MiB");
-    let text = String::from_utf8(bytes).ok().context("is not UTF-8; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    Ok(text::decode(&bytes)?.into_owned())
 }
 
 /// The first signal ends the cases, and the second the clean-up.

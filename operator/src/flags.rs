@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use actuator_api::process::LogFlags;
+use actuator_api_process::LogFlags;
 
 /// Deploys the machine controller and its providers, and keeps them running.
 #[derive(Debug, clap::Parser)]

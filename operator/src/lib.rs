@@ -18,7 +18,7 @@ mod status;
 
 use std::{convert::Infallible, pin::pin, time::Duration};
 
-use actuator_api::process;
+use actuator_api_process as process;
 use anyhow::Context;
 use k8s_openapi::api::coordination::v1::Lease;
 use machine_lease::{Candidate, Mandate, incumbent::foreign_holder};

@@ -4,14 +4,10 @@ mod validate;
 
 use std::{fmt::Display, io::Write, path::PathBuf, process::ExitCode, sync::Arc};
 
+use actuator_api_process::{self as process, LogFlags};
 use clap::{CommandFactory, FromArgMatches};
 
-use crate::{
-    Endpoint, Hosted, Provider,
-    process::{self, LogFlags},
-    server::Server,
-    spec,
-};
+use crate::{Endpoint, Hosted, Provider, server::Server, spec};
 
 /// For a provider whose `serve` needs no flags of its own.
 #[derive(Debug, clap::Args)]

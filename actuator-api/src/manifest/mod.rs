@@ -6,11 +6,14 @@ use std::{io::Read, path::Path};
 
 use serde_json::Value;
 
+use crate::text;
+
 /// The largest file that is read.
+#[doc(hidden)]
 pub const MAX_FILE_BYTES: usize = 16 * 1024 * 1024;
 
 /// The deepest nesting that is read.
-pub const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 /// Why a file cannot be read. It never quotes the file, which may hold Secrets.
 #[derive(Debug, thiserror::Error)]
@@ -53,8 +56,15 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Value>, Unreadable> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(Unreadable(format!("is larger than {} MiB", MAX_FILE_BYTES >> 20)));
     }
+    let text = text::decode_concatenated(bytes).map_err(|error| Unreadable(error.to_string()))?;
+    // The YAML parser would take a NUL for the end of the file. UTF-16 with no BOM is full of them.
+    if let Some(index) = text.lines().position(|line| line.contains('\0')) {
+        return Err(
+            Fault { line: index + 1, why: "holds a NUL; save the file as UTF-8".into() }.into()
+        );
+    }
     let mut objects = Vec::new();
-    for Document { line, value } in documents(&text(bytes)?)? {
+    for Document { line, value } in documents(&text)? {
         open(value, &mut objects).map_err(|why| Fault { line, why: why.into() })?;
     }
     Ok(objects)
@@ -62,37 +72,13 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Value>, Unreadable> {
 
 /// The spec of a Machine, or of the Machines that a set or deployment makes, with the path that
 /// leads to the object holding it. `None` for any other kind of object.
+#[doc(hidden)]
 pub fn machine_template(object: &Value) -> Option<(&'static str, &Value)> {
     match object["kind"].as_str()? {
         "Machine" => Some(("", object)),
         "MachineSet" | "MachineDeployment" => Some(("spec.template.", &object["spec"]["template"])),
         _ => None,
     }
-}
-
-/// PowerShell's `>` writes UTF-16, and kubectl reads it.
-fn text(bytes: &[u8]) -> Result<String, Fault> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks::<2>();
-        let characters = char::decode_utf16(pairs.iter().copied().map(unit));
-        characters.map(|c| c.unwrap_or('\0')).chain(odd.iter().map(|_| '\0')).collect()
-    };
-    // NUL, which neither YAML nor JSON may hold, marks what could not be decoded.
-    let text: String = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => match bytes.utf8_chunks().next() {
-            Some(chunk) if chunk.invalid().is_empty() => chunk.valid().into(),
-            Some(chunk) => format!("{}\0", chunk.valid()),
-            None => String::new(),
-        },
-    };
-    if let Some((before, _)) = text.split_once('\0') {
-        let why = "is not UTF-8 text; save the file as UTF-8".into();
-        return Err(Fault { line: 1 + before.matches('\n').count(), why });
-    }
-    // Files joined with `cat` each keep their own byte-order mark.
-    Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
 }
 
 fn documents(text: &str) -> Result<Vec<Document>, Fault> {

@@ -5,16 +5,18 @@ mod socket;
 
 use std::{io, path::Path, sync::Arc, time::Duration};
 
+use actuator_api_tls::{Acceptor, Identity, Port};
 use futures::FutureExt;
 use tonic::{Request, Status, service::InterceptorLayer};
 
 use self::{service::Service, socket::Socket};
 use crate::{
-    Actuator, Endpoint, TransportError,
-    endpoint::root_cause,
-    tls::{Acceptor, Identity, Port},
-    wire::{DESCRIPTORS, v1::actuator_server::ActuatorServer},
+    Actuator, Endpoint, TransportError, endpoint::root_cause,
+    wire::v1::actuator_server::ActuatorServer,
 };
+
+/// The protocol's encoded `FileDescriptorSet`, for reflection.
+const DESCRIPTORS: &[u8] = include_bytes!("../wire/descriptors.bin");
 
 /// The deadline of a call that names none, or a later one.
 const LONGEST_CALL: Duration = Duration::from_secs(120);
@@ -49,7 +51,8 @@ impl Server {
                 Ok(Self { endpoint: endpoint.clone(), bound: Bound::Unix(socket) })
             }
             Endpoint::Tls(address) => {
-                let identity = Identity::mutual(endpoint.require_dir(tls_dir)?)?;
+                let identity = Identity::mutual(endpoint.require_dir(tls_dir)?)
+                    .map_err(TransportError::tls)?;
                 let port = Port::reserve(address).await.map_err(failed)?;
                 let endpoint = Endpoint::Tls(port.address().map_err(failed)?.to_string());
                 Ok(Self { endpoint, bound: Bound::Tcp(port, identity) })

@@ -11,6 +11,7 @@ mod conform;
 mod duration;
 mod findings;
 mod gaps;
+mod scalars;
 mod secret_name;
 mod typed;
 
@@ -25,7 +26,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 
 pub use duration::GoDuration;
-pub use secret_name::SecretName;
+pub use scalars::{Text, parse_quantity};
+pub use secret_name::{SecretName, secret_refs};
 
 #[cfg(feature = "manifest")]
 pub(crate) use self::conform::whole_number;
@@ -33,7 +35,7 @@ use self::findings::Findings;
 use crate::{AddressClaim, Context, Problems, SecretRef, Validation};
 
 /// The largest providerSpec that is read, as JSON.
-pub const MAX_SPEC_BYTES: usize = 64 * 1024;
+const MAX_SPEC_BYTES: usize = 64 * 1024;
 
 /// A providerSpec. Derive `Default`, `Serialize`, `Deserialize` and `JsonSchema`, give the struct
 /// `#[serde(default)]`, and leave out `apiVersion`, `kind` and `metadata`.
@@ -148,6 +150,7 @@ pub fn schema<S: Spec>() -> Value {
 }
 
 /// The `kind` of a providerSpec, whose key Go matches in any letter case.
+#[doc(hidden)]
 pub fn kind_of(json: &str) -> Option<String> {
     // Raw values, so that the depth of the other fields does not matter.
     let fields: BTreeMap<String, &serde_json::value::RawValue> = serde_json::from_str(json).ok()?;

@@ -31,3 +31,20 @@ impl SecretName {
             .then(|| SecretRef { namespace, ..SecretRef::new(&self.name, purpose) })
     }
 }
+
+/// The answer to [`Spec::secrets`](super::Spec::secrets), for a spec that may name credentials and
+/// user data. If it names no credentials, the Secret `default_credentials` is sent where it exists.
+pub fn secret_refs(
+    credentials: Option<&SecretName>,
+    default_credentials: Option<&str>,
+    user_data: Option<&SecretName>,
+) -> Vec<SecretRef> {
+    let optional =
+        |name| SecretRef { optional: true, ..SecretRef::new(name, SecretPurpose::Credentials) };
+    let credentials = match credentials {
+        Some(secret) => secret.used_for(SecretPurpose::Credentials),
+        None => default_credentials.map(optional),
+    };
+    let user_data = user_data.and_then(|secret| secret.used_for(SecretPurpose::UserData));
+    credentials.into_iter().chain(user_data).collect()
+}

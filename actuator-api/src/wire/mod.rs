@@ -13,9 +13,6 @@ use std::time::Duration;
 #[rustfmt::skip]
 pub mod v1;
 
-/// The protocol's encoded `FileDescriptorSet`, for reflection.
-pub const DESCRIPTORS: &[u8] = include_bytes!("descriptors.bin");
-
 /// No delay that a provider asks for is honoured beyond this.
 const LONGEST_DELAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -46,6 +43,7 @@ macro_rules! pair_enums {
 
         impl crate::$name {
             /// Reads the number that stands for it on the wire.
+            #[doc(hidden)]
             pub fn from_wire(number: i32) -> pair_enums!(@type $($fallback)?) {
                 let known = match v1::$name::try_from(number) {
                     $(Ok(v1::$name::$variant) => Some(Self::$variant),)+

@@ -9,6 +9,7 @@ mod manifest;
 mod rotation;
 mod round_trip;
 mod spec;
+mod text;
 mod tls;
 mod transport;
 mod wire;

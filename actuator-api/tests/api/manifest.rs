@@ -1,6 +1,6 @@
 //! Reading files. The expected scalars, keys and merges are what kubectl 1.34 makes of them.
 
-use actuator_api::manifest::{self, MAX_DEPTH, MAX_FILE_BYTES};
+use actuator_api::manifest::{self, MAX_FILE_BYTES};
 use serde_json::{Value, json};
 
 fn parse(text: impl AsRef<[u8]>) -> Value {
@@ -127,8 +127,8 @@ fn depth_has_one_limit_in_every_notation() {
         |n| format!("a: &a {}{}\nb: [*a]", "[".repeat(n - 2), "]".repeat(n - 2)),
     ];
     for nested in notations {
-        parse(nested(MAX_DEPTH));
-        for depth in [MAX_DEPTH + 1, 200, 200_000] {
+        parse(nested(64));
+        for depth in [65, 200, 200_000] {
             let error = error(nested(depth));
             assert!(error.ends_with("is nested more than 64 levels deep"), "{error}");
         }

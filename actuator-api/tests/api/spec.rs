@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use actuator_api::{spec::MAX_SPEC_BYTES, *};
+use actuator_api::*;
 use fastrand::Rng;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -229,9 +229,9 @@ fn what_is_no_spec_gets_one_error() {
     let padded = |bytes: usize| {
         r#"{"kind": "Rich", "region": "east"}"#.to_string() + &" ".repeat(bytes - 34)
     };
-    assert_eq!(read_text(&padded(MAX_SPEC_BYTES)).1, [""; 0]);
+    assert_eq!(read_text(&padded(65536)).1, [""; 0]);
     for (json, why) in [
-        (padded(MAX_SPEC_BYTES + 1), "is 65537 bytes; the limit is 65536"),
+        (padded(65537), "is 65537 bytes; the limit is 65536"),
         ("{\"a\":".repeat(10_000), "is not JSON of at most 127 levels"),
         (String::new(), "is not JSON"),
         ("[]".into(), "expected an object, found a list"),

@@ -2,7 +2,10 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use actuator_api::{AddressKind, Instance};
+use actuator_api::{
+    AddressKind, Instance,
+    names::{is_key, is_label_value},
+};
 use anyhow::{Context, Result, bail, ensure};
 use tokio::time::Instant;
 
@@ -53,7 +56,7 @@ fn check_form(instance: &Instance) -> Result<()> {
         ensure!(!is_ip || text.parse::<IpAddr>().is_ok(), "the {kind} {text:?} is no IP address");
     }
     for (key, value) in instance.labels.iter().chain(&instance.node_labels) {
-        let is_legal = is_key(key) && (value.is_empty() || is_name(value));
+        let is_legal = is_key(key) && is_label_value(value);
         ensure!(is_legal, "Kubernetes would refuse the label {key}={value}");
     }
     for key in instance.annotations.keys() {
@@ -62,24 +65,6 @@ fn check_form(instance: &Instance) -> Result<()> {
     let status = instance.provider_status.as_ref();
     ensure!(status.is_none_or(|status| status.is_object()), "providerStatus is no object");
     Ok(())
-}
-
-/// Letters and digits, with the characters of `inside` between them.
-fn is_word(text: &str, inside: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_alphanumeric();
-    text.starts_with(is_plain)
-        && text.ends_with(is_plain)
-        && text.chars().all(|c| is_plain(c) || inside.contains(c))
-}
-
-fn is_name(text: &str) -> bool {
-    text.len() <= 63 && is_word(text, "-_.")
-}
-
-fn is_key(key: &str) -> bool {
-    let Some((domain, name)) = key.split_once('/') else { return is_name(key) };
-    let is_lower = domain == domain.to_lowercase();
-    is_lower && domain.len() <= 253 && domain.split('.').all(|p| is_word(p, "-")) && is_name(name)
 }
 
 async fn provider_status_holds_still(t: &Trial<'_>) -> Result<()> {

@@ -6,7 +6,7 @@
 
 use std::{io, net::SocketAddr, sync::Arc};
 
-use actuator_api::tls::{Acceptor, Connection, Port};
+use actuator_api_tls::{Acceptor, Connection, Port};
 use anyhow::Context;
 use axum::{
     Router,
@@ -16,7 +16,7 @@ use axum::{
 use prometheus_client::{encoding::text::encode, registry::Registry};
 use tokio::net::TcpListener;
 
-pub use actuator_api::tls::Identity;
+pub use actuator_api_tls::Identity;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

@@ -2,8 +2,8 @@
 
 use std::{path::Path, process::ExitCode};
 
-use actuator_api::process;
-pub use actuator_api::process::LogFlags;
+use actuator_api_process as process;
+pub use actuator_api_process::LogFlags;
 
 /// Starts the log. Gives a client, and a future that completes when the program is told to stop.
 pub async fn start(

@@ -12,7 +12,7 @@ pub mod server;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use actuator_api::process::{self, LogFlags};
+use actuator_api_process::{self as process, LogFlags};
 use anyhow::Context;
 
 const DEFAULT_NAMESPACE: &str = "openshift-machine-api";

@@ -2,7 +2,7 @@
 
 use std::{io, net::SocketAddr, sync::Arc};
 
-use actuator_api::tls::{Acceptor, Connection, Identity, Port};
+use actuator_api_tls::{Acceptor, Connection, Identity, Port};
 use axum::Router;
 
 /// Serves `routes` in the background. `:8443` means every interface.

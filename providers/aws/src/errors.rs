@@ -1,10 +1,12 @@
-//! AWS's error codes, sorted into our kinds.
+//! AWS's error codes, mapped to our kinds.
 
 use actuator_api::{Error, ErrorKind};
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 /// Our error for one of any AWS SDK.
-pub fn sort<E: ProvideErrorMetadata + std::error::Error + 'static>(error: SdkError<E>) -> Error {
+pub fn from_sdk<E: ProvideErrorMetadata + std::error::Error + 'static>(
+    error: SdkError<E>,
+) -> Error {
     if let Some(code) = error.code() {
         return coded(code, error.message().unwrap_or_default());
     }
@@ -19,13 +21,13 @@ pub fn sort<E: ProvideErrorMetadata + std::error::Error + 'static>(error: SdkErr
     }
 }
 
-/// As [`sort`], for a request that makes something: it says so if AWS certainly made nothing.
-pub fn sort_making<E>(error: SdkError<E>) -> Error
+/// As [`from_sdk`], for a request that makes something: it says so if AWS certainly made nothing.
+pub fn from_sdk_create<E>(error: SdkError<E>) -> Error
 where
     E: ProvideErrorMetadata + std::error::Error + 'static,
 {
     let is_ours = error.raw_response().is_some_and(|reply| reply.status().is_client_error());
-    let error = sort(error);
+    let error = from_sdk(error);
     // A lack of capacity and throttling come with a status of 5xx.
     let is_refusal = is_ours || error.kind != ErrorKind::Unavailable;
     // Whatever their status, these do not say that the request had no effect.

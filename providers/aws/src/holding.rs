@@ -5,18 +5,18 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use actuator_api::{Call, Deletion, ErrorKind, Instance, InstanceState, ProviderId, Result};
 
 use crate::{
+    checkpoint::{Checkpoint, Registrations},
     cloud::{By, Session, Sessions},
     platform::Platform,
     report::Server,
     spec::AwsSpec,
     tags, volumes,
-    whereabouts::{Registrations, Whereabouts},
 };
 
 pub struct Holding<'a> {
     pub call: &'a Call<AwsSpec>,
     pub session: Arc<Session>,
-    pub known: Whereabouts,
+    pub known: Checkpoint,
     /// EC2's visibility window.
     pub window: Duration,
     /// Every instance that is provably the Machine's, ended ones too. The one to report is first.
@@ -32,7 +32,7 @@ impl<'a> Holding<'a> {
         call: &'a Call<AwsSpec>,
         window: Duration,
     ) -> Result<Self> {
-        let known = Whereabouts::of(call)?;
+        let known = Checkpoint::of(call)?;
         let session = sessions.get(&call.scope, &known.region).await?;
         Ok(Self { call, session, known, window, servers: Vec::new(), copies: Vec::new() })
     }
@@ -177,8 +177,7 @@ impl<'a> Holding<'a> {
     /// An instance on its way, which is worth asking about again soon.
     pub fn waiting(&self, instance: Instance, what: impl Into<String>) -> Instance {
         let delay = (self.window / 12).clamp(Duration::from_millis(100), Duration::from_secs(5));
-        let (waiting_for, ask_again_after) = (Some(what.into()), Some(delay));
-        Instance { waiting_for, ask_again_after, setup_complete: false, ..instance }
+        instance.waiting(what, delay)
     }
 
     pub async fn report(&self, server: &Server) -> Result<Instance> {

@@ -2,10 +2,11 @@
 //!
 //! ```text
 //! spec ─> translate ─> cloud (EC2, ELB, STS) ─> report ─> Instance
-//!          actuator joins them; whereabouts remembers where the instance is
+//!          actuator joins them; the checkpoint records where the instance is
 //! ```
 
 mod actuator;
+mod checkpoint;
 mod cloud;
 mod credentials;
 mod errors;
@@ -19,7 +20,6 @@ mod spec;
 mod tags;
 mod translate;
 mod volumes;
-mod whereabouts;
 
 fn main() -> std::process::ExitCode {
     actuator_termination::main(actuator::Aws::start)

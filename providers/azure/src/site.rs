@@ -166,15 +166,11 @@ impl<'a> Site<'a> {
     /// An instance of which no more can be said than what it waits for.
     pub fn waiting(&self, state: InstanceState, what: impl Into<String>) -> Instance {
         let cloud_state = if state == InstanceState::Deleting { "Deleting" } else { "Creating" };
-        self.ask_again(
-            Instance { state, cloud_state: cloud_state.into(), ..Instance::default() },
-            what,
-        )
+        self.ask_again(Instance::new(state, cloud_state), what)
     }
 
     pub fn ask_again(&self, instance: Instance, what: impl Into<String>) -> Instance {
-        let (waiting_for, ask_again_after) = (Some(what.into()), Some(self.poll_interval));
-        Instance { waiting_for, ask_again_after, setup_complete: false, ..instance }
+        instance.waiting(what, self.poll_interval)
     }
 }
 

@@ -2,16 +2,13 @@
 
 use std::time::Duration;
 
-use actuator_api::{Error, ErrorKind, Result};
+use actuator_api::{Error, ErrorKind, Result, names::is_object_name};
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams},
 };
 
-use crate::{
-    host::{Host, MACHINE_LABEL},
-    selector::is_domain,
-};
+use crate::host::{Host, MACHINE_LABEL};
 
 /// How often one call reads and writes before it leaves the rest to the next.
 pub const ROUNDS: usize = 16;
@@ -21,7 +18,7 @@ pub struct Pool(Api<DynamicObject>);
 impl Pool {
     pub fn new(client: &Client, namespace: &str) -> Result<Self> {
         // It goes into a path, and an empty one would mean every namespace.
-        if !is_domain(namespace) {
+        if !is_object_name(namespace) {
             return Err(ErrorKind::Unavailable.because(format!("{namespace:?} is no namespace")));
         }
         let kind = GroupVersionKind::gvk("metal3.io", "v1alpha1", "BareMetalHost");

@@ -24,13 +24,8 @@ pub async fn delete(site: &Site<'_>) -> Result<Deletion> {
             busy = busy.or(give_back(site, &host.noting_secret(None)).await?);
         }
         if let Some(host) = busy {
-            return Ok(Deletion::InProgress(Instance {
-                state: InstanceState::Deleting,
-                cloud_state: host.state().into(),
-                waiting_for: Some(awaited(&host)),
-                ask_again_after: Some(site.poll_interval),
-                ..Instance::default()
-            }));
+            let deleting = Instance::new(InstanceState::Deleting, host.state());
+            return Ok(Deletion::InProgress(deleting.waiting(awaited(&host), site.poll_interval)));
         }
     }
     Err(contended())

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use actuator_api::Problems;
+use actuator_api::{
+    Problems,
+    names::{is_key, is_label_value},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -79,7 +82,7 @@ impl HostSelector {
 
     pub fn check(&self, problems: &mut Problems) {
         for (key, value) in &self.match_labels {
-            if !is_key(key) || !is_value(value) {
+            if !is_key(key) || !is_label_value(value) {
                 let why = format!("no host can have the label {key:?} with the value {value:?}");
                 problems.error("hostSelector.matchLabels", why);
             }
@@ -91,29 +94,11 @@ impl HostSelector {
             }
             if let Err((field, why)) = requirement.test() {
                 problems.error(path(field), why);
-            } else if let Some(value) = requirement.values.iter().find(|value| !is_value(value)) {
+            } else if let Some(value) =
+                requirement.values.iter().find(|value| !is_label_value(value))
+            {
                 problems.error(path("values"), format!("{value:?} is not a label's value"));
             }
         }
     }
-}
-
-/// Letters and digits, with the characters of `inside` between them.
-fn is_word(text: &str, inside: &str) -> bool {
-    let trimmed = text.trim_matches(|c| inside.contains(c));
-    let is_legal = |c: char| c.is_ascii_alphanumeric() || inside.contains(c);
-    !text.is_empty() && trimmed == text && text.chars().all(is_legal)
-}
-
-fn is_value(text: &str) -> bool {
-    text.is_empty() || (text.len() <= 63 && is_word(text, "-_."))
-}
-
-pub fn is_domain(text: &str) -> bool {
-    text.len() <= 253 && text == text.to_lowercase() && text.split('.').all(|it| is_word(it, "-"))
-}
-
-fn is_key(text: &str) -> bool {
-    let (domain, name) = text.split_once('/').map_or((None, text), |(a, b)| (Some(a), b));
-    domain.is_none_or(is_domain) && !name.is_empty() && is_value(name)
 }

@@ -11,7 +11,7 @@
 //! We may not read Secrets. Their admission policy, in `deploy/join/baremetal-role.yaml`, refuses to
 //! delete one that is not of our type, and that is how we tell ours from another of the same name.
 
-use actuator_api::{Call, Error, Machine, Result, Secret, UserData};
+use actuator_api::{Call, Error, Machine, Result, Secret, UserData, names::is_object_name};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{
     Api, Client,
@@ -22,7 +22,6 @@ use serde_json::json;
 use crate::{
     host::{Host, MACHINE_API},
     pool::typed,
-    selector::is_domain,
     spec::BaremetalSpec,
 };
 
@@ -114,7 +113,7 @@ impl Secrets {
 
     /// Removes the Secret that is noted on `host`, if it is this Machine's.
     pub async fn remove(&self, machine: &Machine, host: &Host) -> Result<()> {
-        let is_own = |name: &&str| name.starts_with(&name_prefix(machine)) && is_domain(name);
+        let is_own = |name: &&str| name.starts_with(&name_prefix(machine)) && is_object_name(name);
         let Some(name) = host.noted_secret().filter(is_own) else { return Ok(()) };
         match self.0.delete(name, &DeleteParams::default()).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),

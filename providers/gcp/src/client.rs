@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use actuator_api::{
-    Context, Error, ErrorKind, Lookups, Result, Scope, SecretBytes, SecretPurpose, documents, http,
+    Context, Error, ErrorKind, Lookups, Result, Scope, SecretBytes, SecretPurpose, http,
 };
 use google_cloud_compute_v1::model::{self, Instance as Vm, Operation};
 use reqwest::{Method, RequestBuilder, Response};
@@ -39,17 +39,6 @@ pub fn path(steps: &[&str]) -> Path {
     steps.iter().map(|step| step.to_string()).collect()
 }
 
-/// Each step stays one step, whatever it holds.
-pub fn url(base: &Url, steps: &[impl AsRef<str>]) -> Result<Url> {
-    let mut url = base.clone();
-    let is_sound = steps.iter().all(|step| !["", ".", ".."].contains(&step.as_ref()));
-    match url.path_segments_mut() {
-        Ok(mut path) if is_sound => drop(path.extend(steps)),
-        _ => return Err(ErrorKind::Unavailable.because(format!("no such path under {base}"))),
-    }
-    Ok(url)
-}
-
 pub async fn read<T: DeserializeOwned>(reply: Response) -> Result<Answer<T>> {
     let (status, retry_after) = (reply.status(), http::retry_after(reply.headers()));
     let body = reply.bytes().await.map_err(http::no_answer)?;
@@ -65,22 +54,20 @@ pub async fn read<T: DeserializeOwned>(reply: Response) -> Result<Answer<T>> {
 
 pub struct Clients {
     pub flags: Flags,
-    by_ca_bundle: Lookups<Option<String>, reqwest::Client>,
+    http: http::Clients,
     tokens: Lookups<Login, Access>,
 }
 
 impl Clients {
     pub fn new(flags: Flags) -> Self {
-        let by_ca_bundle = Lookups::new(Duration::from_secs(3600));
-        Self { flags, by_ca_bundle, tokens: Lookups::new(TOKEN_KEPT) }
+        Self { flags, http: http::Clients::default(), tokens: Lookups::new(TOKEN_KEPT) }
     }
 
     pub async fn connect(&self, scope: &Scope) -> Result<Compute<'_>> {
         let (context, flags) = (&scope.context, &self.flags);
         let platform = Platform::of(context)?;
         let base = platform.endpoint("compute", flags.compute_endpoint.as_ref(), "compute/v1")?;
-        let bundle = context.documents.get(documents::CA_BUNDLE).cloned();
-        let http = self.by_ca_bundle.get(bundle, async { http::client(context) }).await?;
+        let http = self.http.get(context.ca_bundle()).await?;
         let login = (self.credentials(scope).await?, context.clone());
         let issuers = Issuers { http: &http, flags, platform: &platform };
         let access = self.tokens.get(login.clone(), issuers.log_in(&login.0)).await?;
@@ -126,7 +113,7 @@ impl Compute<'_> {
     }
 
     fn request(&self, method: Method, path: &[String]) -> Result<RequestBuilder> {
-        let request = self.http.request(method, url(&self.base, path)?);
+        let request = self.http.request(method, http::url(&self.base, path)?);
         Ok(request.header("authorization", self.access.authorization.clone()))
     }
 
@@ -271,18 +258,5 @@ impl Change {
             ErrorKind::Unavailable.because(format!("cannot write the request: {error}"))
         };
         Ok(Self { body: Some(serde_json::to_value(body).map_err(unwritable)?), ..self })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_step_stays_one_step() {
-        let base = "https://host.example/v1".parse().unwrap();
-        let built = url(&base, &["a/../b?c#d", "%2e%2e"]).unwrap();
-        assert_eq!(built.as_str(), "https://host.example/v1/a%2F..%2Fb%3Fc%23d/%252e%252e");
-        assert!(url(&base, &["a", ".."]).is_err() && url(&base, &[""]).is_err());
     }
 }

@@ -50,9 +50,8 @@ fn text<'a>(file: &'a Value, field: &str) -> Result<&'a str> {
 
 impl Issuers<'_> {
     pub async fn log_in(&self, credentials: &Credentials) -> Result<Access> {
-        let bytes = credentials.file.expose();
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let file: Value = serde_json::from_slice(bytes)
+        let json = actuator_api::text::decode(credentials.file.expose()).map_err(unusable)?;
+        let file: Value = serde_json::from_str(&json)
             .map_err(|error| unusable(format!("they are not JSON, from line {}", error.line())))?;
         let is_public = file["universe_domain"].as_str().is_none_or(|u| u == "googleapis.com");
         let flag = self.flags.compute_endpoint.as_ref();
@@ -81,7 +80,7 @@ impl Issuers<'_> {
         let account = impersonated(file)?;
         let subject = self.subject_token(&file["credential_source"], is_own).await?;
         let sts = self.platform.endpoint("sts", self.flags.sts_endpoint.as_ref(), "v1")?;
-        let exchange = self.http.post(client::url(&sts, &["token"])?).json(&json!({
+        let exchange = self.http.post(http::url(&sts, ["token"])?).json(&json!({
             "grantType": "urn:ietf:params:oauth:grant-type:token-exchange",
             "requestedTokenType": "urn:ietf:params:oauth:token-type:access_token",
             "audience": text(file, "audience")?,
@@ -95,7 +94,7 @@ impl Issuers<'_> {
         let flag = self.flags.iam_credentials_endpoint.as_ref();
         let iam = self.platform.endpoint("iamcredentials", flag, "v1")?;
         let method = format!("{account}:generateAccessToken");
-        let url = client::url(&iam, &["projects", "-", "serviceAccounts", &method])?;
+        let url = http::url(&iam, ["projects", "-", "serviceAccounts", &method])?;
         let request = self.http.post(url).bearer_auth(&federated).json(&json!({"scope": [SCOPE]}));
         ask(request, "accessToken", &federated).await
     }

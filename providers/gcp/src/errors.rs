@@ -65,7 +65,7 @@ impl Refusal {
 
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
-        let kind = sort(refusal.status, &refusal.reason, &refusal.message);
+        let kind = error_kind(refusal.status, &refusal.reason, &refusal.message);
         let mut error = kind.because(refusal.message).with_code(refusal.reason);
         error.retry_after = refusal.retry_after;
         error
@@ -82,7 +82,7 @@ pub fn of_operation(operation: &Operation) -> Option<Error> {
     let code = first.and_then(|error| error.code.as_deref()).unwrap_or_default();
     let message = first.and_then(|error| error.message.as_deref());
     let message = message.or(operation.http_error_message.as_deref()).unwrap_or("it failed");
-    Some(sort(status.unwrap_or(500), code, message).because(message).with_code(code))
+    Some(error_kind(status.unwrap_or(500), code, message).because(message).with_code(code))
 }
 
 /// One spelling for a reason and its code.
@@ -106,7 +106,7 @@ pub fn is_overtaken(error: &Error, is_deletion: bool) -> bool {
     }
 }
 
-/// For calls about an instance that may exist, where a refusal is no verdict on the spec.
+/// As [`Error::not_the_spec`], but a refusal about an instance that may exist is a `Conflict` here.
 pub fn not_the_spec(mut error: Error) -> Error {
     if error.kind == ErrorKind::InvalidSpec {
         error.kind = ErrorKind::Conflict;
@@ -114,7 +114,7 @@ pub fn not_the_spec(mut error: Error) -> Error {
     error
 }
 
-fn sort(status: u16, code: &str, message: &str) -> ErrorKind {
+fn error_kind(status: u16, code: &str, message: &str) -> ErrorKind {
     let message = message.to_ascii_lowercase();
     match (word(code).as_str(), status) {
         ("ratelimitexceeded" | "userratelimitexceeded" | "operationrateexceeded", _) | (_, 429) => {

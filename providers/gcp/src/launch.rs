@@ -154,7 +154,7 @@ async fn found(site: &mut Site<'_>, vm: &Vm) -> Result<Instance> {
     let instance = site.report(vm);
     if let Some(change) = upkeep::labels(site, vm)? {
         let what = site.start(change).await.map_err(errors::not_the_spec)?;
-        return Ok(site.waiting(what, instance));
+        return Ok(site.waiting(instance, what));
     }
     let setup_complete = site.record.pools.is_empty() && !site.record.group;
     Ok(Instance { setup_complete, ..instance })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use actuator_api::{Call, Result, UserData, UserDataFormat};
+use actuator_api::{Call, Result, UserData, UserDataFormat, text};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use google_cloud_compute_v1::model::{Metadata, metadata::Items};
 
@@ -50,7 +50,7 @@ fn user_data(given: UserData<'_>, is_windows: bool) -> Result<Vec<(&'static str,
 
 /// Windows user data comes wrapped for EC2, and Compute Engine runs it as it is.
 fn without_powershell_tags(text: &str) -> &str {
-    let bare = text.trim_start_matches('\u{feff}').trim();
+    let bare = text::decode_str(text).trim();
     let bare = bare.strip_suffix("<persist>true</persist>").unwrap_or(bare).trim_end();
     let script = bare.strip_prefix("<powershell>").and_then(|s| s.strip_suffix("</powershell>"));
     script.unwrap_or(text)

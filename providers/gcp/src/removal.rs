@@ -15,7 +15,7 @@ pub async fn delete(site: &mut Site<'_>) -> Result<Deletion> {
     Ok(match advance(site).await? {
         Some(what) => {
             let deleting = Instance { state: InstanceState::Deleting, ..Instance::default() };
-            Deletion::InProgress(site.waiting(what, deleting))
+            Deletion::InProgress(site.waiting(deleting, what))
         }
         None => Deletion::Gone,
     })

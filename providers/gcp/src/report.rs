@@ -30,8 +30,7 @@ pub fn may_be_inserting(vm: &Vm) -> bool {
 }
 
 pub fn inserting() -> Instance {
-    let cloud_state = "PROVISIONING".into();
-    Instance { state: InstanceState::Creating, cloud_state, ..Instance::default() }
+    Instance::new(InstanceState::Creating, "PROVISIONING")
 }
 
 pub fn failed(cause: Error, operation: &Operation, machine: &Machine) -> Instance {

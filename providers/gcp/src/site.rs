@@ -134,17 +134,12 @@ impl<'a> Site<'a> {
         instance
     }
 
-    pub fn waiting(&self, what: impl Into<String>, instance: Instance) -> Instance {
-        Instance {
-            waiting_for: Some(what.into()),
-            ask_again_after: Some(self.poll_interval),
-            setup_complete: false,
-            ..instance
-        }
+    pub fn waiting(&self, instance: Instance, what: impl Into<String>) -> Instance {
+        instance.waiting(what, self.poll_interval)
     }
 
     pub fn inserting(&self) -> Instance {
-        self.waiting("Compute Engine to make the instance", report::inserting())
+        self.waiting(report::inserting(), "Compute Engine to make the instance")
     }
 
     pub fn owns(&self, vm: &Vm) -> bool {

@@ -30,7 +30,7 @@ pub async fn update(site: &mut Site<'_>) -> Result<Presence> {
         None => mend(site, &vm).await?,
     };
     Ok(Presence::Present(match waiting {
-        Some(what) => site.waiting(what, site.report(&vm)),
+        Some(what) => site.waiting(site.report(&vm), what),
         None => Instance { setup_complete: true, ..site.report(&vm) },
     }))
 }

@@ -2,9 +2,7 @@
 
 use std::{ops::RangeInclusive, path::PathBuf};
 
-use actuator_api::GoDuration;
-
-use crate::kubernetes;
+use actuator_api::{GoDuration, names};
 
 /// Where the hollow nodes live, and how their cloud behaves.
 #[derive(Clone, Debug, clap::Args)]
@@ -64,7 +62,7 @@ fn within(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + 
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
-    match kubernetes::is_dns_label(text) {
+    match names::is_dns_label(text) {
         true => Ok(text.into()),
         false => Err("expected at most 63 lower-case letters, digits and inner hyphens"),
     }

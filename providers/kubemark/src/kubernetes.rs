@@ -1,4 +1,4 @@
-//! Talking to the API server: bounded requests, watches, and its rules for names.
+//! Talking to the API server: bounded requests and watches.
 
 use std::{fmt::Debug, sync::Arc, time::Duration};
 
@@ -121,19 +121,4 @@ where
 /// An object's resourceVersion. For the built-in kinds it is a number that grows with each write.
 pub fn version(metadata: &ObjectMeta) -> u64 {
     metadata.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or_default()
-}
-
-/// Whether a Node or ConfigMap could have this name. No other text may go into a request's path.
-pub fn is_object_name(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(is_word)
-}
-
-pub fn is_dns_label(text: &str) -> bool {
-    text.len() <= 63 && is_word(text)
-}
-
-fn is_word(text: &str) -> bool {
-    !text.is_empty()
-        && text.trim_matches('-') == text
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::Ipv4Addr, str::FromStr, time::Duration};
 
-use actuator_api::{Address, AddressKind, GoDuration, Marks, ProviderId};
+use actuator_api::{Address, AddressKind, GoDuration, Marks, ProviderId, names};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ObjectMeta;
@@ -64,7 +64,7 @@ impl Default for Size {
 /// The instance that a provider ID names, if it is one of ours.
 pub fn name_in(provider_id: &ProviderId) -> Option<&str> {
     let name = provider_id.as_str().strip_prefix(PROVIDER_ID_SCHEME);
-    name.filter(|name| kubernetes::is_object_name(name))
+    name.filter(|name| names::is_object_name(name))
 }
 
 /// The time since `then`; zero if the clock has been set back to before it.
@@ -118,7 +118,7 @@ impl Record {
         let data = Data(data.unwrap_or_default());
         let created_at = metadata.creation_timestamp.map(|time| time.0);
         let launched_at = data.get("launchedAt").or(created_at).unwrap_or_default();
-        let node_name = data.get::<String>("nodeName").filter(|n| kubernetes::is_object_name(n));
+        let node_name = data.get::<String>("nodeName").filter(|n| names::is_object_name(n));
         Some(Self {
             version,
             machine_uid: labels.remove(MACHINE_UID_LABEL).filter(|uid| !uid.is_empty()),

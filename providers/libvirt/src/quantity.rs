@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use actuator_api::spec::parse_quantity;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,15 +13,8 @@ pub struct Quantity(Value);
 impl Quantity {
     /// Rounded up. `None` unless it is a quantity from zero to 2^62.
     pub fn bytes(&self) -> Option<u64> {
-        let text = self.0.as_str().map_or_else(|| self.0.to_string(), |text| text.trim().into());
-        let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip(1..);
-        let binary = binary.map(|(unit, power)| (unit, "", 1024_f64.powi(power)));
-        let decimal = ["m", "k", "M", "G", "T", "P", "E", ""].into_iter();
-        let decimal = decimal.zip(["e-3", "e3", "e6", "e9", "e12", "e15", "e18", ""]);
-        let mut units = binary.chain(decimal.map(|(unit, exponent)| (unit, exponent, 1.0)));
-        let bytes = units.find_map(|(unit, exponent, factor)| {
-            Some(format!("{}{exponent}", text.strip_suffix(unit)?).parse::<f64>().ok()? * factor)
-        })?;
+        let text = self.0.as_str().map_or_else(|| self.0.to_string(), String::from);
+        let bytes = parse_quantity(&text)?;
         (0.0..=2_f64.powi(62)).contains(&bytes).then_some(bytes.ceil() as u64)
     }
 }

@@ -1,6 +1,6 @@
 //! The user data, in the form that the guest reads.
 
-use actuator_api::{Result, UserData, UserDataFormat};
+use actuator_api::{Result, UserData, UserDataFormat, text};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Map, Value, json};
 
@@ -44,8 +44,8 @@ fn user_data(given: UserData<'_>) -> Result<Vec<u8>> {
 /// cloud-init would ignore a script that has no `#!` line.
 fn run_with_bash(script: &[u8]) -> Vec<u8> {
     // A script may have a binary payload, which stays as it is.
-    let encoded = match str::from_utf8(script) {
-        Ok(text) => STANDARD.encode(text.trim_start_matches('\u{feff}').replace("\r\n", "\n")),
+    let encoded = match text::decode(script) {
+        Ok(text) => STANDARD.encode(text.replace("\r\n", "\n")),
         Err(_) => STANDARD.encode(script),
     };
     let command = format!("echo '{encoded}' | base64 -d | bash");

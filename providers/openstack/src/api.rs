@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use actuator_api::{Error, ErrorKind, Result, Scope, spec::drop_nulls};
+use actuator_api::{Error, ErrorKind, Result, Scope, http, spec::drop_nulls};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
@@ -34,14 +34,12 @@ impl<'a> Api<'a> {
     }
 
     fn request<R: Resource>(&self, method: Method, path: &[&str]) -> Result<RequestBuilder> {
-        let mut url = self.session.root(R::SERVICE).ok_or_else(|| {
+        let root = self.session.root(R::SERVICE).ok_or_else(|| {
             let (service, region) = (R::SERVICE, &self.session.region);
             ErrorKind::Unavailable
                 .because(format!("the catalog has no {service:?} API in {region}"))
         })?;
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.push(R::PATH).extend(path);
-        }
+        let url = http::url(&root, [R::PATH].iter().chain(path))?;
         Ok(self.session.client.request(method, url).header("x-auth-token", &self.session.token))
     }
 

@@ -1,8 +1,7 @@
 //! One cloud of a Secret's `clouds.yaml`. Nothing in it can name a file or a variable.
 
 use actuator_api::{
-    Error, ErrorKind, Result, Scope, Secret, SecretBytes, SecretPurpose, documents, manifest,
-    spec::drop_nulls,
+    Error, ErrorKind, Result, Scope, Secret, SecretBytes, SecretPurpose, manifest, spec::drop_nulls,
 };
 use serde_json::{Value, json};
 use url::Url;
@@ -35,7 +34,7 @@ impl Login {
         drop_nulls(&mut body);
 
         let own = secret.data.contains_key("cacert").then(|| secret.require_text("cacert"));
-        let cluster = scope.context.documents.get(documents::CA_BUNDLE).map_or("", |pem| pem);
+        let cluster = scope.context.ca_bundle();
         let interface = text(&cloud, &["interface", "endpoint_type"]);
         Ok(Self {
             auth_url,

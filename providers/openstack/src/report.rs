@@ -91,8 +91,7 @@ pub fn row(server: &Server) -> Listed {
 
 /// A Machine with no server to show.
 pub fn waiting(site: &Site<'_>, state: InstanceState, what: String) -> Instance {
-    let ask_again_after = Some(site.poll_interval);
-    Instance { state, waiting_for: Some(what), ask_again_after, ..Instance::default() }
+    Instance::new(state, "").waiting(what, site.poll_interval)
 }
 
 /// An attempt that can never get as far as a server.

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use actuator_api::{Context, ErrorKind, Lookups, Result, documents, http, spec::drop_nulls};
+use actuator_api::{ErrorKind, Lookups, Result, http, spec::drop_nulls};
 use jiff::{SignedDuration, Timestamp};
 use reqwest::{Client, header::HeaderValue};
 use serde::Deserialize;
@@ -72,22 +72,19 @@ fn versioned(url: &Url, version: &str, project: Option<&str>) -> Url {
 }
 
 pub struct Sessions {
-    clients: Lookups<String, Client>,
+    clients: http::Clients,
     sessions: Lookups<Login, Arc<Session>>,
 }
 
 impl Sessions {
     pub fn new() -> Self {
         let sessions = Lookups::new(SESSION_KEPT).keeping_refusals(REFUSAL_KEPT);
-        Self { clients: Lookups::new(SESSION_KEPT), sessions }
+        Self { clients: http::Clients::default(), sessions }
     }
 
     pub async fn get(&self, login: &Login) -> Result<Arc<Session>> {
-        let session = self.sessions.get(login.clone(), self.log_in(login)).await?;
-        if Timestamp::now() + EXPIRY_MARGIN < session.expires_at {
-            return Ok(session);
-        }
-        self.forget(login);
+        let soon = Timestamp::now() + EXPIRY_MARGIN;
+        self.sessions.forget_if(login, |session| session.expires_at <= soon);
         self.sessions.get(login.clone(), self.log_in(login)).await
     }
 
@@ -96,9 +93,7 @@ impl Sessions {
     }
 
     async fn log_in(&self, login: &Login) -> Result<Arc<Session>> {
-        let documents = [(documents::CA_BUNDLE.into(), login.trusted.clone())].into();
-        let client = async { http::client(&Context { documents, ..Context::default() }) };
-        let client = self.clients.get(login.trusted.clone(), client).await?;
+        let client = self.clients.get(&login.trusted).await?;
 
         let url = format!("{}/auth/tokens", versioned(&login.auth_url, "v3", None));
         let request = client.post(url);

@@ -10,7 +10,6 @@ use actuator_api::{
 use crate::{
     addresses::Vips,
     engine::Engines,
-    errors::not_the_spec,
     launch, marks, removal, report,
     site::Site,
     spec::OvirtSpec,
@@ -46,7 +45,7 @@ impl Ovirt {
 
 /// Bounds a call that cannot blame the spec.
 async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
-    in_time(call).await.map_err(not_the_spec)
+    in_time(call).await.map_err(Error::not_the_spec)
 }
 
 #[async_trait]

@@ -1,7 +1,7 @@
 //! The credentials Secret.
 
 use actuator_api::{
-    Context, Error, ErrorKind, Result, Scope, SecretBytes, SecretPurpose, documents, http,
+    Context, Error, ErrorKind, Result, Scope, SecretBytes, SecretPurpose, documents, http, text,
 };
 use reqwest::{Certificate, Client};
 use url::Url;
@@ -81,7 +81,10 @@ impl Login {
             }
             (pem, _) => ("ovirt_ca_bundle", pem.into()),
         };
-        let found = Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
+        let pem =
+            text::decode_concatenated(&pem).map_err(|error| unusable(format!("{key}: {error}")))?;
+        let found =
+            Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|found| !found.is_empty());
         found.ok_or_else(|| unusable(format!("{key} gives no PEM certificate")))
     }
 }

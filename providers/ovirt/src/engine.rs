@@ -1,16 +1,13 @@
 //! The engine's REST API, and one SSO session for each set of credentials.
 
 use std::{
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, Weak},
     time::Duration,
 };
 
 use actuator_api::{
     ErrorKind, Lookups, Result, Scope,
-    http::no_answer,
+    http::{self, no_answer},
     xml::{self, Element, Find, Node},
 };
 use parking_lot::Mutex;
@@ -43,8 +40,7 @@ impl Engines {
             let engine = Arc::new(Engine {
                 client: login.client()?,
                 login: login.clone(),
-                tokens: Lookups::new(SESSION_KEPT).keeping_refusals(REFUSAL_KEPT),
-                generation: AtomicU64::default(),
+                token: Lookups::new(SESSION_KEPT).keeping_refusals(REFUSAL_KEPT),
                 last_token: Mutex::default(),
                 catalogue: Catalogue::new(),
             });
@@ -65,9 +61,7 @@ impl Engines {
 pub struct Engine {
     client: Client,
     login: Login,
-    /// By generation, so that all who see one token expire share the next.
-    tokens: Lookups<u64, String>,
-    generation: AtomicU64,
+    token: Lookups<(), String>,
     last_token: Mutex<Option<String>>,
     pub catalogue: Catalogue,
 }
@@ -128,19 +122,11 @@ impl Engine {
         query: Query<'_>,
         body: Option<Element>,
     ) -> Result<String> {
-        // An empty ID would turn a request about one thing into one about its whole collection.
-        if path.iter().any(|part| ["", ".", ".."].contains(part)) {
-            return Err(ErrorKind::Unavailable.because("the engine's reply lacks an ID"));
-        }
-        let mut url = self.login.url.clone();
-        if let Ok(mut parts) = url.path_segments_mut() {
-            parts.pop_if_empty().extend(path);
-        }
+        let url = http::url(&self.login.url, path)?;
         let send = async || {
-            let generation = self.generation.load(Relaxed);
-            let token = self.tokens.get(generation, self.log_in()).await?;
+            let token = self.token.get((), self.log_in()).await?;
             let mut request = (self.client.request(method.clone(), url.clone()).query(query))
-                .bearer_auth(token)
+                .bearer_auth(&token)
                 .header("version", "4")
                 .header(header::ACCEPT, "application/xml")
                 // Refusals have no codes, and are told apart by their words.
@@ -151,8 +137,7 @@ impl Engine {
             }
             let response = request.send().await.map_err(no_answer)?;
             if response.status() == StatusCode::UNAUTHORIZED {
-                let _ =
-                    self.generation.compare_exchange(generation, generation + 1, Relaxed, Relaxed);
+                self.token.forget_if(&(), |kept| *kept == token);
             }
             Result::<Response>::Ok(response)
         };

@@ -113,11 +113,3 @@ pub fn is_busy(error: &Error) -> bool {
 pub fn unless_not_found<T>(outcome: Result<T>) -> Result<Option<T>> {
     outcome.map(Some).or_else(|error| if is_not_found(&error) { Ok(None) } else { Err(error) })
 }
-
-/// Outside a create, the spec is not what went wrong.
-pub fn not_the_spec(mut error: Error) -> Error {
-    if error.kind == ErrorKind::InvalidSpec {
-        error.kind = ErrorKind::Unavailable;
-    }
-    error
-}

@@ -11,7 +11,7 @@ use actuator_api::{
 
 use crate::{
     catalogue::missing_group,
-    errors::{is_busy, not_the_spec, unless_not_found},
+    errors::{is_busy, unless_not_found},
     report,
     request::{self, Identity, link},
     site::{Checkpoint, Site},
@@ -44,7 +44,7 @@ pub async fn create(site: &Site<'_>) -> Result<Instance> {
     match steps {
         // A failed instance is deleted, which is right only for a VM of this attempt's own making.
         Err(error) if error.kind == ErrorKind::InvalidSpec && vm.id == vm_id => Ok(failed(error)),
-        steps => site.progress(report::creating(&vm.status), steps.map_err(not_the_spec)),
+        steps => site.progress(report::creating(&vm.status), steps.map_err(Error::not_the_spec)),
     }
 }
 

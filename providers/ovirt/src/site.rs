@@ -161,10 +161,10 @@ impl Site<'_> {
     }
 
     pub fn waiting(&self, instance: Instance, what: impl Into<String>) -> Instance {
+        // A VM that is only switching its power stays set up.
         Instance {
-            waiting_for: Some(what.into()),
-            ask_again_after: Some(self.poll_interval),
-            ..instance
+            setup_complete: instance.setup_complete,
+            ..instance.waiting(what, self.poll_interval)
         }
     }
 

@@ -1,8 +1,8 @@
 //! The providerSpec, with its defaults and checks.
 
 use actuator_api::{
-    Context, Problems, SecretPurpose, SecretRef, Spec,
-    spec::{SecretName, is_uuid},
+    Context, Problems, SecretRef, Spec,
+    spec::{SecretName, is_uuid, secret_refs},
     xml,
 };
 use schemars::JsonSchema;
@@ -227,9 +227,6 @@ impl Spec for OvirtSpec {
     }
 
     fn secrets(&self) -> Vec<SecretRef> {
-        let user_data = self.user_data_secret.as_ref();
-        let user_data = user_data.and_then(|secret| secret.used_for(SecretPurpose::UserData));
-        let credentials = self.credentials_secret.used_for(SecretPurpose::Credentials);
-        credentials.into_iter().chain(user_data).collect()
+        secret_refs(Some(&self.credentials_secret), None, self.user_data_secret.as_ref())
     }
 }

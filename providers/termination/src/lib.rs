@@ -8,10 +8,8 @@
 
 use std::{fmt::Display, path::PathBuf, process::ExitCode, time::Duration};
 
-use actuator_api::{
-    GoDuration, Provider,
-    process::{self, LogFlags},
-};
+use actuator_api::{GoDuration, Provider};
+use actuator_api_process::{self as process, LogFlags};
 use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{
     Api,

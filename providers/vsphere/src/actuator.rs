@@ -1,13 +1,12 @@
 //! The protocol's calls.
 
 use actuator_api::{
-    Behaviour, Call, Deletion, Instance, Listed, OptionalCall, Power, Presence, Provider,
+    Behaviour, Call, Deletion, Error, Instance, Listed, OptionalCall, Power, Presence, Provider,
     Resources, Result, Scope, async_trait, documents, http::in_time,
 };
 
 use crate::{
     blueprint::Wish,
-    errors::not_the_spec,
     flags::Flags,
     inventory::INTO_FOLDERS,
     launch, removal, report,
@@ -61,24 +60,24 @@ impl Provider for Vsphere {
 
     async fn exists(&self, call: &Call<VsphereSpec>) -> Result<Presence> {
         let exists = async { upkeep::exists(&mut self.site(call).await?).await };
-        in_time(exists).await.map_err(not_the_spec)
+        in_time(exists).await.map_err(Error::not_the_spec)
     }
 
     async fn update(&self, call: &Call<VsphereSpec>) -> Result<Presence> {
         let topology = self.sessions.config(&call.scope.context)?.topology();
         let update = async { self.updater.update(&mut self.site(call).await?, &topology).await };
-        in_time(update).await.map_err(not_the_spec)
+        in_time(update).await.map_err(Error::not_the_spec)
     }
 
     /// Workloads' disks are spared whether or not Kubernetes knows of any.
     async fn delete(&self, call: &Call<VsphereSpec>, _volumes_attached: bool) -> Result<Deletion> {
         let delete = async { removal::delete(&mut self.site(call).await?).await };
-        in_time(delete).await.map_err(not_the_spec)
+        in_time(delete).await.map_err(Error::not_the_spec)
     }
 
     async fn set_power(&self, call: &Call<VsphereSpec>, power: Power) -> Result<Presence> {
         let switch = async { upkeep::set_power(&mut self.site(call).await?, power).await };
-        in_time(switch).await.map_err(not_the_spec)
+        in_time(switch).await.map_err(Error::not_the_spec)
     }
 
     async fn list(&self, spec: &VsphereSpec, scope: &Scope) -> Result<Vec<Listed>> {
@@ -98,7 +97,7 @@ impl Provider for Vsphere {
             let wanted = &[("VirtualMachine", vm::PROPERTIES)];
             session.retrieve(Query { from, steps: &[INTO_FOLDERS], wanted }, row).await
         };
-        in_time(list).await.map_err(not_the_spec)
+        in_time(list).await.map_err(Error::not_the_spec)
     }
 
     async fn capacity(&self, spec: &VsphereSpec, scope: &Scope) -> Result<Resources> {

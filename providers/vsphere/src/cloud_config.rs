@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use actuator_api::{ErrorKind, Result, manifest};
+use actuator_api::{ErrorKind, Result, manifest, text};
 use serde_json::Value;
 
 /// By key, in lower case and without dashes, as both formats then agree.
@@ -34,7 +34,7 @@ fn plain(key: &str) -> String {
 
 impl CloudConfig {
     pub fn parse(text: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
+        let text = text::decode_str(text);
         let first = text.lines().map(str::trim).find(|line| !uncomment(line).is_empty());
         match first {
             None => Ok(Self::default()),

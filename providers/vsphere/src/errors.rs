@@ -69,11 +69,3 @@ pub fn malformed(lack: &str) -> Error {
 pub fn invalid(field: &str, why: impl std::fmt::Display) -> Error {
     ErrorKind::InvalidSpec.because(format!("spec.providerSpec.value.{field}: {why}"))
 }
-
-/// Once there may be a VM, no error is a reason to fail its Machine.
-pub fn not_the_spec(mut error: Error) -> Error {
-    if error.kind == ErrorKind::InvalidSpec {
-        error.kind = ErrorKind::Unavailable;
-    }
-    error
-}

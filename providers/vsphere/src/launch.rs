@@ -7,7 +7,6 @@ use actuator_api::{Error, ErrorKind, Instance, InstanceState, Power, Result, xml
 use crate::{
     blueprint::Wish,
     cloud_init::{self, Unstarted},
-    errors::not_the_spec,
     guest::Boot,
     report, request,
     site::{Found, Site},
@@ -19,13 +18,13 @@ pub async fn create(site: &mut Site<'_>) -> Result<Instance> {
     let has_begun = site.checkpoint.task.is_some() || site.checkpoint.vm.is_some();
     if !has_begun {
         return match site.find().await.map_err(Error::with_nothing_made)? {
-            Found::Own(vm) => start(site, vm).await.map_err(not_the_spec),
+            Found::Own(vm) => start(site, vm).await.map_err(Error::not_the_spec),
             Found::Unreadable => Ok(site.unreadable()),
             Found::Namesake => Err(name_taken(site).with_nothing_made()),
             Found::Nothing => clone(site).await,
         };
     }
-    resume(site).await.map_err(not_the_spec)
+    resume(site).await.map_err(Error::not_the_spec)
 }
 
 fn name_taken(site: &Site) -> Error {

@@ -8,6 +8,7 @@ use std::{
 
 use actuator_api::{
     Context, Error, ErrorKind, Lookups, Result, Scope, SecretBytes, SecretPurpose, documents, http,
+    text,
 };
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -39,7 +40,7 @@ pub fn is_server(text: &str) -> bool {
 struct Login {
     origin: String,
     is_insecure: bool,
-    ca_bundle: Option<String>,
+    ca_bundle: String,
     user: String,
     password: SecretBytes,
 }
@@ -173,7 +174,8 @@ impl Sessions {
         let mut own_config = String::new();
         if let Some(file) = &flags.cloud_config {
             let unusable = |why: String| format!("--cloud-config {}: {why}", file.display());
-            own_config = std::fs::read_to_string(file).map_err(|why| unusable(why.to_string()))?;
+            let bytes = std::fs::read(file).map_err(|why| unusable(why.to_string()))?;
+            own_config = text::decode(&bytes).map_err(|why| unusable(why.to_string()))?.into();
             CloudConfig::parse(&own_config).map_err(|why| unusable(why.to_string()))?;
         }
         Ok(Self { flags, own_config, open: Mutex::default() })
@@ -195,7 +197,7 @@ impl Sessions {
         let login = Login {
             origin: format!("https://{server}:{}", config.port(server)?),
             is_insecure: config.is_insecure(server),
-            ca_bundle: scope.context.documents.get(documents::CA_BUNDLE).cloned(),
+            ca_bundle: scope.context.ca_bundle().into(),
             user: secret.require_text(&format!("{server}.username"))?.into(),
             password: SecretBytes::new(secret.require_text(&format!("{server}.password"))?),
         };

@@ -283,8 +283,7 @@ impl<'a> Site<'a> {
 
     /// The instance, with what it waits for.
     pub fn waiting(&self, instance: Instance, what: &str) -> Instance {
-        let (waiting_for, ask_again_after) = (Some(what.into()), Some(self.session.poll));
-        Instance { waiting_for, ask_again_after, setup_complete: false, ..instance }
+        instance.waiting(what, self.session.poll)
     }
 
     pub fn cloning(&self) -> Instance {

@@ -108,10 +108,9 @@ impl Updater {
             }
             Err(error) if error.kind == ErrorKind::Throttled => return Err(error),
             // A missing tag or privilege must not keep a Node's addresses from its Machine.
-            Err(error) => Instance {
-                ask_again_after: Some(site.session.poll * 6),
-                ..site.waiting(instance, &format!("its set-up to succeed ({error})"))
-            },
+            Err(error) => {
+                instance.waiting(format!("its set-up to succeed ({error})"), site.session.poll * 6)
+            }
         }))
     }
 }

@@ -5,7 +5,7 @@ mod secrets;
 
 use std::{path::PathBuf, sync::Arc};
 
-use actuator_api::tls::Identity;
+use actuator_api_tls::Identity;
 use anyhow::{Context, bail, ensure};
 use clap::{ArgAction, Parser};
 use k8s_openapi::api::core::v1::Secret;

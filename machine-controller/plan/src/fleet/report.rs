@@ -35,7 +35,7 @@ impl Stored {
 
     /// The orphans that a person has asked to have deleted.
     pub fn requests(&self) -> Result<Vec<Orphan>, String> {
-        let text = self.data.get(TO_DELETE).map_or("", |text| text.trim_start_matches('\u{feff}'));
+        let text = self.data.get(TO_DELETE).map_or("", |text| actuator_api::text::decode_str(text));
         if text.trim().is_empty() {
             return Ok(Vec::new());
         }

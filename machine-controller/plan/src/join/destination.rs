@@ -100,7 +100,8 @@ fn endpoint(text: &str) -> Option<String> {
 fn bundle(text: &[u8]) -> Result<String, &'static str> {
     const NOT_PEM: &str = "is not PEM certificates, which begin with -----BEGIN CERTIFICATE-----";
     let mut bundle = String::new();
-    for block in Pem::iter_from_buffer(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)) {
+    let text = actuator_api::text::decode_concatenated(text).map_err(|_| NOT_PEM)?;
+    for block in Pem::iter_from_buffer(text.as_bytes()) {
         let block = block.map_err(|_| NOT_PEM)?;
         if block.label != "CERTIFICATE" || block.parse_x509().is_err() {
             return Err("holds a PEM block that is not a certificate");

@@ -7,10 +7,10 @@ use futures::FutureExt;
 
 use super::Session;
 use crate::{
-    errors::{sort, unless},
+    checkpoint::Registrations,
+    errors::{from_sdk, unless},
     report::Server,
     spec::{AwsSpec, CLASSIC, NETWORK},
-    whereabouts::Registrations,
 };
 
 /// What the load balancers say when there is no such registration to undo.
@@ -67,12 +67,13 @@ impl Session {
     }
 
     async fn groups_of(&self, name: &str) -> Result<Vec<TargetGroup>> {
-        let found = self.elbv2.describe_load_balancers().names(name).send().await.map_err(sort)?;
+        let found =
+            self.elbv2.describe_load_balancers().names(name).send().await.map_err(from_sdk)?;
         let arn = found.load_balancers().first().and_then(|it| it.load_balancer_arn());
         let arn =
             arn.ok_or_else(|| ErrorKind::Unavailable.because(format!("{name} has no ARN")))?;
         let ask = self.elbv2.describe_target_groups().load_balancer_arn(arn);
-        ask.into_paginator().items().send().try_collect().await.map_err(sort)
+        ask.into_paginator().items().send().try_collect().await.map_err(from_sdk)
     }
 
     /// Makes those of the registrations that are missing.
@@ -80,16 +81,16 @@ impl Session {
         let id = wanted.instance.as_str();
         for name in &wanted.classic {
             let ask = self.elb.describe_load_balancers().load_balancer_names(name);
-            let found = ask.send().boxed().await.map_err(sort)?;
+            let found = ask.send().boxed().await.map_err(from_sdk)?;
             let members = found.load_balancer_descriptions().first().map(|it| it.instances());
             if !members.unwrap_or_default().contains(&member(id)) {
                 let ask = self.elb.register_instances_with_load_balancer().load_balancer_name(name);
-                ask.instances(member(id)).send().boxed().await.map_err(sort)?;
+                ask.instances(member(id)).send().boxed().await.map_err(from_sdk)?;
             }
         }
         for (id, group) in wanted.targets() {
             let ask = self.elbv2.describe_target_health().target_group_arn(&group);
-            let found = ask.send().boxed().await.map_err(sort)?;
+            let found = ask.send().boxed().await.map_err(from_sdk)?;
             let is_in = found.target_health_descriptions().iter().any(|it| {
                 let state = it.target_health().and_then(|health| health.state());
                 it.target().and_then(|target| target.id()) == Some(id.as_str())
@@ -98,7 +99,7 @@ impl Session {
             if !is_in {
                 let ask =
                     self.elbv2.register_targets().target_group_arn(group).targets(target(&id));
-                ask.send().boxed().await.map_err(sort)?;
+                ask.send().boxed().await.map_err(from_sdk)?;
             }
         }
         Ok(())
@@ -108,7 +109,7 @@ impl Session {
         for name in &held.classic {
             let ask = self.elb.deregister_instances_from_load_balancer().load_balancer_name(name);
             let outcome = ask.instances(member(&held.instance)).send().boxed().await;
-            match unless(NOTHING_THERE, outcome.map(drop).map_err(sort)) {
+            match unless(NOTHING_THERE, outcome.map(drop).map_err(from_sdk)) {
                 // Policies written for the incumbent lack this permission, and a classic load
                 // balancer drops a terminated instance in the end.
                 Err(error) if error.code == "AccessDenied" => {
@@ -119,7 +120,7 @@ impl Session {
         }
         for (id, group) in held.targets() {
             let ask = self.elbv2.deregister_targets().target_group_arn(group).targets(target(&id));
-            unless(NOTHING_THERE, ask.send().boxed().await.map(drop).map_err(sort))?;
+            unless(NOTHING_THERE, ask.send().boxed().await.map(drop).map_err(from_sdk))?;
         }
         Ok(())
     }

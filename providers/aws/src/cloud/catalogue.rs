@@ -6,7 +6,7 @@ use futures::FutureExt;
 
 use super::{ANSWER_KEPT, SESSION_KEPT, Session, exactly};
 use crate::{
-    errors::{no_match, sort},
+    errors::{from_sdk, no_match},
     spec::{AwsSpec, Reference},
     translate::{Resolved, some},
 };
@@ -68,7 +68,7 @@ impl Session {
             Some(id) => self.ec2.describe_images().image_ids(id),
             None => self.ec2.describe_images().set_filters(some(filters(ami))),
         };
-        let images = ask.into_paginator().items().send().try_collect().await.map_err(sort)?;
+        let images = ask.into_paginator().items().send().try_collect().await.map_err(from_sdk)?;
         let dated =
             images.into_iter().map(|it| (it.creation_date, it.image_id, it.root_device_name));
         let (_, id, root) = dated.max().ok_or_else(|| no_match("ami", "image"))?;
@@ -84,7 +84,7 @@ impl Session {
                 self.ec2.describe_subnets().set_filters(some(filters))
             }
         };
-        let subnets = ask.into_paginator().items().send().try_collect().await.map_err(sort)?;
+        let subnets = ask.into_paginator().items().send().try_collect().await.map_err(from_sdk)?;
         let placed = subnets.into_iter().filter_map(|it| it.subnet_id.zip(it.availability_zone));
         placed
             .min()
@@ -100,7 +100,7 @@ impl Session {
             } else if let Some(filters) = some(filters(reference)) {
                 let ask = self.ec2.describe_security_groups().set_filters(Some(filters));
                 let found =
-                    ask.into_paginator().items().send().try_collect().await.map_err(sort)?;
+                    ask.into_paginator().items().send().try_collect().await.map_err(from_sdk)?;
                 ids.extend(found.into_iter().filter_map(|group| group.group_id));
             }
         }
@@ -114,7 +114,7 @@ impl Session {
 
     async fn is_wavelength(&self, zone: &str) -> Result<bool> {
         let ask = self.ec2.describe_availability_zones().zone_names(zone);
-        let zones = ask.send().await.map_err(sort)?.availability_zones.unwrap_or_default();
+        let zones = ask.send().await.map_err(from_sdk)?.availability_zones.unwrap_or_default();
         Ok(zones.iter().any(|zone| zone.zone_type() == Some("wavelength-zone")))
     }
 
@@ -123,11 +123,11 @@ impl Session {
         let Some(vpc) = vpc else { return Ok(Vec::new()) };
         let ask = async {
             let ask = self.ec2.describe_vpcs().filters(exactly("vpc-id", &[vpc]));
-            let vpcs = ask.send().await.map_err(sort)?;
+            let vpcs = ask.send().await.map_err(from_sdk)?;
             let id = vpcs.vpcs().first().and_then(|vpc| vpc.dhcp_options_id());
             let Some(id) = id.filter(|id| *id != "default") else { return Ok(Vec::new()) };
             let ask = self.ec2.describe_dhcp_options().filters(exactly("dhcp-options-id", &[id]));
-            let sets = ask.send().await.map_err(sort)?;
+            let sets = ask.send().await.map_err(from_sdk)?;
             let Some(set) = sets.dhcp_options().first() else { return Ok(Vec::new()) };
             let option =
                 set.dhcp_configurations().iter().find(|it| it.key() == Some("domain-name"));
@@ -140,7 +140,7 @@ impl Session {
     pub async fn resources(&self, instance_type: &str) -> Result<Resources> {
         let ask = async {
             let ask = self.ec2.describe_instance_types().instance_types(instance_type.into());
-            let reply = ask.send().await.map_err(sort)?;
+            let reply = ask.send().await.map_err(from_sdk)?;
             let info = reply.instance_types().first();
             let info = info.ok_or_else(|| no_match("instanceType", "instance type"))?;
             let cpus = info.v_cpu_info().and_then(|cpus| cpus.default_v_cpus());

@@ -5,7 +5,7 @@ use aws_sdk_ec2::types::Host;
 
 use super::{Session, exactly};
 use crate::{
-    errors::{sort, sort_making},
+    errors::{from_sdk, from_sdk_create},
     tags::{self, Tags},
     translate::tagging,
 };
@@ -28,7 +28,7 @@ impl Session {
             .auto_placement("off".into())
             .tag_specifications(tagging("dedicated-host", tags))
             .client_token(token);
-        let reply = Box::pin(ask.send()).await.map_err(sort_making)?;
+        let reply = Box::pin(ask.send()).await.map_err(from_sdk_create)?;
         let id = reply.host_ids.unwrap_or_default().pop();
         id.ok_or_else(|| ErrorKind::Unavailable.because("EC2 named no host"))
     }
@@ -37,13 +37,15 @@ impl Session {
     pub async fn hosts(&self, cluster: &ClusterId) -> Result<Vec<Host>> {
         let keys = [tags::UID.into(), tags::cluster_key(cluster)];
         let ask = self.ec2.describe_hosts().filter(exactly::<String>("tag-key", &keys));
-        let mut hosts = ask.into_paginator().items().send().try_collect().await.map_err(sort)?;
+        let mut hosts =
+            ask.into_paginator().items().send().try_collect().await.map_err(from_sdk)?;
         hosts.retain(|host| !host.state().is_some_and(|it| it.as_str().starts_with("released")));
         Ok(hosts)
     }
 
     pub async fn release_host(&self, id: &str) -> Result<()> {
-        let reply = Box::pin(self.ec2.release_hosts().host_ids(id).send()).await.map_err(sort)?;
+        let reply =
+            Box::pin(self.ec2.release_hosts().host_ids(id).send()).await.map_err(from_sdk)?;
         // A refusal comes within a reply that succeeds.
         let Some(refusal) = reply.unsuccessful().first() else { return Ok(()) };
         let why = refusal.error().and_then(|error| error.message()).unwrap_or_default();

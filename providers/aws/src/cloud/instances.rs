@@ -1,21 +1,18 @@
 //! Finding, launching, tagging and terminating instances.
 
-use std::sync::Arc;
+use std::time::Duration;
 
 use actuator_api::{ClusterId, ErrorKind, Result};
 use aws_sdk_ec2::{operation::run_instances::builders::RunInstancesInputBuilder, types::Filter};
-use parking_lot::Mutex;
-use tokio::sync::OnceCell;
 
 use super::{Session, exactly};
 use crate::{
-    errors::{sort, sort_making},
+    errors::{from_sdk, from_sdk_create},
     report::Server,
     tags::{self, Tags},
 };
 
-/// EC2 takes 200 values in a filter, and asks for pages of at most 1000.
-const MOST_VALUES: usize = 200;
+/// EC2 asks for pages of at most 1000.
 const PAGE: i32 = 1000;
 
 /// What to find an instance by. These are filters, which answer a miss with nothing, not an error.
@@ -47,51 +44,11 @@ impl By {
     }
 }
 
-/// Searches that come while one is under way share the next request. So a scale-up costs a few
-/// reads, and yet no answer is older than its question.
-#[derive(Default)]
-pub(super) struct Searches([Queue; 4]);
-
-#[derive(Default)]
-struct Queue {
-    open: Mutex<Arc<Batch>>,
-    turn: tokio::sync::Mutex<()>,
-}
-
-#[derive(Default)]
-struct Batch {
-    values: Mutex<Vec<String>>,
-    answer: OnceCell<Result<Vec<Server>>>,
-}
-
-impl Queue {
-    fn join(&self, value: &str) -> Arc<Batch> {
-        let mut open = self.open.lock();
-        if open.values.lock().len() >= MOST_VALUES {
-            *open = Arc::default();
-        }
-        open.values.lock().push(value.into());
-        open.clone()
-    }
-
-    fn close(&self, batch: &Arc<Batch>) -> Vec<String> {
-        let mut open = self.open.lock();
-        if Arc::ptr_eq(&open, batch) {
-            *open = Arc::default();
-        }
-        batch.values.lock().clone()
-    }
-}
-
 impl Session {
     pub async fn find(&self, by: By, value: &str) -> Result<Vec<Server>> {
-        let queue = &self.searches.0[by as usize];
-        let batch = queue.join(value);
-        let search = async || {
-            let _turn = queue.turn.lock().await;
-            self.describe(exactly(&by.filter(), &queue.close(&batch))).await
-        };
-        let all = batch.answer.get_or_init(search).await.as_ref().map_err(Clone::clone)?;
+        let search = |values: Vec<String>| self.describe(exactly(&by.filter(), &values));
+        let answer = self.searches[by as usize].ask(value.into(), Duration::ZERO, search).await;
+        let all = answer.as_deref().map_err(Clone::clone)?;
         Ok(all.iter().filter(|server| by.value(server) == Some(value)).cloned().collect())
     }
 
@@ -101,7 +58,8 @@ impl Session {
 
     async fn describe(&self, filter: Filter) -> Result<Vec<Server>> {
         let ask = self.ec2.describe_instances().filters(filter).max_results(PAGE);
-        let reservations = ask.into_paginator().items().send().try_collect().await.map_err(sort)?;
+        let reservations =
+            ask.into_paginator().items().send().try_collect().await.map_err(from_sdk)?;
         let servers = reservations.into_iter().flat_map(|reservation| {
             let account = reservation.owner_id.unwrap_or_default();
             let instances = reservation.instances.unwrap_or_default().into_iter();
@@ -111,7 +69,7 @@ impl Session {
     }
 
     pub async fn run(&self, request: RunInstancesInputBuilder) -> Result<Server> {
-        let reply = Box::pin(request.send_with(&self.ec2)).await.map_err(sort_making)?;
+        let reply = Box::pin(request.send_with(&self.ec2)).await.map_err(from_sdk_create)?;
         let ec2 = reply.instances.unwrap_or_default().pop();
         let ec2 = ec2.ok_or_else(|| ErrorKind::Unavailable.because("EC2 named no instance"))?;
         Ok(Server { account: reply.owner_id.unwrap_or_default(), ec2 })
@@ -119,11 +77,11 @@ impl Session {
 
     pub async fn tag(&self, id: &str, tags: Tags) -> Result<()> {
         let ask = self.ec2.create_tags().resources(id).set_tags(Some(tags::for_ec2(tags)));
-        Box::pin(ask.send()).await.map(drop).map_err(sort)
+        Box::pin(ask.send()).await.map(drop).map_err(from_sdk)
     }
 
     pub async fn terminate(&self, id: &str) -> Result<()> {
         let ask = self.ec2.terminate_instances().instance_ids(id);
-        Box::pin(ask.send()).await.map(drop).map_err(sort)
+        Box::pin(ask.send()).await.map(drop).map_err(from_sdk)
     }
 }

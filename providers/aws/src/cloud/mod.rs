@@ -8,11 +8,10 @@ mod transport;
 
 use std::{sync::Arc, time::Duration};
 
-use actuator_api::{Context, ErrorKind, Lookups, Result, Scope, documents};
+use actuator_api::{Batcher, ErrorKind, Lookups, Result, Scope, http};
 use aws_config::{BehaviorVersion, Region, SdkConfig, retry::RetryConfig};
 use aws_sdk_ec2::config::{
-    Credentials, IdentityCache, SharedCredentialsProvider, SharedHttpClient,
-    StalledStreamProtectionConfig,
+    Credentials, IdentityCache, SharedCredentialsProvider, StalledStreamProtectionConfig,
 };
 use aws_sdk_elasticloadbalancing as elb;
 use aws_sdk_elasticloadbalancingv2 as elbv2;
@@ -22,9 +21,10 @@ use url::Url;
 pub use self::instances::By;
 use crate::{
     credentials::{Identity, Proof, read_token},
-    errors::sort,
+    errors::from_sdk,
     flags::Flags,
     platform::Platform,
+    report::Server,
     spec::is_host_label,
 };
 
@@ -32,13 +32,15 @@ use crate::{
 const SESSION_KEPT: Duration = Duration::from_secs(30 * 60);
 /// Long enough for a scale-up, and short enough that a changed network is soon noticed.
 const ANSWER_KEPT: Duration = Duration::from_secs(60);
+/// EC2 takes this many values in a filter.
+const MOST_FILTER_VALUES: usize = 200;
 
 /// All that a session depends on.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
     identity: Identity,
     region: String,
-    ca_bundle: Option<String>,
+    ca_bundle: String,
     ec2_url: Option<String>,
     elb_url: Option<String>,
     elbv2_url: Option<String>,
@@ -47,7 +49,7 @@ struct Key {
 
 pub struct Sessions {
     flags: Flags,
-    transports: Lookups<Option<String>, SharedHttpClient>,
+    clients: http::Clients,
     sessions: Lookups<Key, Arc<Session>>,
 }
 
@@ -59,7 +61,8 @@ pub struct Session {
     account: Lookups<(), String>,
     catalogue: catalogue::Catalogue,
     target_groups: Lookups<String, Vec<elbv2::types::TargetGroup>>,
-    searches: instances::Searches,
+    /// One for each kind of [`By`].
+    searches: [Batcher<String, Result<Vec<Server>>>; 4],
 }
 
 /// The four SDKs' builders are alike, but share no trait.
@@ -73,7 +76,7 @@ macro_rules! client {
 
 impl Sessions {
     pub fn new(flags: Flags) -> Self {
-        Self { flags, transports: Lookups::new(SESSION_KEPT), sessions: Lookups::new(SESSION_KEPT) }
+        Self { flags, clients: http::Clients::default(), sessions: Lookups::new(SESSION_KEPT) }
     }
 
     pub async fn get(&self, scope: &Scope, region: &str) -> Result<Arc<Session>> {
@@ -88,23 +91,21 @@ impl Sessions {
         let key = Key {
             identity: Identity::of(scope)?,
             region: region.into(),
-            ca_bundle: scope.context.documents.get(documents::CA_BUNDLE).cloned(),
+            ca_bundle: scope.context.ca_bundle().into(),
             ec2_url: url(&flags.ec2_url, "ec2"),
             elb_url: url(&flags.elb_url, "elasticloadbalancing"),
             elbv2_url: url(&flags.elbv2_url, "elasticloadbalancing"),
             sts_url: url(&flags.sts_url, "sts"),
         };
-        self.sessions.get(key.clone(), Box::pin(self.open(key, &scope.context))).await
+        self.sessions.get(key.clone(), Box::pin(self.open(key))).await
     }
 
-    async fn open(&self, key: Key, context: &Context) -> Result<Arc<Session>> {
-        let transport =
-            self.transports.get(key.ca_bundle.clone(), async { transport::new(context) });
+    async fn open(&self, key: Key) -> Result<Arc<Session>> {
         // Built by hand, since the SDK's loader may end at the instance metadata service.
         let anonymous = SdkConfig::builder()
             .behavior_version(BehaviorVersion::latest())
             .region(Region::new(key.region.clone()))
-            .http_client(transport.await?)
+            .http_client(transport::new(self.clients.get(&key.ca_bundle).await?))
             .retry_config(RetryConfig::disabled())
             .identity_cache(IdentityCache::no_cache())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
@@ -123,7 +124,7 @@ impl Sessions {
                     .role_arn(role.arn)
                     .role_session_name(role.session_name)
                     .web_identity_token(read_token(&token_file).await?);
-                granted(ask.send().await.map(|reply| reply.credentials).map_err(sort))?
+                granted(ask.send().await.map(|reply| reply.credentials).map_err(from_sdk))?
             }
         });
         for role in key.identity.roles {
@@ -133,7 +134,7 @@ impl Sessions {
                 .role_session_name(role.session_name)
                 .set_external_id(role.external_id);
             config =
-                signed(granted(ask.send().await.map(|reply| reply.credentials).map_err(sort))?);
+                signed(granted(ask.send().await.map(|reply| reply.credentials).map_err(from_sdk))?);
         }
         Ok(Arc::new(Session {
             ec2: client!(aws_sdk_ec2, &config, key.ec2_url),
@@ -143,7 +144,7 @@ impl Sessions {
             account: Lookups::new(SESSION_KEPT),
             catalogue: catalogue::Catalogue::new(),
             target_groups: Lookups::new(ANSWER_KEPT),
-            searches: instances::Searches::default(),
+            searches: std::array::from_fn(|_| Batcher::new(MOST_FILTER_VALUES)),
         }))
     }
 }
@@ -165,7 +166,7 @@ impl Session {
     /// The account that the credentials are for.
     pub async fn account(&self) -> Result<String> {
         let ask = async {
-            let reply = self.sts.get_caller_identity().send().await.map_err(sort)?;
+            let reply = self.sts.get_caller_identity().send().await.map_err(from_sdk)?;
             reply.account.ok_or_else(|| ErrorKind::Unavailable.because("STS named no account"))
         };
         self.account.get((), Box::pin(ask)).await

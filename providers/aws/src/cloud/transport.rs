@@ -1,7 +1,7 @@
 //! Carries the SDKs' requests over the HTTP client that all providers share, with its CA bundle,
 //! proxy and deadlines. The SDK's own client panics on a bad certificate.
 
-use actuator_api::{Context, Result, http};
+use actuator_api::http;
 use aws_smithy_runtime_api::client::{
     http::{
         HttpConnector, HttpConnectorFuture, SharedHttpClient, SharedHttpConnector, http_client_fn,
@@ -16,9 +16,9 @@ type AnyError = Box<dyn std::error::Error + Send + Sync>;
 #[derive(Clone, Debug)]
 struct Transport(reqwest::Client);
 
-pub fn new(context: &Context) -> Result<SharedHttpClient> {
-    let connector = SharedHttpConnector::new(Transport(http::client(context)?));
-    Ok(http_client_fn(move |_, _| connector.clone()))
+pub fn new(client: reqwest::Client) -> SharedHttpClient {
+    let connector = SharedHttpConnector::new(Transport(client));
+    http_client_fn(move |_, _| connector.clone())
 }
 
 impl Transport {

@@ -5,7 +5,7 @@ use actuator_api::{Context, Problems};
 use super::{
     Affinity, AwsSpec, CLASSIC, DedicatedHost, Ebs, Market, NETWORK, Reference, Tag, Tenancy, given,
 };
-use crate::{platform::Platform, tags, whereabouts::region_of};
+use crate::{checkpoint::region_of, platform::Platform, tags};
 
 pub fn all(spec: &AwsSpec, context: &Context, problems: &mut Problems) {
     location(spec, context, problems);

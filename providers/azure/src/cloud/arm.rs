@@ -33,14 +33,6 @@ pub enum Condition<'a> {
     Unchanged(&'a Resource),
 }
 
-pub(super) fn below<'a>(base: &Url, path: impl IntoIterator<Item = &'a str>) -> Url {
-    let mut url = base.clone();
-    if let Ok(mut segments) = url.path_segments_mut() {
-        segments.pop_if_empty().extend(path);
-    }
-    url
-}
-
 /// Those of the wire types that requests are built from.
 fn api_version(id: &Id) -> &'static str {
     match id.kind().as_str() {
@@ -70,20 +62,16 @@ impl Arm<'_> {
         Ok(name.replace(' ', "").to_lowercase())
     }
 
-    fn url(&self, id: &Id, query: &[(&str, &str)]) -> Url {
-        let mut url = below(&self.login.endpoints.resource_manager, id.segments());
+    fn url(&self, id: &Id, query: &[(&str, &str)]) -> Result<Url> {
+        let mut url = http::url(&self.login.endpoints.resource_manager, id.segments())?;
         url.query_pairs_mut().append_pair("api-version", api_version(id)).extend_pairs(query);
-        url
+        Ok(url)
     }
 
     async fn bearer(&self) -> Result<String> {
-        let get = || self.cloud.tokens.get(self.login.clone(), self.login.sign_in(&self.http));
-        let token = get().await?;
-        if Instant::now() < token.good_until {
-            return token.bearer;
-        }
-        self.cloud.tokens.forget(&self.login);
-        get().await?.bearer
+        let tokens = &self.cloud.tokens;
+        tokens.forget_if(&self.login, |token| token.good_until <= Instant::now());
+        Ok(tokens.get(self.login.clone(), self.login.sign_in(&self.http)).await?.bearer)
     }
 
     async fn send(
@@ -118,15 +106,13 @@ impl Arm<'_> {
         let mut error = errors::from_reply(status.as_u16(), &body);
         error.retry_after = delay;
         // Only a request to make something says anything about the spec.
-        if error.kind == ErrorKind::InvalidSpec && !matches!(write, Some((_, Condition::Absent))) {
-            error.kind = ErrorKind::Unavailable;
-        }
-        Err(error)
+        let is_create = matches!(write, Some((_, Condition::Absent)));
+        Err(if is_create { error } else { error.not_the_spec() })
     }
 
     /// `None` only if Azure says that there is no such resource.
     pub async fn get(&self, id: &Id, query: &[(&str, &str)]) -> Result<Option<Resource>> {
-        match self.send(Method::GET, self.url(id, query), None).await {
+        match self.send(Method::GET, self.url(id, query)?, None).await {
             Ok(body) if body["id"].is_string() => Ok(Some(Resource { id: id.clone(), body })),
             Ok(_) => Err(ErrorKind::Unavailable.because(format!("the reply is not {id}"))),
             Err(error) if errors::is_absence(&error) => Ok(None),
@@ -136,7 +122,8 @@ impl Arm<'_> {
 
     pub async fn list(&self, id: &Id, query: &[(&str, &str)]) -> Result<Vec<Value>> {
         let unreadable = || ErrorKind::Unavailable.because(format!("the reply is no list of {id}"));
-        let (mut url, mut rows) = (self.url(id, query), Vec::new());
+        let mut url = self.url(id, query)?;
+        let mut rows = Vec::new();
         for _ in 0..MOST_PAGES {
             let mut page = self.send(Method::GET, url.clone(), None).await?;
             rows.append(
@@ -154,17 +141,17 @@ impl Arm<'_> {
     }
 
     pub async fn put(&self, id: &Id, body: &Value, condition: Condition<'_>) -> Result<Resource> {
-        let body = self.send(Method::PUT, self.url(id, &[]), Some((body, condition))).await?;
+        let body = self.send(Method::PUT, self.url(id, &[])?, Some((body, condition))).await?;
         Ok(Resource { id: id.clone(), body })
     }
 
     pub async fn patch(&self, read: &Resource, body: &Value) -> Result<()> {
         let write = Some((body, Condition::Unchanged(read)));
-        self.send(Method::PATCH, self.url(&read.id, &[]), write).await.map(drop)
+        self.send(Method::PATCH, self.url(&read.id, &[])?, write).await.map(drop)
     }
 
     pub async fn delete(&self, id: &Id) -> Result<()> {
-        match self.send(Method::DELETE, self.url(id, &[]), None).await {
+        match self.send(Method::DELETE, self.url(id, &[])?, None).await {
             Err(error) if !errors::is_absence(&error) => Err(error),
             _ => Ok(()),
         }

@@ -6,15 +6,16 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
 
-use actuator_api::{ErrorKind, Result};
+use actuator_api::{Batcher, ErrorKind, Result};
+use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::{sync::OnceCell, time::Instant};
+use tokio::time::Instant;
 
 use super::{Arm, Resource, text};
 use crate::{
@@ -33,18 +34,10 @@ const REST: Duration = Duration::from_secs(60);
 type Rows = HashMap<String, Value>;
 
 /// The readers of one kind of resource in one group.
-#[derive(Default)]
 pub(super) struct Queue {
     under_way: AtomicUsize,
-    open: Mutex<Arc<Batch>>,
-    turn: tokio::sync::Mutex<()>,
+    listings: Batcher<(), Option<Rows>>,
     rests_until: Mutex<Option<Instant>>,
-}
-
-#[derive(Default)]
-struct Batch {
-    readers: AtomicUsize,
-    rows: OnceCell<Option<Rows>>,
 }
 
 /// Counts a read as under way until it ends or is dropped.
@@ -56,18 +49,18 @@ impl Drop for Reading<'_> {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Queue {
+    fn new() -> Self {
+        Self { under_way: 0.into(), listings: Batcher::new(usize::MAX), rests_until: None.into() }
+    }
+
     fn is_resting(&self) -> bool {
-        lock(&self.rests_until).is_some_and(|end| Instant::now() < end)
+        self.rests_until.lock().is_some_and(|end| Instant::now() < end)
     }
 
     fn rest(&self, why: impl std::fmt::Display) {
         tracing::info!(%why, "a listing failed; reading each resource by itself for a while");
-        *lock(&self.rests_until) = Some(Instant::now() + REST);
+        *self.rests_until.lock() = Some(Instant::now() + REST);
     }
 
     /// The row for `id`, if any, in a listing that is asked for after this call. `None` without one.
@@ -77,19 +70,16 @@ impl Queue {
         gathering: Duration,
         list: impl Future<Output = Result<Rows>>,
     ) -> Option<Option<Value>> {
-        let batch = lock(&self.open).clone();
-        batch.readers.fetch_add(1, SeqCst);
-        let lead = async || {
-            let _turn = self.turn.lock().await;
-            tokio::time::sleep(gathering).await;
-            *lock(&self.open) = Arc::default();
-            if batch.readers.load(SeqCst) < FEWEST_READERS || self.is_resting() {
+        let list_if_worthwhile = |readers: Vec<()>| async move {
+            if readers.len() < FEWEST_READERS || self.is_resting() {
                 return None;
             }
             list.await.map_err(|error| self.rest(error)).ok()
         };
-        let rows = tokio::time::timeout(PATIENCE, batch.rows.get_or_init(lead)).await;
-        let rows = rows.map_err(|late| self.rest(late)).ok()?.as_ref()?;
+        let listing = self.listings.ask((), gathering, list_if_worthwhile);
+        let listing =
+            tokio::time::timeout(PATIENCE, listing).await.map_err(|late| self.rest(late)).ok()?;
+        let rows = Option::as_ref(&listing)?;
         Some(rows.get(&id.to_string().to_lowercase()).cloned())
     }
 }
@@ -106,7 +96,7 @@ impl Arm<'_> {
         let kind = kinds.into_iter().find(|kind| group.all(kind).covers(&id.to_string()));
         let Some(kind) = kind else { return self.read(id).await };
         let key = (self.login.clone(), group.all(kind));
-        let queue = self.cloud.queues.get(key, async { Ok(Arc::default()) }).await?;
+        let queue = self.cloud.queues.get(key, async { Ok(Arc::new(Queue::new())) }).await?;
 
         let has_company = queue.under_way.fetch_add(1, SeqCst) > 0;
         let _reading = Reading(&queue);

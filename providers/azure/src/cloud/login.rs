@@ -6,7 +6,7 @@ use actuator_api::{ErrorKind, Result, Secret, SecretBytes, http};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{arm::below, platform::Endpoints, text};
+use super::{platform::Endpoints, text};
 use crate::ids::is_segment;
 
 const TOKEN_FILE_VARIABLE: &str = "AZURE_FEDERATED_TOKEN_FILE";
@@ -16,9 +16,6 @@ const TOKEN_FILES: [&str; 2] = [
     "/var/run/secrets/openshift/serviceaccount/token",
     "/var/run/secrets/azure/tokens/azure-identity-token",
 ];
-
-/// How long a refused sign-in is not tried again.
-const REFUSAL_KEPT: Duration = Duration::from_secs(30);
 
 pub struct Credentials {
     pub identity: Identity,
@@ -99,10 +96,9 @@ pub struct Login {
     pub identity: Identity,
 }
 
-/// A token or a refusal, each good for a while.
 #[derive(Clone)]
 pub struct Token {
-    pub bearer: Result<String>,
+    pub bearer: String,
     pub good_until: Instant,
 }
 
@@ -131,13 +127,13 @@ impl Login {
         form.push((proof.0, &proof.1));
 
         let path = [&*self.identity.tenant, "oauth2", "v2.0", "token"];
-        let request = client.post(below(&self.endpoints.authority, path)).form(&form);
+        let request = client.post(http::url(&self.endpoints.authority, path)?).form(&form);
         let reply = request.send().await.map_err(http::no_answer)?;
         let (status, delay) = (reply.status().as_u16(), http::retry_after(reply.headers()));
         let body: Value = reply.json().await.unwrap_or_default();
         if let (200, Some(token)) = (status, body["access_token"].as_str()) {
             let life = Duration::from_secs(body["expires_in"].as_u64().unwrap_or(600).min(86_400));
-            return Ok(Token { bearer: Ok(token.into()), good_until: Instant::now() + life / 2 });
+            return Ok(Token { bearer: token.into(), good_until: Instant::now() + life / 2 });
         }
 
         let code = text(&body["error"]);
@@ -154,11 +150,6 @@ impl Login {
         let why = format!("cannot sign in (HTTP status {status}): {}", why.trim());
         let mut error = kind.because(why).with_code(code);
         error.retry_after = delay;
-        match kind {
-            ErrorKind::NotAuthorised => {
-                Ok(Token { bearer: Err(error), good_until: Instant::now() + REFUSAL_KEPT })
-            }
-            _ => Err(error),
-        }
+        Err(error)
     }
 }

@@ -9,7 +9,7 @@ mod skus;
 
 use std::{sync::Arc, time::Duration};
 
-use actuator_api::{Lookups, Result, Scope, SecretPurpose, documents, http};
+use actuator_api::{Lookups, Result, Scope, SecretPurpose, http};
 
 use self::login::{Credentials, Login, Token};
 pub use self::{
@@ -21,12 +21,13 @@ pub use self::{
 use crate::{flags::Flags, ids::Id};
 
 const HOUR: Duration = Duration::from_secs(3600);
+/// How long a refused sign-in is not tried again.
+const REFUSAL_KEPT: Duration = Duration::from_secs(30);
 
 /// All that outlives a call.
 pub struct Cloud {
     pub flags: Flags,
-    /// By CA bundle.
-    clients: Lookups<Option<String>, reqwest::Client>,
+    clients: http::Clients,
     tokens: Lookups<Login, Token>,
     skus: Lookups<(Login, Id, String), Arc<Skus>>,
     shared: Lookups<(Login, Id), Arc<Resource>>,
@@ -37,8 +38,8 @@ impl Cloud {
     pub fn new(flags: Flags) -> Self {
         Self {
             flags,
-            clients: Lookups::new(HOUR),
-            tokens: Lookups::new(HOUR),
+            clients: http::Clients::default(),
+            tokens: Lookups::new(HOUR).keeping_refusals(REFUSAL_KEPT),
             skus: Lookups::new(HOUR),
             shared: Lookups::new(Duration::from_secs(60)),
             queues: Lookups::new(HOUR),
@@ -50,8 +51,7 @@ impl Cloud {
         let platform = Platform::of(&scope.context)?;
         let endpoints = platform.endpoints(&self.flags)?;
         let credentials = Credentials::read(scope.secret(SecretPurpose::Credentials))?;
-        let bundle = scope.context.documents.get(documents::CA_BUNDLE).cloned();
-        let http = self.clients.get(bundle, async { http::client(&scope.context) }).await?;
+        let http = self.clients.get(scope.context.ca_bundle()).await?;
         Ok(Arm {
             cloud: self,
             http,

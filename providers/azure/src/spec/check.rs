@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use actuator_api::{Context, Problems};
+use actuator_api::{Context, Problems, spec::parse_quantity};
 
 use super::*;
 use crate::{
@@ -78,7 +78,7 @@ fn placement(spec: &AzureSpec, problems: &mut Problems) {
         problems.error("capacityReservationGroupID", "is not an ID that begins /subscriptions/");
     }
     let price = spec.spot_vm_options.as_ref().and_then(|spot| spot.max_price.as_ref());
-    if price.is_some_and(|price| !price.quantity().is_some_and(|n| n > 0.0 || n == -1.0)) {
+    if price.is_some_and(|price| !parse_quantity(price).is_some_and(|n| n > 0.0 || n == -1.0)) {
         problems.error("spotVMOptions.maxPrice", "must be a number above 0, or -1 for no limit");
     }
 }

@@ -1,9 +1,8 @@
 //! The parts of the providerSpec: image, disks, security, spot and diagnostics.
 
+use actuator_api::spec::Text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use super::Text;
 
 /// What the OS disk is made from: `resourceID`, or the four fields of a marketplace image.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

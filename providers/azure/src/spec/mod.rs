@@ -2,18 +2,17 @@
 
 mod check;
 mod machine;
-mod text;
 
 use std::collections::BTreeMap;
 
 use actuator_api::{
-    Context, Problems, SecretPurpose, SecretRef, Spec,
-    spec::{SecretName, is_openshift},
+    Context, Problems, SecretRef, Spec,
+    spec::{SecretName, Text, is_openshift, secret_refs},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{machine::*, text::Text};
+pub use self::machine::*;
 
 const CREDENTIALS: &str = "azure-cloud-credentials";
 const USER_DATA: &str = "worker-user-data";
@@ -127,17 +126,11 @@ impl Spec for AzureSpec {
     }
 
     fn secrets(&self) -> Vec<SecretRef> {
-        let credentials = match &self.credentials_secret {
-            Some(secret) => secret.used_for(SecretPurpose::Credentials),
-            // Where the usual Secret does not exist, the provider's own identity serves.
-            None => Some(SecretRef {
-                optional: true,
-                ..SecretRef::new(CREDENTIALS, SecretPurpose::Credentials)
-            }),
-        };
-        let user_data = self.user_data_secret.as_ref();
-        let user_data = user_data.and_then(|secret| secret.used_for(SecretPurpose::UserData));
-        credentials.into_iter().chain(user_data).collect()
+        secret_refs(
+            self.credentials_secret.as_ref(),
+            Some(CREDENTIALS),
+            self.user_data_secret.as_ref(),
+        )
     }
 
     fn account(&self) -> String {

@@ -1,6 +1,6 @@
 //! The VM with its disks, and its availability set.
 
-use actuator_api::Result;
+use actuator_api::{Result, spec::parse_quantity};
 use azure_mgmt_compute::package_2024_07_01::models as wire;
 use serde_json::{Value, json};
 
@@ -64,7 +64,7 @@ fn properties(
 ) -> wire::VirtualMachineProperties {
     let spec = plan.spec;
     let spot = spec.spot_vm_options.as_ref();
-    let price = spot.and_then(|spot| spot.max_price.as_ref()?.quantity());
+    let price = spot.and_then(|spot| parse_quantity(spot.max_price.as_ref()?));
     let nic = wire::NetworkInterfaceReference {
         sub_resource: link(&plan.names.nic),
         properties: Some(wire::NetworkInterfaceReferenceProperties {

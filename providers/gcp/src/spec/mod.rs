@@ -5,8 +5,8 @@ mod check;
 use std::collections::BTreeMap;
 
 use actuator_api::{
-    Context, Problems, SecretPurpose, SecretRef, Spec,
-    spec::{SecretName, is_openshift},
+    Context, Problems, SecretRef, Spec,
+    spec::{SecretName, is_openshift, secret_refs},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -275,16 +275,11 @@ impl Spec for GcpSpec {
     }
 
     fn secrets(&self) -> Vec<SecretRef> {
-        let credentials = match &self.credentials_secret {
-            Some(secret) => secret.used_for(SecretPurpose::Credentials),
-            None => Some(SecretRef {
-                optional: true,
-                ..SecretRef::new(CREDENTIALS, SecretPurpose::Credentials)
-            }),
-        };
-        let user_data = self.user_data_secret.as_ref();
-        let user_data = user_data.and_then(|secret| secret.used_for(SecretPurpose::UserData));
-        credentials.into_iter().chain(user_data).collect()
+        secret_refs(
+            self.credentials_secret.as_ref(),
+            Some(CREDENTIALS),
+            self.user_data_secret.as_ref(),
+        )
     }
 
     fn account(&self) -> String {

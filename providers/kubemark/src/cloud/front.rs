@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use actuator_api::{ErrorKind, Result, Scope, SecretBytes, SecretPurpose};
+use actuator_api::{ErrorKind, Result, Scope, SecretBytes, SecretPurpose, text};
 use parking_lot::Mutex;
 
 use crate::flags::Misbehaviour;
@@ -102,8 +102,9 @@ async fn read_password(path: &Path) -> Result<SecretBytes> {
     let unusable = |why: String| {
         ErrorKind::Unavailable.because(format!("--password-file {}: {why}", path.display()))
     };
-    let text = tokio::fs::read_to_string(path).await.map_err(|e| unusable(e.to_string()))?;
-    match text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
+    let bytes = tokio::fs::read(path).await.map_err(|e| unusable(e.to_string()))?;
+    let text = text::decode(&bytes).map_err(|e| unusable(e.to_string()))?;
+    match text.trim_end_matches(['\r', '\n']) {
         "" => Err(unusable("is empty".into())),
         password => Ok(SecretBytes::new(password)),
     }

@@ -10,12 +10,9 @@ use std::{
     time::Instant,
 };
 
-use actuator_api::{ClusterId, ErrorKind, Machine, Result};
+use actuator_api::{ClusterId, ErrorKind, Machine, Result, names};
 
-use crate::{
-    kubernetes::{self, LONGEST_WRITE},
-    record::Record,
-};
+use crate::{kubernetes::LONGEST_WRITE, record::Record};
 
 /// 198.18.0.0/15 is reserved for benchmarks, so no real Node should be matched by such an address.
 const FIRST_ADDRESS: u32 = Ipv4Addr::new(198, 18, 0, 1).to_bits();
@@ -93,7 +90,7 @@ impl Index {
             return Err(ErrorKind::NoCapacity.because(why).with_code("InsufficientCapacity"));
         }
         if self.names.contains_key(&Key::NodeName(record.node_name.clone()))
-            || !kubernetes::is_object_name(&record.node_name)
+            || !names::is_object_name(&record.node_name)
         {
             record.node_name.clone_from(&record.name);
         }

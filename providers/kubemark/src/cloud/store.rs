@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use actuator_api::{Error, Result};
+use actuator_api::{Error, Result, names};
 use anyhow::Context;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node};
 use kube::{
@@ -111,7 +111,8 @@ impl Store {
     }
 
     pub async fn node(&self, name: &str) -> Result<Option<Node>, ApiError> {
-        if !kubernetes::is_object_name(name) {
+        // No other text may go into a request's path.
+        if !names::is_object_name(name) {
             return Ok(None);
         }
         self.lane.find(Api::all(self.client.clone()).get(name)).await

@@ -50,7 +50,7 @@ pub fn create(site: &Site<'_>) -> Result<Instance> {
     handle.create().typed()?;
     let gone = || ErrorKind::Unavailable.because("the domain went as soon as it started");
     let guest = Guest::read(handle)?.ok_or_else(gone)?;
-    call.save_checkpoint(&site.whereabouts(Some(&guest.definition))?)?;
+    call.save_checkpoint(&site.new_checkpoint(Some(&guest.definition))?)?;
     guest.instance()
 }
 
@@ -99,7 +99,7 @@ impl<'a> Plan<'a> {
 fn define(site: &Site<'_>, Plan { pool, base, network, seed }: Plan<'_>) -> Result<Domain> {
     let (call, uuid, platform) = (site.call, &site.uuid, site.connection.platform()?);
     let (name, mark) = (&call.machine.name, site.mark());
-    call.save_checkpoint(&site.whereabouts(None)?)?;
+    call.save_checkpoint(&site.new_checkpoint(None)?)?;
     let (mac, names) = (addresses::reserve(site, &network)?, Volumes::of(name, uuid));
     let disk = pool.overlay(&names.disk, &base)?;
     let (ignition, cloud_init) = match seed {

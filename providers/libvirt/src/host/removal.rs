@@ -33,7 +33,7 @@ pub fn delete(site: &Site<'_>) -> Result<()> {
     // What bears only the name may then be the stranger's.
     let has_the_name = !matches!(found, Found::Stranger);
     let guest = found.own();
-    let known = site.whereabouts(guest.as_ref().map(|it| &it.definition))?;
+    let known = site.new_checkpoint(guest.as_ref().map(|it| &it.definition))?;
     if let Some(guest) = &guest {
         guest.handle.destroy().unless(OperationInvalid)?;
     }

@@ -119,7 +119,7 @@ impl Site<'_> {
         };
         let domain = &guest.definition;
         if self.owns(domain) {
-            self.call.save_checkpoint(&self.whereabouts(Some(domain))?)?;
+            self.call.save_checkpoint(&self.new_checkpoint(Some(domain))?)?;
             return Ok(Found::Own(Box::new(guest)));
         }
         if domain.uuid != self.uuid {
@@ -131,7 +131,7 @@ impl Site<'_> {
     }
 
     /// From the domain if there is one, else from the checkpoint, else from the spec.
-    pub fn whereabouts(&self, domain: Option<&Definition>) -> Result<Checkpoint> {
+    pub fn new_checkpoint(&self, domain: Option<&Definition>) -> Result<Checkpoint> {
         let (mut known, spec) = (Checkpoint::of(self.call)?, &self.call.spec);
         (known.domain, known.uri) = (self.uuid.clone(), self.uri.as_str().into());
         if let Some(domain) = domain {

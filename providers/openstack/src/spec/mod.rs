@@ -6,7 +6,10 @@ mod text;
 
 use std::collections::BTreeMap;
 
-use actuator_api::{Context, Problems, SecretPurpose, SecretRef, Spec, spec::SecretName};
+use actuator_api::{
+    Context, Problems, SecretRef, Spec,
+    spec::{SecretName, secret_refs},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -157,13 +160,7 @@ impl Spec for OpenStackSpec {
     }
 
     fn secrets(&self) -> Vec<SecretRef> {
-        [
-            (&self.clouds_secret, SecretPurpose::Credentials),
-            (&self.user_data_secret, SecretPurpose::UserData),
-        ]
-        .into_iter()
-        .filter_map(|(secret, purpose)| secret.as_ref()?.used_for(purpose))
-        .collect()
+        secret_refs(self.clouds_secret.as_ref(), None, self.user_data_secret.as_ref())
     }
 
     fn account(&self) -> String {

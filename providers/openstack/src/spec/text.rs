@@ -1,18 +1,20 @@
-//! A string as the incumbent's YAML library reads one.
+//! A string as OpenShift's OpenStack provider reads one.
 
-use std::{borrow::Cow, ops::Deref};
+use std::ops::Deref;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use actuator_api::spec;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::Value;
 
-/// It is unset when empty, and a number or a boolean will do for it.
-#[derive(Clone, Default)]
-pub struct Text(String);
+// An empty one is unset, and is left out of the defaulted spec. A doc comment here would become
+// each field's description in the schema.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Text(spec::Text);
 
 impl Text {
     pub fn given(&self) -> Option<&str> {
-        Some(self.0.as_str()).filter(|text| !text.is_empty())
+        Some(&*self.0).filter(|text| !text.is_empty())
     }
 
     pub fn or<'a>(&'a self, other: &'a Self) -> &'a Self {
@@ -34,25 +36,6 @@ impl Serialize for Text {
     }
 }
 
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(match Value::deserialize(deserializer)? {
-            Value::String(text) => text,
-            scalar => scalar.to_string(),
-        }))
-    }
-}
-
-impl JsonSchema for Text {
-    fn schema_name() -> Cow<'static, str> {
-        "Text".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["string", "number", "boolean"]})
-    }
-}
-
 pub fn list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    Ok(Vec::<Text>::deserialize(deserializer)?.into_iter().map(|text| text.0).collect())
+    Ok(Vec::<spec::Text>::deserialize(deserializer)?.into_iter().map(|text| text.0).collect())
 }

@@ -3,7 +3,8 @@
 mod check;
 
 use actuator_api::{
-    AddressClaim, Context, Problems, SecretPurpose, SecretRef, Spec, spec::SecretName,
+    AddressClaim, Context, Problems, SecretRef, Spec,
+    spec::{SecretName, secret_refs},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -159,11 +160,7 @@ impl Spec for VsphereSpec {
     }
 
     fn secrets(&self) -> Vec<SecretRef> {
-        let named = [
-            (&self.credentials_secret, SecretPurpose::Credentials),
-            (&self.user_data_secret, SecretPurpose::UserData),
-        ];
-        named.iter().filter_map(|(secret, purpose)| secret.as_ref()?.used_for(*purpose)).collect()
+        secret_refs(self.credentials_secret.as_ref(), None, self.user_data_secret.as_ref())
     }
 
     fn account(&self) -> String {

@@ -73,7 +73,7 @@ impl OwnPart {
 
 /// Without what editors add, and with which a guest would not know the text for what it is.
 pub(super) fn tidy(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').trim_start().replace("\r\n", "\n")
+    actuator_api::text::decode_str(text).trim_start().replace("\r\n", "\n")
 }
 
 /// User data that does what the user's own part says, and then joins.

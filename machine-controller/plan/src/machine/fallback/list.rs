@@ -62,7 +62,7 @@ fn parse(text: &str) -> Result<Vec<Value>, String> {
     if text.len() > MOST_BYTES {
         return Err(format!("is {} bytes, and the limit is {MOST_BYTES}", text.len()));
     }
-    let text = text.trim_start_matches('\u{feff}').trim();
+    let text = actuator_api::text::decode_str(text).trim();
     if text.is_empty() {
         return Ok(Vec::new());
     }

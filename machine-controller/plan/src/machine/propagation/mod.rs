@@ -39,7 +39,9 @@ impl<'a> Wanted<'a> {
         let Some(set) = set else { return wanted };
         let text = set.annotations().get(ANNOTATION).map_or("", String::as_str);
         let template = &set.spec.template.spec;
-        for word in text.split(|c: char| c == ',' || c == '\u{feff}' || c.is_whitespace()) {
+        for word in
+            actuator_api::text::decode_str(text).split(|c: char| c == ',' || c.is_whitespace())
+        {
             match word.to_ascii_lowercase().as_str() {
                 "" => {}
                 "labels" => wanted.labels = Some(&template.metadata.labels),

@@ -7,17 +7,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::files::Files;
-use crate::TransportError;
+use crate::{Error, files::Files};
 
 /// How old a reading may be when a call relies on it.
 const FRESH: Duration = Duration::from_millis(500);
 
-type Make<T> = Box<dyn Fn(&Files) -> Result<T, TransportError> + Send + Sync>;
+type Make<T> = Box<dyn Fn(&Files) -> Result<T, Error> + Send + Sync>;
 
 /// It reads the files when it is used, and compares their contents. That works alike for a swapped
 /// link, a rename and a write in place, and needs no task of its own.
-pub(crate) struct Reloading<T> {
+pub struct Reloading<T> {
     dir: PathBuf,
     make: Make<T>,
     last: Mutex<Last<T>>,
@@ -31,22 +30,23 @@ struct Last<T> {
 }
 
 impl<T: Clone> Reloading<T> {
-    pub(crate) fn new(
+    /// Fails if `make` refuses the files that `dir` holds now.
+    pub fn new(
         dir: &Path,
-        make: impl Fn(&Files) -> Result<T, TransportError> + Send + Sync + 'static,
-    ) -> Result<Self, TransportError> {
+        make: impl Fn(&Files) -> Result<T, Error> + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
         let files = settled(dir, Files::read(dir));
         let last = Last { good: make(&files)?, files, read_at: Instant::now() };
         Ok(Self { dir: dir.into(), make: Box::new(make), last: Mutex::new(last) })
     }
 
     /// What the last good set of files made, as of a moment ago.
-    pub(crate) fn recent(&self) -> T {
+    pub fn recent(&self) -> T {
         self.no_older_than(FRESH)
     }
 
     /// The same, as of now.
-    pub(super) fn latest(&self) -> T {
+    pub(crate) fn latest(&self) -> T {
         self.no_older_than(Duration::ZERO)
     }
 

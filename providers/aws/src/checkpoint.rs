@@ -10,7 +10,7 @@ use crate::spec::AwsSpec;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Whereabouts {
+pub struct Checkpoint {
     /// The checkpoint travels with a copied manifest, so it says whose it is.
     uid: String,
     name: String,
@@ -74,7 +74,7 @@ impl Registrations {
     }
 }
 
-impl Whereabouts {
+impl Checkpoint {
     /// From the checkpoint, the provider ID and the spec, in that order of trust.
     pub fn of(call: &Call<AwsSpec>) -> Result<Self> {
         let (machine, stored) = (&call.machine, call.checkpoint::<Self>()?);
@@ -152,7 +152,7 @@ mod tests {
 
     #[test]
     fn all_the_listeners_of_a_load_balancer_fit_in_a_checkpoint() {
-        let mut known = Whereabouts::default();
+        let mut known = Checkpoint::default();
         let prefix = "arn:aws:elasticloadbalancing:us-east-1:123456789012:targetgroup";
         let arn = |n: usize| format!("{prefix}/{n:032}/0123456789abcdef");
         (0..50).for_each(|n| known.registrations.add_target("10.0.0.9", &arn(n)));
@@ -162,6 +162,6 @@ mod tests {
 
     #[test]
     fn stored_checkpoints_open_whole() {
-        stored::opens_whole::<Whereabouts>("aws checkpoint");
+        stored::opens_whole::<Checkpoint>("aws checkpoint");
     }
 }

@@ -1,4 +1,6 @@
 //! What every Millwright program does as it starts and stops.
+//!
+//! This crate is internal to Millwright, and may change in any release.
 
 use std::io::IsTerminal;
 

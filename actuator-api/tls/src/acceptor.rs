@@ -20,12 +20,11 @@ use tokio::{
 };
 use tokio_rustls::LazyConfigAcceptor;
 
-use super::{
-    Port,
+use crate::{
+    Error, Port,
     files::{Files, crypto},
     reloading::Reloading,
 };
-use crate::TransportError;
 
 const LONGEST_HANDSHAKE: Duration = Duration::from_secs(10);
 /// A caller with the wrong certificate tries again and again.
@@ -51,29 +50,29 @@ struct Settings {
 
 impl Identity {
     /// For gRPC. Each caller needs a certificate from a CA in `ca.crt`.
-    pub fn mutual(dir: &Path) -> Result<Arc<Self>, TransportError> {
+    pub fn mutual(dir: &Path) -> Result<Arc<Self>, Error> {
         Self::new(dir, b"h2", |files| {
             WebPkiClientVerifier::builder_with_provider(files.roots()?.into(), crypto())
                 .build()
-                .map_err(|error| TransportError::new("ca.crt", error))
+                .map_err(|error| Error::new("ca.crt", error))
         })
     }
 
     /// For HTTP/1.1. Callers are asked for no certificate, so `ca.crt` is not needed.
-    pub fn one_way(dir: &Path) -> Result<Arc<Self>, TransportError> {
+    pub fn one_way(dir: &Path) -> Result<Arc<Self>, Error> {
         Self::new(dir, b"http/1.1", |_| Ok(WebPkiClientVerifier::no_client_auth()))
     }
 
     fn new(
         dir: &Path,
         protocol: &'static [u8],
-        callers: fn(&Files) -> Result<Arc<dyn ClientCertVerifier>, TransportError>,
-    ) -> Result<Arc<Self>, TransportError> {
+        callers: fn(&Files) -> Result<Arc<dyn ClientCertVerifier>, Error>,
+    ) -> Result<Arc<Self>, Error> {
         let settings = Reloading::new(dir, move |files| {
             let callers = callers(files)?;
             let mut config = ServerConfig::builder_with_provider(crypto())
                 .with_safe_default_protocol_versions()
-                .map_err(|error| TransportError::new("TLS", error))?
+                .map_err(|error| Error::new("TLS", error))?
                 .with_client_cert_verifier(callers.clone())
                 .with_cert_resolver(Arc::new(SingleCertAndKey::from(files.certified_key()?)));
             config.alpn_protocols = vec![protocol.into()];

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use actuator_api_text::decode_concatenated;
 use rustls::{
     RootCertStore,
     crypto::CryptoProvider,
@@ -13,28 +14,35 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use crate::TransportError;
+use crate::Error;
 
 /// A file that cannot be read is an error only to whoever needs it.
 #[derive(PartialEq)]
-pub(crate) struct Files {
+pub struct Files {
     ca: PemFile,
     crt: PemFile,
     key: PemFile,
 }
 
-pub(super) fn crypto() -> Arc<CryptoProvider> {
+/// The CAs that a client trusts and the identity that it presents, in PEM.
+pub struct ClientPem<'a> {
+    pub ca: &'a str,
+    pub crt: &'a str,
+    pub key: &'a str,
+}
+
+pub(crate) fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 impl Files {
-    pub(super) fn read(dir: &Path) -> Self {
+    pub(crate) fn read(dir: &Path) -> Self {
         let [ca, crt, key] = ["ca.crt", "tls.crt", "tls.key"].map(|name| PemFile::read(dir, name));
         Self { ca, crt, key }
     }
 
     /// The CAs of `ca.crt`.
-    pub(super) fn roots(&self) -> Result<RootCertStore, TransportError> {
+    pub(crate) fn roots(&self) -> Result<RootCertStore, Error> {
         let mut roots = RootCertStore::empty();
         match roots.add_parsable_certificates(self.ca.certificates()?) {
             (0, _) => Err(self.ca.error("holds no valid certificate")),
@@ -43,7 +51,7 @@ impl Files {
     }
 
     /// `tls.crt` and `tls.key`, if they belong together.
-    pub(super) fn certified_key(&self) -> Result<CertifiedKey, TransportError> {
+    pub(crate) fn certified_key(&self) -> Result<CertifiedKey, Error> {
         let Self { crt, key, .. } = self;
         let chain = crt.certificates()?;
         let private = PrivateKeyDer::from_pem_slice(key.text()?.as_bytes())
@@ -55,18 +63,13 @@ impl Files {
         })
     }
 
-    /// The CAs to trust and the identity to present, as tonic takes them.
-    #[cfg(feature = "client")]
-    pub(crate) fn for_client(&self) -> Result<tonic::transport::ClientTlsConfig, TransportError> {
-        use tonic::transport::{Certificate, ClientTlsConfig, Identity};
-        // tonic's own errors name no file, and it passes over a CA that it cannot read.
+    /// The three files, checked. tonic's own errors name no file, and it passes over a bad CA.
+    pub fn for_client(&self) -> Result<ClientPem<'_>, Error> {
         self.roots()?;
         self.certified_key()?;
         // An error only says that a provider was installed before.
         let _ = Arc::unwrap_or_clone(crypto()).install_default();
-        Ok(ClientTlsConfig::new()
-            .ca_certificate(Certificate::from_pem(self.ca.text()?))
-            .identity(Identity::from_pem(self.crt.text()?, self.key.text()?)))
+        Ok(ClientPem { ca: self.ca.text()?, crt: self.crt.text()?, key: self.key.text()? })
     }
 }
 
@@ -80,16 +83,16 @@ impl PemFile {
     fn read(dir: &Path, name: &str) -> Self {
         let path = dir.join(name);
         let text = std::fs::read(&path)
-            .map(|bytes| String::from_utf8_lossy(&bytes).replace('\u{feff}', ""))
-            .map_err(|error| error.to_string());
+            .map_err(|error| error.to_string())
+            .and_then(|bytes| decode_concatenated(&bytes).map_err(|error| error.to_string()));
         Self { path, text }
     }
 
-    fn text(&self) -> Result<&str, TransportError> {
+    fn text(&self) -> Result<&str, Error> {
         self.text.as_deref().map_err(|why| self.error(why))
     }
 
-    fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, TransportError> {
+    fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, Error> {
         let all = CertificateDer::pem_slice_iter(self.text()?.as_bytes());
         match all.collect::<Result<Vec<_>, _>>() {
             Ok(all) if all.is_empty() => Err(self.error("holds no certificate in PEM")),
@@ -98,7 +101,7 @@ impl PemFile {
         }
     }
 
-    fn error(&self, cause: impl fmt::Display) -> TransportError {
-        TransportError::new(self.path.display(), cause)
+    fn error(&self, cause: impl fmt::Display) -> Error {
+        Error::new(self.path.display(), cause)
     }
 }
