@@ -51,7 +51,7 @@ pub async fn the_way_there_ends_only_once_millwright_serves(site: &Site) -> Resu
     site.patch(&maps, IMAGES, json!({"data": {"images.json": "{}"}})).await?;
     play_the_incumbent(site).await?;
 
-    follow(site, "There").await?;
+    follow(site, "Switching").await?;
 
     // No waiting here: the page's own commands must have done that.
     site.pod(CONTROLLER).await?;
