@@ -126,7 +126,7 @@ impl Drain {
     }
 
     /// A pod of the Node has changed.
-    pub fn stir(&mut self) {
+    pub fn pods_changed(&mut self) {
         self.pods = None;
     }
 
@@ -134,7 +134,7 @@ impl Drain {
     pub fn evicted(&mut self, pod: &Pod, outcome: Result<(), String>, now: Timestamp) {
         let Err(why) = outcome else {
             self.evicted_from.insert((pod.namespace.clone(), pod.owner.clone()));
-            return self.stir();
+            return self.pods_changed();
         };
         let streak = self.refusals.get(&pod.uid).map_or(1, |r| r.streak.saturating_add(1));
         let delay = backoff(Duration::from_millis(500), Duration::from_secs(5), streak);

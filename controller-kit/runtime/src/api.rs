@@ -153,6 +153,22 @@ impl Api {
         Ok(())
     }
 
+    /// The same as [`Self::refresh`], by a listing. Whoever watches a kind may list it, but may lack `get`.
+    pub(crate) async fn relist_one<T: Clone>(
+        &self,
+        cache: &Informer<T>,
+        of: &ObjectMeta,
+    ) -> Result<(), Failure> {
+        let params = ListParams::default().fields(&format!("metadata.name={}", name(of)));
+        let mut found = None;
+        self.each_listed(cache.kind(), namespace(of), params, |it| found = Some(it)).await?;
+        match found {
+            Some(object) => cache.put(&object),
+            None => cache.remove(of.into()),
+        }
+        Ok(())
+    }
+
     /// Brings the cache up to date for a whole namespace, or for all with an empty one.
     pub async fn relist<T: Clone>(
         &self,

@@ -10,6 +10,9 @@ pub enum Failure {
     Stale,
     #[error("{}", .0.message)]
     Refused(Box<Status>),
+    /// The API server accepted a patch, and stored nothing.
+    #[error("the change had no effect; a webhook or the CRD may drop it")]
+    NoEffect,
     #[error("{0}")]
     Other(String),
 }

@@ -52,6 +52,19 @@ impl Api {
         self.update(cache, of, request).await
     }
 
+    /// The same for the status, where a role allows `update` and not `patch`.
+    pub async fn replace_status<T: Clone>(
+        &self,
+        cache: &Informer<T>,
+        of: &ObjectMeta,
+        object: &impl Serialize,
+    ) -> Result<Raw, Failure> {
+        let params = self.post_params();
+        let request =
+            requests(cache, of).replace_subresource("status", name(of), &params, body(object)?)?;
+        self.update(cache, of, request).await
+    }
+
     /// Sends a merge patch. One that changes nothing is a failure.
     pub async fn patch<T: Clone>(
         &self,
@@ -138,7 +151,7 @@ impl Api {
     ) -> Result<Raw, Failure> {
         match reply {
             Err(failure) if failure.has_code(409) || failure.is_missing_object() => {
-                self.refresh(cache, of).await?;
+                self.relist_one(cache, of).await?;
                 Err(Failure::Stale)
             }
             reply => reply,
@@ -168,9 +181,7 @@ fn is_gone(object: &Raw) -> bool {
 /// The planner would ask for the same patch again at once, for ever.
 fn require_change(before: &ObjectMeta, after: &Raw) -> Result<(), Failure> {
     if after.metadata.resource_version == before.resource_version && !is_gone(after) {
-        return Err(Failure::Other(
-            "the change had no effect; a webhook or the CRD may drop it".into(),
-        ));
+        return Err(Failure::NoEffect);
     }
     Ok(())
 }
