@@ -2,28 +2,26 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ops::Deref,
     sync::Arc,
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kit_plan::Raw;
+use kit_plan::{Parsed, Raw};
 use kube::{Resource, ResourceExt};
 use machine_config_api::{
     ControllerConfig, KubeletConfig, MachineConfig, MachineConfigPool, names,
 };
-use serde::de::DeserializeOwned;
 
 use crate::{Config, config::Contents, node::Node, render};
 
 #[derive(Clone, Default)]
 pub struct Cluster {
     /// Like the other lists, in the order of their names.
-    pub pools: Vec<Arc<Parsed<MachineConfigPool>>>,
+    pub pools: Vec<Parsed<MachineConfigPool>>,
     pub configs: BTreeMap<String, Arc<Source>>,
     /// `None` if the cluster has no such kind, which is not the same as having none.
-    pub kubelets: Option<Vec<Arc<Parsed<KubeletConfig>>>>,
-    pub controller_config: Option<Arc<Parsed<ControllerConfig>>>,
+    pub kubelets: Option<Vec<Parsed<KubeletConfig>>>,
+    pub controller_config: Option<Parsed<ControllerConfig>>,
     /// If the ControllerConfig names one: its `.dockerconfigjson`, or why that cannot be had.
     pub pull_secret: Option<Result<Contents, String>>,
     pub nodes: Vec<Arc<Node>>,
@@ -33,29 +31,14 @@ pub struct Cluster {
     pub control_plane: BTreeMap<String, String>,
     /// The Machines that a person has exempted from the control plane's quorum.
     pub ignore_quorum: BTreeSet<String>,
+    /// Whether all this has just been listed from the API server, and so does not depend on a watch.
+    pub is_fresh: bool,
 }
 
-/// An object, with a blank spec or status if that has a `flaw`.
-#[derive(Clone, Debug)]
-pub struct Parsed<K> {
-    pub object: K,
-    pub flaw: Option<String>,
-}
-
-impl<K: Resource + Default + DeserializeOwned> From<&Raw> for Parsed<K> {
-    fn from(raw: &Raw) -> Self {
-        let (object, flaw) = raw.read();
-        // A status is the controller's to write anew.
-        Self { object, flaw: flaw.filter(|flaw| !flaw.starts_with("status")) }
-    }
-}
-
-impl<K> Deref for Parsed<K> {
-    type Target = K;
-
-    fn deref(&self) -> &K {
-        &self.object
-    }
+/// Passes if the object's spec could be parsed. A bad status does no harm, since the controller writes a new one.
+pub(crate) fn require_readable<K>(object: &Parsed<K>) -> Result<(), String> {
+    let error = object.unreadable.as_deref().filter(|field| !field.starts_with("status"));
+    error.map_or(Ok(()), |error| Err(error.into()))
 }
 
 /// A MachineConfig, decoded once.
@@ -70,7 +53,7 @@ impl From<&Raw> for Source {
     fn from(raw: &Raw) -> Self {
         match raw.read() {
             (object, None) => Self::new(object),
-            (object, Some(flaw)) => Self { config: Err(flaw), digest: None, ..Self::new(object) },
+            (object, Some(error)) => Self { config: Err(error), digest: None, ..Self::new(object) },
         }
     }
 }
@@ -79,7 +62,7 @@ impl Source {
     pub fn new(object: MachineConfig) -> Self {
         let (config, warnings) = match Config::read(&object.spec) {
             Ok((config, warnings)) => (Ok(config), warnings),
-            Err(flaw) => (Err(flaw), Vec::new()),
+            Err(error) => (Err(error), Vec::new()),
         };
         Self { digest: config.as_ref().ok().map(Config::digest), object, config, warnings }
     }

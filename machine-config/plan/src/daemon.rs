@@ -17,6 +17,7 @@ use crate::{
     change::{self, Disruption},
     generated::KUBELET_CONFIG,
     node::{DEGRADED, DONE, Node, UNRECONCILABLE, WORKING, drain_request},
+    os::{Booted, Os},
 };
 
 /// In `/etc`, which an ostree deployment carries along, and takes back if it is rolled back.
@@ -79,7 +80,7 @@ pub enum Next {
     Rest,
 }
 
-/// What it has seen, besides its Node.
+/// What the daemon has seen, besides its Node.
 #[derive(Clone, Copy)]
 pub struct Observed<'a> {
     /// The config named by [`State::to_fetch`], if that exists.
@@ -104,8 +105,20 @@ impl From<&Source> for Stored {
 }
 
 impl State {
-    /// That of a node which has `first`, but for its operating system.
-    pub fn owing(first: Stored) -> Self {
+    /// What a node's first config says of its operating system, if the daemon must see to that. Ignition
+    /// sets up no operating system, but OpenShift has done so on the nodes that it configured.
+    pub fn os_to_check(first: &Source) -> Option<&Os> {
+        let os = &first.config.as_ref().ok()?.os;
+        (first.is_ours() && *os != Os::default()).then_some(os)
+    }
+
+    /// The state of a node that has the files of `first`, and runs `booted`.
+    pub fn initial(first: &Source, booted: &Booted) -> Self {
+        let is_owed = Self::os_to_check(first).is_some_and(|os| os.missing_from(booted).is_some());
+        let first = Stored::from(first);
+        if !is_owed {
+            return Self { current: first, ..Self::default() };
+        }
         let MachineConfigSpec { config, fips, .. } = first.spec.clone();
         let spec = MachineConfigSpec { config, fips, ..MachineConfigSpec::default() };
         Self {
@@ -129,7 +142,7 @@ impl State {
     }
 
     /// Forgets a failure once another config is desired, so that it can be tried again.
-    pub fn forgive(&mut self, node: &Node) -> bool {
+    pub fn forget_failure(&mut self, node: &Node) -> bool {
         let desired = self.desired(node).to_owned();
         self.failed.take_if(|failed| failed.name != desired).is_some()
     }
@@ -152,14 +165,14 @@ impl State {
         let needs_drain = update.as_ref().is_some_and(|it| it.disruption.drain);
         match self.report(node, state, &reason, needs_drain) {
             Some(patch) => Next::Report(patch),
-            // Only now, when the controller is sure to count the node as unavailable.
+            // The Node says `Working` by now, so the controller is sure to count it as unavailable.
             None => update
                 .filter(|_| !needs_drain || node.is_drained_for(desired))
                 .map_or(Next::Rest, |update| Next::Begin(update.into())),
         }
     }
 
-    /// Or else the state to report, and why.
+    /// The update to the desired config. If there can be none, gives the state to report, and why.
     fn update_for(
         &self,
         node: &Node,
@@ -197,15 +210,21 @@ impl State {
         Ok(Update { target, disruption, stage: Stage::Write, undoing: None })
     }
 
-    /// The patch that says so on the Node, unless it does already.
-    pub fn report(
-        &self,
-        node: &Node,
-        state: &str,
-        reason: &str,
-        needs_drain: bool,
-    ) -> Option<Value> {
-        let (current, desired) = (self.current.name.as_str(), self.desired(node));
+    /// The patch that says on the Node why a stage keeps failing, unless the Node says so already.
+    pub fn report_stuck(&self, node: &Node, why: &str) -> Option<Value> {
+        let (state, reason) = match self.update.as_ref().map(|it| (&it.undoing, &it.stage)) {
+            Some((Some(cause), Stage::Write)) => {
+                (DEGRADED, format!("{cause}; and that cannot be undone: {why}"))
+            }
+            _ => (WORKING, why.into()),
+        };
+        self.report(node, state, &reason, node.wants_drain())
+    }
+
+    /// The patch that puts this state and reason on the Node, unless the Node has them already.
+    fn report(&self, node: &Node, state: &str, reason: &str, needs_drain: bool) -> Option<Value> {
+        let current = self.current.name.as_str();
+        let desired = self.desired(node);
         let request = match () {
             () if needs_drain => drain_request(desired),
             () if node.wants_drain() => format!("uncordon-{current}"),
@@ -238,7 +257,7 @@ impl State {
     }
 
     /// The configs that the update goes from and to.
-    pub fn course(&self) -> Option<(&Stored, &Stored)> {
+    pub fn source_and_target(&self) -> Option<(&Stored, &Stored)> {
         let update = self.update.as_ref()?;
         Some(if update.undoing.is_some() {
             (&update.target, &self.current)
@@ -248,7 +267,7 @@ impl State {
     }
 
     /// The stage has been carried out, in the boot of this ID.
-    pub fn passed(&mut self, boot_id: &str) {
+    pub fn stage_passed(&mut self, boot_id: &str) {
         let Some(mut update) = self.update.take() else { return };
         update.stage = match update.stage {
             Stage::Write if update.disruption.reboot => Stage::Reboot(boot_id.into()),
@@ -268,8 +287,8 @@ impl State {
         self.update = Some(update);
     }
 
-    /// The stage has failed. False if there is nothing for it but to try again.
-    pub fn tripped(&mut self, why: &str, boot_id: &str) -> bool {
+    /// The stage has failed. False if the same stage must be tried again.
+    pub fn stage_failed(&mut self, why: &str, boot_id: &str) -> bool {
         let Some(update) = &mut self.update else { return false };
         match (&mut update.undoing, &update.stage) {
             // The request may fail just because the node is going down.
@@ -285,7 +304,7 @@ impl State {
                 if !reason.contains(why) {
                     *reason = format!("{reason}; and on the way back, {why}");
                 }
-                self.passed(boot_id);
+                self.stage_passed(boot_id);
             }
         }
         true

@@ -1,4 +1,4 @@
-//! Daemons' requests to be drained and uncordoned. The evictions are the Machine controller's own.
+//! Daemons' requests to be drained and uncordoned. `kit_plan::drain` plans the evictions themselves.
 
 use jiff::Timestamp;
 use k8s_openapi::api::{
@@ -20,19 +20,32 @@ use crate::{Cluster, Kind, Step, node::Node, pool::Wait};
 /// What a Node needs of the controller.
 #[derive(Debug, PartialEq)]
 pub enum Need {
-    Wait(Wait),
+    /// No pod has to be read to know what comes next.
+    Known(Outcome),
     /// Read its pods and their budgets, for [`cordon`].
     Forecast,
     /// Evict its pods, and then take the step of [`drained`].
     Evictions,
-    Step(Box<Step>),
+}
+
+/// How far a Node's drain or uncordon can go in one pass.
+#[derive(Debug, PartialEq)]
+pub enum Outcome {
+    Write(Box<Step>),
+    Wait(Wait),
+}
+
+impl Outcome {
+    pub fn wait(reason: &'static str, message: impl Into<String>) -> Self {
+        Self::Wait(Wait::new(reason, message))
+    }
 }
 
 pub fn need(cluster: &Cluster, node: &Node) -> Option<Need> {
     let request = node.annotation(names::DESIRED_DRAIN);
     let is_met = request == node.annotation(names::APPLIED_DRAIN);
-    let (is_ours, is_away) =
-        (!node.annotation(names::CORDON).is_empty(), node.drained_at().is_some());
+    let is_ours = !node.annotation(names::CORDON).is_empty();
+    let is_away = node.drained_at().is_some();
     let is_due = if node.wants_drain() {
         !(is_met && node.is_cordoned)
     } else {
@@ -42,7 +55,7 @@ pub fn need(cluster: &Cluster, node: &Node) -> Option<Need> {
         return None;
     }
     if cluster.is_in_repair(node) {
-        return Some(Need::Wait(Wait::new(
+        return Some(Need::Known(Outcome::wait(
             "NodeInRepair",
             "it is being repaired or removed, which comes first",
         )));
@@ -50,19 +63,19 @@ pub fn need(cluster: &Cluster, node: &Node) -> Option<Need> {
     if !node.wants_drain() {
         let unready = "it is not Ready after its update, and stays cordoned. Look at its kubelet";
         return Some(match is_away && !node.is_ready {
-            true => Need::Wait(Wait::new("NodeNotReady", unready)),
-            false => Need::Step(uncordon(node, is_ours).into()),
+            true => Need::Known(Outcome::wait("NodeNotReady", unready)),
+            false => Need::Known(Outcome::Write(uncordon(node, is_ours).into())),
         });
     }
-    // Another may have gone since this one was chosen.
+    // Another control-plane Node may have gone out of service since the rollout chose this Node.
     if let Some(wait) = missing_member(cluster, node) {
-        return Some(Need::Wait(wait));
+        return Some(Need::Known(Outcome::Wait(wait)));
     }
     let others =
         cluster.nodes.iter().filter(|it| it.is_control_plane() && it.name() != node.name());
     let other = { others }.find_map(|it| Some((it.name(), cluster.outage(it)?)));
     Some(match other.filter(|_| cluster.needs_quorum(node)) {
-        Some((other, outage)) => Need::Wait(Wait::new(
+        Some((other, outage)) => Need::Known(Outcome::wait(
             "ControlPlaneBusy",
             format!("it is not drained while {other} {outage}"),
         )),
@@ -97,7 +110,7 @@ pub fn cordon(
     node: &Node,
     pods: &[Pod],
     budgets: &[PodDisruptionBudget],
-) -> Result<Step, Wait> {
+) -> Outcome {
     let elsewhere = || {
         cluster.nodes.iter().filter(|it| it.name() != node.name() && cluster.outage(it).is_none())
     };
@@ -118,34 +131,31 @@ pub fn cordon(
         } else {
             continue;
         };
-        return Err(Wait::new(
+        return Outcome::wait(
             "DrainImpossible",
             format!("it is not cordoned, since its drain could not end: {why}"),
-        ));
+        );
     }
     let annotations = json!({names::CORDON: "true", names::APPLIED_DRAIN: null});
     let patch = json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": true}});
     let event = Event::normal("Cordon", format!("It is drained for {}", node.desired()));
-    Ok(Step::patch(Kind::Node, &node.metadata, patch).telling(event))
+    Outcome::Write(Step::patch(Kind::Node, &node.metadata, patch).with_event(event).into())
 }
 
 /// Tells the daemon to go ahead, and health checks that the Node will be away.
-pub fn drained(node: &Node, now: Timestamp) -> Step {
+pub fn drained(node: &Node, now: Timestamp) -> Outcome {
     let request = node.annotation(names::DESIRED_DRAIN);
-    Step::annotate(
-        Kind::Node,
-        &node.metadata,
-        json!({names::APPLIED_DRAIN: request, REBOOTING: format!("{now:.0}")}),
-    )
+    let annotations = json!({names::APPLIED_DRAIN: request, REBOOTING: format!("{now:.0}")});
+    Outcome::Write(Step::annotate(Kind::Node, &node.metadata, annotations).into())
 }
 
 /// What holds evictions up, in a pool's words.
-pub fn explain(obstacle: &Obstacle) -> Wait {
+pub fn explain(obstacle: &Obstacle) -> Outcome {
     let refused = match obstacle {
         Obstacle::Refused(pods) => pods,
         Obstacle::Terminating(pods) => {
             let pods = some_of(pods.iter().cloned(), ", ");
-            return Wait::new(
+            return Outcome::wait(
                 "PodsTerminating",
                 format!("Waiting for evicted pods to stop: {pods}"),
             );
@@ -155,7 +165,7 @@ pub fn explain(obstacle: &Obstacle) -> Wait {
         refused.iter().map(|(pod, why)| format!("pod {pod} cannot be evicted: {why}")),
         "; ",
     );
-    Wait::new("EvictionRefused", format!("{refused}. Let the pods move, or relax the budget"))
+    Outcome::wait("EvictionRefused", format!("{refused}. Let the pods move, or relax the budget"))
 }
 
 /// By the rules that no change of load can alter. Resources, ports and other pods are not counted.

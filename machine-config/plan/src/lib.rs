@@ -6,21 +6,23 @@
 //!         └─ change, tree, os ───> what a daemon does to a running node
 //! ```
 //!
+//! [`pass::Pass`] puts the controller's work in order, and [`daemon::State`] the daemon's.
 //! Nothing here does I/O, reads a clock or draws a random number.
 
 pub mod change;
 pub mod cluster;
 pub mod config;
-pub mod custody;
 pub mod daemon;
 pub mod drain;
 pub mod generated;
 mod ignition;
 pub mod node;
 pub mod os;
+pub mod pass;
 pub mod pool;
 mod read;
 pub mod render;
+pub mod retention;
 pub mod serve;
 mod step;
 pub mod tree;

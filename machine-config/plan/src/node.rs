@@ -82,7 +82,7 @@ impl Node {
     }
 
     /// What its daemon says is wrong.
-    pub fn complaint(&self) -> Option<&str> {
+    pub fn reported_error(&self) -> Option<&str> {
         [DEGRADED, UNRECONCILABLE].contains(&self.state()).then(|| self.annotation(names::REASON))
     }
 

@@ -3,7 +3,7 @@
 use k8s_openapi::{
     api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
-use kit_plan::{Event, selector};
+use kit_plan::{Event, Parsed, selector};
 use kube::{
     Resource, ResourceExt,
     core::{Selector, SelectorExt},
@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::{
     Cluster, Config, Kind, Source, Step,
-    cluster::{Parsed, name, role},
+    cluster::{name, require_readable, role},
     generated,
     ignition::MOST_BYTES,
     pool::{Pool, WORKER},
@@ -60,9 +60,10 @@ pub(crate) fn sources<'a>(
 }
 
 pub fn render(cluster: &Cluster, pool: &Parsed<MachineConfigPool>) -> Result<Rendered, String> {
-    pool.flaw.clone().map_or(Ok(()), Err)?;
+    require_readable(pool)?;
     let sources = sources(cluster, pool)?;
-    let (mut config, mut warnings) = (Config::default(), Vec::new());
+    let mut config = Config::default();
+    let mut warnings = Vec::new();
     for source in &sources {
         let of = |what: &String| format!("MachineConfig {}: {what}", source.name());
         if source.is_edited() {

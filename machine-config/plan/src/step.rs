@@ -31,7 +31,7 @@ pub struct Step {
     pub kind: Kind,
     pub of: ObjectMeta,
     pub write: Write,
-    /// To be told of the object once the write is made.
+    /// To be recorded for the object once the write is made.
     pub event: Option<Event>,
 }
 
@@ -62,7 +62,7 @@ impl Step {
         Some(Self::new(kind, of, Write::Status(patch::conditional(patch, of))))
     }
 
-    pub(crate) fn telling(self, event: Event) -> Self {
+    pub(crate) fn with_event(self, event: Event) -> Self {
         Self { event: Some(event), ..self }
     }
 

@@ -55,10 +55,12 @@ pub(crate) struct Setting {
 
 /// The settings, and the first line that Ignition would refuse. No error quotes the text.
 pub(crate) fn parse(text: &str) -> (Vec<Setting>, Option<String>) {
-    let (mut settings, mut flaw) = (Vec::<Setting>::new(), None);
-    let (mut section, mut goes_on) = (None::<&str>, false);
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
-        let mut refuse = |why: &str| _ = flaw.get_or_insert(format!("line {number} {why}"));
+    let mut settings = Vec::<Setting>::new();
+    let mut error = None;
+    let mut section = None::<&str>;
+    let mut goes_on = false;
+    for (number, line) in (1..).zip(actuator_api::text::decode_str(text).lines()) {
+        let mut refuse = |why: &str| _ = error.get_or_insert(format!("line {number} {why}"));
         if line.len() > LONGEST_LINE {
             refuse(&format!("is longer than {LONGEST_LINE} bytes"));
         }
@@ -86,5 +88,5 @@ pub(crate) fn parse(text: &str) -> (Vec<Setting>, Option<String>) {
             }
         }
     }
-    (settings, flaw)
+    (settings, error)
 }

@@ -7,17 +7,18 @@
 
 pub mod controller;
 pub mod daemon;
-mod mirror;
 pub mod server;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use actuator_api_process::{self as process, LogFlags};
-use anyhow::Context;
+use kit_runtime::{Failure, Requeue, program::LogFlags};
+use kube::api::ApiResource;
 
+/// Asks the driver for another call, with no wait for a change.
+const AGAIN: Requeue = Requeue::Pause(Duration::ZERO);
 const DEFAULT_NAMESPACE: &str = "openshift-machine-api";
 
-/// The flags of all three.
+/// The flags of all three programs.
 #[derive(Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 struct Common {
@@ -31,35 +32,17 @@ struct Common {
     log: LogFlags,
 }
 
-impl Common {
-    /// Gives a client, and what completes when the program is told to stop.
-    async fn start(&self) -> anyhow::Result<(kube::Client, impl Future<Output = ()> + use<>)> {
-        process::start(&self.log);
-        let stop = process::stop_signal()?;
-        let client = kit_connect::client(self.kubeconfig.as_deref()).await?;
-        if let Some(address) = &self.health_addr {
-            let served = machine_health::serve(address, machine_health::probes(|| Ok(()))).await;
-            served.with_context(|| format!("--health-addr {address}"))?;
-        }
-        Ok((client, stop))
-    }
+fn kind<K: kube::Resource<DynamicType = ()>>() -> ApiResource {
+    ApiResource::erase::<K>(&())
 }
 
-/// Runs a program to its end.
-#[tokio::main(flavor = "current_thread")]
-pub async fn exit(program: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
-    match program.await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            tracing::error!("{error:#}");
-            ExitCode::FAILURE
-        }
-    }
+/// An error with its causes, for the driver to log.
+fn failure(error: anyhow::Error) -> Failure {
+    Failure::Other(format!("{error:#}"))
 }
 
 /// The bytes under one key of a Secret.
-fn entry(secret: &kit_plan::Raw, key: &str) -> Option<Vec<u8>> {
-    let mut data: std::collections::BTreeMap<String, k8s_openapi::ByteString> =
-        secret.part("data")?;
+fn secret_entry(secret: &kit_plan::Raw, key: &str) -> Option<Vec<u8>> {
+    let mut data: BTreeMap<String, k8s_openapi::ByteString> = secret.part("data")?;
     Some(data.remove(key)?.0)
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, mem::discriminant};
 
 use actuator_api::manifest;
 use jiff::Timestamp;
-use kit_plan::selector;
+use kit_plan::{Parsed, selector};
 use kube::{ResourceExt, core::SelectorExt};
 use machine_api::{Conditions, RawJson};
 use machine_config_api::{KubeletConfig, KubeletConfigStatus, MachineConfigPool, names};
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Cluster, Config, Kind, Source, Step, Write,
-    cluster::{Parsed, name},
+    cluster::{name, require_readable},
     render,
     step::condition,
 };
@@ -37,7 +37,7 @@ fn generated_name(pool: &MachineConfigPool) -> String {
 }
 
 fn selects(given: &Given, pool: &MachineConfigPool) -> Result<bool, String> {
-    given.flaw.clone().map_or(Ok(()), Err)?;
+    require_readable(given)?;
     let Some(selector) = &given.spec.machine_config_pool_selector else { return Ok(false) };
     Ok(selector::read_at("spec.machineConfigPoolSelector", selector)?.matches(pool.labels()))
 }
@@ -50,8 +50,7 @@ pub(super) fn steps(cluster: &Cluster) -> Vec<Step> {
     unwanted.extend(ours.map(|it| (it.name(), it.as_ref())));
     let mut steps = Vec::new();
     for pool in &cluster.pools {
-        let own: Vec<&Given> =
-            all.iter().map(AsRef::as_ref).filter(|it| selects(it, pool) != Ok(false)).collect();
+        let own: Vec<&Given> = all.iter().filter(|it| selects(it, pool) != Ok(false)).collect();
         if own.is_empty() {
             continue;
         }
@@ -60,7 +59,7 @@ pub(super) fn steps(cluster: &Cluster) -> Vec<Step> {
         if let Ok(config) = generate(cluster, pool, &own) {
             let instead = own.iter().map(|it| format!("KubeletConfig {}", it.name_any()));
             let instead = instead.collect::<Vec<_>>().join(" or ");
-            steps.extend(super::keep(cluster, &generated, name(&pool.object), &config, &instead));
+            steps.extend(super::ensure(cluster, &generated, name(&**pool), &config, &instead));
         }
     }
     let going = unwanted.values().filter(|it| it.object.metadata.deletion_timestamp.is_none());
@@ -69,12 +68,12 @@ pub(super) fn steps(cluster: &Cluster) -> Vec<Step> {
 }
 
 /// The pools that it is for, or what is wrong with it.
-fn judge<'a>(cluster: &'a Cluster, given: &Given) -> Result<Vec<&'a str>, String> {
+fn selected_pools<'a>(cluster: &'a Cluster, given: &Given) -> Result<Vec<&'a str>, String> {
     let mut pools = Vec::new();
     for pool in &cluster.pools {
         if selects(given, pool)? {
             generate(cluster, pool, &[given])?;
-            pools.push(name(&pool.object));
+            pools.push(name(&**pool));
         }
     }
     if pools.is_empty() {
@@ -85,16 +84,17 @@ fn judge<'a>(cluster: &'a Cluster, given: &Given) -> Result<Vec<&'a str>, String
 }
 
 /// By the KubeletConfig's name.
-pub(super) fn flaws(cluster: &Cluster) -> Vec<(String, String)> {
+pub(super) fn errors(cluster: &Cluster) -> Vec<(String, String)> {
     let all = cluster.kubelets.iter().flatten();
-    all.filter_map(|given| Some((given.name_any(), judge(cluster, given).err()?))).collect()
+    all.filter_map(|given| Some((given.name_any(), selected_pools(cluster, given).err()?)))
+        .collect()
 }
 
 pub fn statuses(cluster: &Cluster, now: Timestamp) -> Vec<Step> {
     let status = |given: &Given| {
-        let (type_, message) = match judge(cluster, given) {
+        let (type_, message) = match selected_pools(cluster, given) {
             Ok(pools) => ("Success", format!("It is for the pools {}", pools.join(", "))),
-            Err(flaw) => ("Failure", flaw),
+            Err(error) => ("Failure", error),
         };
         let old = given.status.clone().unwrap_or_default();
         let mut conditions = Conditions::default();
@@ -104,11 +104,12 @@ pub fn statuses(cluster: &Cluster, now: Timestamp) -> Vec<Step> {
             KubeletConfigStatus { observed_generation: given.metadata.generation, conditions };
         Step::status(Kind::Kubelet, &given.metadata, &old, &new)
     };
-    cluster.kubelets.iter().flatten().filter_map(|given| status(given)).collect()
+    cluster.kubelets.iter().flatten().filter_map(status).collect()
 }
 
 fn generate(cluster: &Cluster, pool: &MachineConfigPool, all: &[&Given]) -> Result<Config, String> {
-    let (mut settings, mut config) = (base(cluster, pool)?, Config::default());
+    let mut settings = base(cluster, pool)?;
+    let mut config = Config::default();
     for given in all {
         selects(given, pool)?;
         let spec = &given.spec;
@@ -148,7 +149,8 @@ fn generate(cluster: &Cluster, pool: &MachineConfigPool, all: &[&Given]) -> Resu
 
 /// The settings that the pool has without any KubeletConfig.
 fn base(cluster: &Cluster, pool: &MachineConfigPool) -> Result<Value, String> {
-    let (pool_name, generated) = (name(pool), generated_name(pool));
+    let pool_name = name(pool);
+    let generated = generated_name(pool);
     let of_pool = |why: String| format!("pool {pool_name}: {why}");
     let mut others = cluster.configs.values().filter(|it| !it.is_ours());
     if let Some(other) = others.find(|it| it.name().starts_with(&generated)) {

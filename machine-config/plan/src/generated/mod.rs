@@ -13,7 +13,7 @@ use machine_config_api::{MachineConfig, names};
 pub use self::templates::{CONTROLLER_CONFIG, KUBELET_CONFIG, KUBELET_UNIT, PULL_SECRET};
 pub(crate) use self::{
     kubelet::statuses as kubelet_statuses,
-    templates::{BOOTSTRAP_KUBECONFIG, KUBELET_CA, flaw as template_flaw},
+    templates::{BOOTSTRAP_KUBECONFIG, KUBELET_CA, error as template_error},
 };
 use crate::{Cluster, Config, Source, Step, Write};
 
@@ -25,7 +25,7 @@ pub fn steps(cluster: &Cluster) -> Vec<Step> {
 
 /// The cluster as it will be once the generated configs follow its KubeletConfigs, and what is wrong
 /// with any of those.
-pub fn foresee(mut cluster: Cluster) -> (Cluster, Vec<String>) {
+pub fn predict(mut cluster: Cluster) -> (Cluster, Vec<String>) {
     for step in kubelet::steps(&cluster) {
         match &step.write {
             Write::Put(it) => {
@@ -34,8 +34,8 @@ pub fn foresee(mut cluster: Cluster) -> (Cluster, Vec<String>) {
             _ => cluster.configs.remove(step.name()),
         };
     }
-    let flaws = kubelet::flaws(&cluster).into_iter();
-    (cluster, flaws.map(|(name, flaw)| format!("KubeletConfig {name}: {flaw}")).collect())
+    let errors = kubelet::errors(&cluster).into_iter();
+    (cluster, errors.map(|(name, error)| format!("KubeletConfig {name}: {error}")).collect())
 }
 
 pub(crate) fn object(
@@ -57,7 +57,13 @@ pub(crate) fn object(
 }
 
 /// The write that makes a config of ours say `config`, if it does not. Another's is left alone.
-fn keep(cluster: &Cluster, name: &str, role: &str, config: &Config, instead: &str) -> Option<Step> {
+fn ensure(
+    cluster: &Cluster,
+    name: &str,
+    role: &str,
+    config: &Config,
+    instead: &str,
+) -> Option<Step> {
     let stored = cluster.configs.get(name).map(AsRef::as_ref);
     let is_right = |it: &Source| {
         let said = crate::cluster::annotation(&it.object.metadata, names::EDIT_INSTEAD);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Cluster, Config, Step,
-    cluster::role,
+    cluster::{require_readable, role},
     config::{DEFAULT_MODE, File, Unit},
     ignition::lenient_base64,
     os::Os,
@@ -32,22 +32,22 @@ pub(super) fn steps(cluster: &Cluster) -> Vec<Step> {
     let step = |role: &str| {
         let config = base(cluster, role)?.ok()?;
         let instead = format!("ControllerConfig {CONTROLLER_CONFIG}, or add a MachineConfig");
-        super::keep(cluster, &format!("00-{role}"), role, &config, &instead)
+        super::ensure(cluster, &format!("00-{role}"), role, &config, &instead)
     };
     [MASTER, WORKER].into_iter().filter_map(step).collect()
 }
 
 /// Why the base configs do not follow the ControllerConfig.
-pub fn flaw(cluster: &Cluster) -> Option<String> {
-    let flaw = base(cluster, WORKER)?.err()?;
-    Some(format!("ControllerConfig {CONTROLLER_CONFIG}: {flaw}"))
+pub fn error(cluster: &Cluster) -> Option<String> {
+    let error = base(cluster, WORKER)?.err()?;
+    Some(format!("ControllerConfig {CONTROLLER_CONFIG}: {error}"))
 }
 
 /// `None` where there is to be none of ours: OpenShift's own hold far more.
 fn base(cluster: &Cluster, of: &str) -> Option<Result<Config, String>> {
     let is_inherited = cluster.configs.values().any(|it| it.is_inherited() && role(it) == Some(of));
     let given = cluster.controller_config.as_ref().filter(|_| !is_inherited)?;
-    Some(given.flaw.clone().map_or_else(|| fill_in(cluster, &given.spec, of), Err))
+    Some(require_readable(given).and_then(|()| fill_in(cluster, &given.spec, of)))
 }
 
 fn fill_in(cluster: &Cluster, spec: &ControllerConfigSpec, role: &str) -> Result<Config, String> {

@@ -200,7 +200,7 @@ fn owner(entry: &Value, field: &str) -> Result<Option<Owner>, String> {
 
 fn read_unit(entry: &Value) -> Result<Unit, String> {
     let checked = |place: &str, entry: &Value| match unit::parse(text(&entry["contents"])).1 {
-        Some(flaw) => Err(format!("{place}.contents: {flaw}")),
+        Some(error) => Err(format!("{place}.contents: {error}")),
         None => Ok(text(&entry["contents"]).to_owned()),
     };
     let mut unit = Unit {

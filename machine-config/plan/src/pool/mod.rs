@@ -6,7 +6,7 @@ mod status;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kit_plan::{Portion, time::after};
+use kit_plan::{Parsed, Portion, time::after};
 use kube::core::SelectorExt;
 use machine_config_api::{MachineConfigPool, names};
 use machine_disruption::LONGEST_REBOOT;
@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     rollout::{Rollout, roll},
-    status::{Hitches, statuses},
+    status::{Obstacles, statuses},
 };
 use crate::{
     Cluster, change,
-    cluster::{Parsed, annotation, name},
+    cluster::{annotation, name},
     node::Node,
     render::{self, Rendered},
 };
@@ -26,7 +26,7 @@ use crate::{
 pub const MASTER: &str = "master";
 pub const WORKER: &str = "worker";
 
-/// A pool, and all that follows from it in one cluster.
+/// A pool, with its Nodes and the config that its MachineConfigs merge into.
 pub struct Pool<'a> {
     pub object: &'a Parsed<MachineConfigPool>,
     pub members: Vec<&'a Node>,
@@ -70,7 +70,8 @@ pub fn last_good(pool: &MachineConfigPool) -> &str {
     pool.status.as_ref().map_or("", |status| &status.configuration.name)
 }
 
-pub fn survey(cluster: &Cluster) -> Vec<Pool<'_>> {
+/// Renders each pool, and finds its Nodes.
+pub fn resolve(cluster: &Cluster) -> Vec<Pool<'_>> {
     let mut pools: Vec<Pool<'_>> = cluster.pools.iter().map(|it| Pool::new(cluster, it)).collect();
     let selectors: Vec<_> = pools.iter().map(|pool| pool.node_selector().ok().flatten()).collect();
     for node in &cluster.nodes {
@@ -117,14 +118,14 @@ impl<'a> Pool<'a> {
             rendered: render::render(cluster, object),
             is_inherited: !is_managed && all.any(|source| source.is_inherited()),
         };
-        if let Err(flaw) = pool.node_selector().and(pool.most_unavailable()) {
-            pool.rendered = Err(flaw);
+        if let Err(error) = pool.node_selector().and(pool.max_unavailable()) {
+            pool.rendered = Err(error);
         }
         pool
     }
 
     pub fn name(&self) -> &'a str {
-        name(&self.object.object)
+        name(&**self.object)
     }
 
     /// The newest rendered config that was good, or empty.
@@ -136,7 +137,7 @@ impl<'a> Pool<'a> {
         render::selector("spec.nodeSelector", self.object.spec.node_selector.as_ref())
     }
 
-    pub fn most_unavailable(&self) -> Result<usize, String> {
+    pub fn max_unavailable(&self) -> Result<usize, String> {
         let Some(given) = &self.object.spec.max_unavailable else { return Ok(1) };
         Ok(Portion::read("spec.maxUnavailable", given)?.rounded_down(self.members.len()).max(1))
     }
@@ -179,11 +180,11 @@ impl<'a> Pool<'a> {
         if node.desired() != self.target() {
             return None;
         }
-        let complaint = node.complaint().filter(|_| node.current() != self.target());
+        let reported_error = node.reported_error().filter(|_| node.current() != self.target());
         let is_lost =
             lost_at(node).is_some_and(|at| at <= now) && node.is_drained_for(self.target());
         let minutes = LONGEST_REBOOT.as_secs() / 60;
-        complaint
+        reported_error
             .map(Into::into)
             .or(is_lost.then(|| format!("it has not been Ready for {minutes} minutes")))
     }

@@ -32,10 +32,10 @@ pub fn roll(cluster: &Cluster, pools: &[Pool<'_>], now: Timestamp) -> Rollout {
             _ if pool.is_inherited => Some(inherited(pool)),
             _ if cluster.config(pool.target()).is_none() || pool.target().is_empty() => None,
             Some(_) => {
-                rollout.steps.extend(turn_back(pool, now));
+                rollout.steps.extend(roll_back(pool, now));
                 None
             }
-            None => match halting(pool, now) {
+            None => match record_halt(pool, now) {
                 Some(step) => {
                     rollout.steps.push(step);
                     None
@@ -49,7 +49,8 @@ pub fn roll(cluster: &Cluster, pools: &[Pool<'_>], now: Timestamp) -> Rollout {
 }
 
 fn inherited(pool: &Pool<'_>) -> Wait {
-    let (name, key) = (pool.name(), names::MANAGE);
+    let name = pool.name();
+    let key = names::MANAGE;
     Wait::new(
         "Inherited",
         format!(
@@ -59,8 +60,9 @@ fn inherited(pool: &Pool<'_>) -> Wait {
     )
 }
 
-/// Records a failure before the Node is turned back, which wipes its traces. Or drops an old record.
-fn halting(pool: &Pool<'_>, now: Timestamp) -> Option<Step> {
+/// Records a Node's failure on its pool, since the rollback will clear the Node's own report. If no Node
+/// has failed, removes the record of an earlier config.
+fn record_halt(pool: &Pool<'_>, now: Timestamp) -> Option<Step> {
     let annotate =
         |value| Step::annotate(Kind::Pool, &pool.object.metadata, json!({names::HALTED: value}));
     let Some((node, reason)) =
@@ -71,18 +73,19 @@ fn halting(pool: &Pool<'_>, now: Timestamp) -> Option<Step> {
     let event =
         Event::warning("Halted", format!("Node {node} failed to take {}: {reason}", pool.target()));
     let halt = Halt { config: pool.target().into(), node: node.into(), reason };
-    Some(annotate(Some(json!(halt).to_string())).telling(event))
+    Some(annotate(Some(json!(halt).to_string())).with_event(event))
 }
 
-/// Nodes on which the config works keep it.
-fn turn_back(pool: &Pool<'_>, now: Timestamp) -> Vec<Step> {
+/// Sends Nodes back from a halted config. Those on which the config works keep it.
+fn roll_back(pool: &Pool<'_>, now: Timestamp) -> Vec<Step> {
     let back = |node: &&Node| {
-        let (target, good) = (pool.target(), last_good(pool.object));
+        let target = pool.target();
+        let good = last_good(pool.object);
         match node.current() {
             _ if node.desired() != target => None,
-            current if current != target => Some(send(node, current)),
+            current if current != target => Some(set_desired(node, current)),
             _ => (pool.failure(node, now).is_some() && !["", target].contains(&good))
-                .then(|| send(node, good)),
+                .then(|| set_desired(node, good)),
         }
     };
     pool.members.iter().filter_map(back).collect()
@@ -94,7 +97,8 @@ fn advance<'a>(
     control_plane_out: &mut Vec<&'a Node>,
     steps: &mut Vec<Step>,
 ) -> Option<Wait> {
-    let (target, most) = (pool.target(), pool.most_unavailable().ok()?);
+    let target = pool.target();
+    let most = pool.max_unavailable().ok()?;
     let is_paused = pool.object.spec.paused;
     let mut out: Vec<&Node> =
         pool.members.iter().copied().filter(|it| cluster.is_unavailable(it)).collect();
@@ -106,7 +110,8 @@ fn advance<'a>(
     // Updating one that is out of service already costs nothing.
     behind.sort_by_key(|node| !cluster.is_unavailable(node));
 
-    let (mut wait, mut silent) = (None, Vec::new());
+    let mut wait = None;
+    let mut silent = Vec::new();
     for node in behind {
         let may_go = !is_paused && pool.refusal_of(cluster, node).is_none();
         let others = |all: &[&'a Node]| {
@@ -114,27 +119,37 @@ fn advance<'a>(
         };
         if node.desired() != node.current() {
             // It is out of service already, on its way to a config that is no longer wanted.
-            if may_go || node.complaint().is_some() {
-                steps.push(send(node, if may_go { target } else { node.current() }));
+            if may_go || node.reported_error().is_some() {
+                steps.push(set_desired(node, if may_go { target } else { node.current() }));
             }
         } else if node.state().is_empty() {
             silent.push(node.name().to_owned());
         } else if !may_go || node.state() == WORKING {
         } else if cluster.is_in_repair(node) {
-            wait = wait.or(held("NodeInRepair", cluster, &[node], "It is updated once it is back"));
+            wait = wait.or(blocked_by(
+                "NodeInRepair",
+                cluster,
+                &[node],
+                "It is updated once it is back",
+            ));
         } else if out.len() - usize::from(cluster.is_unavailable(node)) >= most {
             let way_out = format!(
                 "spec.maxUnavailable allows {most}. Bring Nodes back, delete them, or raise it"
             );
-            wait = wait.or_else(|| held("MaxUnavailable", cluster, &others(&out), &way_out));
+            wait = wait.or_else(|| blocked_by("MaxUnavailable", cluster, &others(&out), &way_out));
         } else if let Some(missing) = crate::drain::missing_member(cluster, node) {
             wait = wait.or(Some(missing));
         } else if cluster.needs_quorum(node) && !others(control_plane_out).is_empty() {
             let way_out =
                 "The control plane is updated one Node at a time, with all others in service";
-            wait = wait.or(held("ControlPlaneBusy", cluster, &others(control_plane_out), way_out));
+            wait = wait.or(blocked_by(
+                "ControlPlaneBusy",
+                cluster,
+                &others(control_plane_out),
+                way_out,
+            ));
         } else {
-            steps.push(send(node, target));
+            steps.push(set_desired(node, target));
             if !cluster.is_unavailable(node) {
                 out.push(node);
                 control_plane_out.extend(node.is_control_plane().then_some(node));
@@ -153,8 +168,13 @@ fn advance<'a>(
     paused.or(wait).or(unheard)
 }
 
-/// Waiting for Nodes that are updating is the rollout's normal course.
-fn held(reason: &'static str, cluster: &Cluster, by: &[&Node], way_out: &str) -> Option<Wait> {
+/// The wait for the Nodes in `by`, unless one of them is just updating, which is normal in a rollout.
+fn blocked_by(
+    reason: &'static str,
+    cluster: &Cluster,
+    by: &[&Node],
+    way_out: &str,
+) -> Option<Wait> {
     let stuck = by.iter().filter(|node| !node.is_updating() || cluster.is_in_repair(node));
     let stuck: Vec<_> = stuck
         .filter_map(|it| Some(format!("Node {} {}", it.name(), cluster.outage(it)?)))
@@ -163,16 +183,16 @@ fn held(reason: &'static str, cluster: &Cluster, by: &[&Node], way_out: &str) ->
         .then(|| Wait::new(reason, format!("{}. {way_out}", some_of(stuck.into_iter(), ", "))))
 }
 
-fn send(node: &Node, config: &str) -> Step {
+fn set_desired(node: &Node, config: &str) -> Step {
     let desired = Some(config).filter(|config| !config.is_empty());
     let mut annotations = json!({names::DESIRED: desired, names::MANAGE: "true"});
-    // An old complaint would pass for a failure of this config.
-    if node.complaint().is_some() {
+    // An old error would pass for a failure of this config.
+    if node.reported_error().is_some() {
         (annotations[names::STATE], annotations[names::REASON]) = (DONE.into(), "".into());
     }
     let event = Event::normal(
         "SetDesiredConfig",
         format!("It is to have {}", desired.unwrap_or("no config")),
     );
-    Step::annotate(Kind::Node, &node.metadata, annotations).telling(event)
+    Step::annotate(Kind::Node, &node.metadata, annotations).with_event(event)
 }

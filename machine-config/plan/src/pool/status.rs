@@ -16,9 +16,9 @@ use crate::{
     step::condition,
 };
 
-/// What the rest of a pass ran into.
+/// What held up the earlier phases of a pass.
 #[derive(Debug, Default)]
-pub struct Hitches {
+pub struct Obstacles {
     /// By pool.
     pub rollouts: BTreeMap<String, Wait>,
     /// By Node.
@@ -27,50 +27,52 @@ pub struct Hitches {
     pub refusals: BTreeMap<(Kind, String), String>,
 }
 
-/// Those of pools and of KubeletConfigs.
+/// The writes that bring the statuses of pools and KubeletConfigs up to date.
 pub fn statuses(
     cluster: &Cluster,
     pools: &[Pool<'_>],
-    hitches: &Hitches,
+    obstacles: &Obstacles,
     now: Timestamp,
 ) -> Vec<Step> {
-    let template_flaw = generated::template_flaw(cluster);
+    let template_error = generated::template_error(cluster);
     let of_pools =
-        pools.iter().filter_map(|it| status(cluster, it, hitches, template_flaw.as_ref(), now));
+        pools.iter().filter_map(|it| status(cluster, it, obstacles, template_error.as_ref(), now));
     of_pools.chain(generated::kubelet_statuses(cluster, now)).collect()
 }
 
 fn status(
     cluster: &Cluster,
     pool: &Pool<'_>,
-    hitches: &Hitches,
-    template_flaw: Option<&String>,
+    obstacles: &Obstacles,
+    template_error: Option<&String>,
     now: Timestamp,
 ) -> Option<Step> {
-    let (target, halt) = (pool.target(), halt(pool.object));
+    let target = pool.target();
+    let halt = halt(pool.object);
     let count =
         |test: &dyn Fn(&Node) -> bool| pool.members.iter().filter(|node| test(node)).count();
     let has_it = |node: &Node| !target.is_empty() && node.has(target);
-    let (all, updated) = (pool.members.len(), count(&has_it));
+    let all = pool.members.len();
+    let updated = count(&has_it);
     let is_updated =
         !target.is_empty() && halt.is_none() && count(&|it| has_it(it) && !it.is_updating()) == all;
 
-    let render_flaw = match &pool.rendered {
+    let render_error = match &pool.rendered {
         Ok(rendered) => {
-            hitches.refusals.get(&(Kind::Config, rendered.name.clone())).or(template_flaw)
+            obstacles.refusals.get(&(Kind::Config, rendered.name.clone())).or(template_error)
         }
-        Err(flaw) => Some(flaw),
+        Err(error) => Some(error),
     };
-    let render_flaw = render_flaw.map(|flaw| {
+    let render_error = render_error.map(|error| {
         let stays =
             if target.is_empty() { String::new() } else { format!(". The pool keeps {target}") };
-        Wait::new("RenderFailed", format!("{flaw}{stays}"))
+        Wait::new("RenderFailed", format!("{error}{stays}"))
     });
-    let troubles = troubles(cluster, pool, halt.as_ref());
-    let node_flaw = troubles.first().map(|(_, first)| {
-        Wait::new(first.reason, some_of(troubles.iter().map(|(_, it)| it.message.clone()), ". "))
+    let degraded = degraded_nodes(cluster, pool, halt.as_ref());
+    let node_error = degraded.first().map(|(_, first)| {
+        Wait::new(first.reason, some_of(degraded.iter().map(|(_, it)| it.message.clone()), ". "))
     });
-    let wait = wait(pool, hitches);
+    let wait = wait(pool, obstacles);
 
     let old = pool.object.status.clone().unwrap_or_default();
     let number = |count: usize| i32::try_from(count).ok();
@@ -87,7 +89,7 @@ fn status(
         ready_machine_count: number(count(&|it| has_it(it) && !cluster.is_unavailable(it))),
         unavailable_machine_count: number(count(&|it| cluster.is_unavailable(it))),
         degraded_machine_count: number(count(&|it| {
-            troubles.iter().any(|(node, _)| *node == it.name())
+            degraded.iter().any(|(node, _)| *node == it.name())
         })),
         conditions: old.conditions.clone(),
     };
@@ -96,28 +98,29 @@ fn status(
         !(target.is_empty() || halt.is_some() || pool.object.spec.paused || pool.is_inherited);
     let is_updating = !is_updated && (may_start || count(&Node::is_updating) > 0);
     let progress = format!("{updated} of {all} Nodes have {target}");
-    let doings = pool.members.iter().filter_map(|node| doing(node)).collect::<Vec<_>>();
-    let detail =
-        wait.as_ref().map_or_else(|| some_of(doings.into_iter(), ". "), |it| it.message.clone());
+    let activities = pool.members.iter().filter_map(|node| activity(node)).collect::<Vec<_>>();
+    let detail = wait
+        .as_ref()
+        .map_or_else(|| some_of(activities.into_iter(), ". "), |it| it.message.clone());
     let warnings =
         pool.rendered.iter().flat_map(|it| it.warnings.iter().cloned()).collect::<Vec<_>>();
-    let flaw = render_flaw.as_ref().or(node_flaw.as_ref());
+    let error = render_error.as_ref().or(node_error.as_ref());
 
     let mut set = |type_, holds, reason, message: &str| {
         new.conditions.set(condition(type_, holds, reason, message, now))
     };
     set(api::UPDATED, is_updated, "", if target.is_empty() { "" } else { &progress });
     set(api::UPDATING, is_updating, "", if is_updating { &detail } else { "" });
-    for (type_, flaw) in [(api::DEGRADED, flaw), (api::NODE_DEGRADED, node_flaw.as_ref())] {
+    for (type_, error) in [(api::DEGRADED, error), (api::NODE_DEGRADED, node_error.as_ref())] {
         set(
             type_,
-            flaw.is_some(),
-            flaw.map_or("", |it| it.reason),
-            flaw.map_or("", |it| &it.message),
+            error.is_some(),
+            error.map_or("", |it| it.reason),
+            error.map_or("", |it| &it.message),
         );
     }
-    match &render_flaw {
-        Some(flaw) => set(api::RENDER_DEGRADED, true, flaw.reason, &flaw.message),
+    match &render_error {
+        Some(error) => set(api::RENDER_DEGRADED, true, error.reason, &error.message),
         None if warnings.is_empty() => set(api::RENDER_DEGRADED, false, "", ""),
         None => set(api::RENDER_DEGRADED, false, "Warnings", &some_of(warnings.into_iter(), ". ")),
     }
@@ -132,18 +135,19 @@ fn status(
     }
 
     let was_fine = !old.conditions.get(api::RENDER_DEGRADED).is_some_and(|it| it.is_true());
-    let event = render_flaw.filter(|_| was_fine).map(|it| Event::warning(it.reason, it.message));
+    let event = render_error.filter(|_| was_fine).map(|it| Event::warning(it.reason, it.message));
     Some(Step { event, ..Step::status(Kind::Pool, &pool.object.metadata, &old, &new)? })
 }
 
-/// Each with the Node that it is about.
-fn troubles<'a>(
+/// Why the pool is degraded. Each reason comes with the name of the Node that it is about.
+fn degraded_nodes<'a>(
     cluster: &Cluster,
     pool: &Pool<'a>,
     halt: Option<&'a Halt>,
 ) -> Vec<(&'a str, Wait)> {
     let halted = halt.map(|Halt { config, node, reason }| {
-        let (pool, key) = (pool.name(), names::HALTED);
+        let pool = pool.name();
+        let key = names::HALTED;
         let message = format!(
             "Node {node} failed to take {config}: {reason}. No other Node is given it. Mend or remove the \
              MachineConfig, or try again with `kubectl annotate mcp {pool} {key}-`"
@@ -152,7 +156,8 @@ fn troubles<'a>(
     });
     let of_node = |node: &&'a Node| {
         let name = node.name();
-        let complaint = node.complaint().filter(|it| halt.is_none_or(|halt| halt.reason != *it));
+        let reported_error =
+            node.reported_error().filter(|it| halt.is_none_or(|halt| halt.reason != *it));
         let refused = || {
             let why = pool.refusal_of(cluster, node)?;
             Some(Wait::new(
@@ -162,7 +167,7 @@ fn troubles<'a>(
         };
         Some((
             name,
-            complaint
+            reported_error
                 .map(|why| Wait::new("NodeDegraded", format!("Node {name}: {why}")))
                 .or_else(refused)?,
         ))
@@ -176,13 +181,14 @@ fn troubles<'a>(
     halted.into_iter().chain(pool.members.iter().filter_map(of_node)).chain(contested).collect()
 }
 
-fn wait(pool: &Pool<'_>, hitches: &Hitches) -> Option<Wait> {
+fn wait(pool: &Pool<'_>, obstacles: &Obstacles) -> Option<Wait> {
     let of_node = |node: &&Node| {
-        let (name, reason) = (node.name(), node.annotation(names::REASON));
-        let refusal = hitches.refusals.get(&(Kind::Node, name.into()));
+        let name = node.name();
+        let reason = node.annotation(names::REASON);
+        let refusal = obstacles.refusals.get(&(Kind::Node, name.into()));
         let wait = refusal
             .map(|why| Wait::new("APIRequestFailed", why))
-            .or(hitches.drains.get(name).cloned())
+            .or(obstacles.drains.get(name).cloned())
             .or((node.state() == WORKING && !reason.is_empty())
                 .then(|| Wait::new("DaemonWaits", reason)))
             .or((node.is_updating() && !node.is_ready && node.drained_at().is_none()).then(
@@ -195,10 +201,10 @@ fn wait(pool: &Pool<'_>, hitches: &Hitches) -> Option<Wait> {
             ))?;
         Some(Wait { message: format!("Node {name}: {}", wait.message), ..wait })
     };
-    pool.members.iter().find_map(of_node).or(hitches.rollouts.get(pool.name()).cloned())
+    pool.members.iter().find_map(of_node).or(obstacles.rollouts.get(pool.name()).cloned())
 }
 
-fn doing(node: &Node) -> Option<String> {
+fn activity(node: &Node) -> Option<String> {
     let what = match () {
         () if !node.is_updating() => return None,
         () if node.drained_at().is_some() && !node.is_ready => "is rebooting",

@@ -81,6 +81,6 @@ fn a_drain_is_hopeless_only_if_a_guarded_pod_suits_no_other_node() {
             ..Cluster::default()
         };
         let outcome = drain::cordon(&cluster, &cluster.nodes[0], &[pod], &[budget.unwrap()]);
-        assert_eq!(outcome.is_err(), is_hopeless, "{spec}");
+        assert_eq!(matches!(outcome, drain::Outcome::Wait(_)), is_hopeless, "{spec}");
     }
 }

@@ -1,15 +1,13 @@
 //! The base configs, and KubeletConfigs.
 
-use std::sync::Arc;
-
 use machine_config_api::ControllerConfig;
-use machine_config_plan::{Kind, cluster::Parsed, config::Contents};
+use machine_config_plan::{Kind, config::Contents};
 use serde_json::{Value, json};
 
 use crate::world::{World, file, raw};
 
-pub fn controller_config(spec: Value) -> Arc<Parsed<ControllerConfig>> {
-    Arc::new((&raw(&json!({"spec": spec}))).into())
+pub fn controller_config(spec: Value) -> kit_plan::Parsed<ControllerConfig> {
+    raw(&json!({"spec": spec})).parse()
 }
 
 fn world() -> World {

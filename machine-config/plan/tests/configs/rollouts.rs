@@ -45,17 +45,17 @@ impl Fleet {
         let Some(state) = self.daemons.get_mut(name).filter(|_| node.is_ready) else {
             return false;
         };
-        if let Some((update, (_, to))) = state.update.as_ref().zip(state.course()) {
+        if let Some((update, (_, to))) = state.update.as_ref().zip(state.source_and_target()) {
             assert!(node.is_cordoned || !update.disruption.reboot, "{name} reboots with its pods");
             if update.stage == Stage::Verify
                 && to.config().is_ok_and(|it| it.files.contains_key(POISON))
             {
-                return state.tripped("poisoned", "boot");
+                return state.stage_failed("poisoned", "boot");
             }
-            state.passed("boot");
+            state.stage_passed("boot");
             return true;
         }
-        state.forgive(&node);
+        state.forget_failure(&node);
         let desired = state
             .to_fetch(&node)
             .map(|it| self.world.get(Kind::Config, it))
@@ -237,4 +237,26 @@ fn a_node_is_in_one_pool_and_is_not_sent_what_it_cannot_take() {
     fleet.settle();
     fleet.world.says("big", "Degraded", "Unreconcilable: Node worker-1 cannot take");
     assert!(!fleet.node("worker-1").is_updating());
+}
+
+#[test]
+fn a_stalled_watch_does_not_hide_that_another_control_plane_node_is_down() {
+    let mut fleet = Fleet::of(&["master-1", "master-2", "master-3"]);
+    fleet.world.stale_nodes = Some(fleet.world.cluster().nodes);
+    fleet.world.set_ready("master-3", false);
+    fleet.world.config("a", "master", file("/etc/a", ""));
+    fleet.settle();
+    assert!(!fleet.node("master-1").is_updating() && !fleet.node("master-2").is_updating());
+    assert_eq!(fleet.having("/etc/a"), 0);
+}
+
+#[test]
+fn a_refused_write_holds_up_only_its_own_object_and_is_reported() {
+    let mut fleet = Fleet::of(&["infra-1", "worker-1"]);
+    fleet.world.refusing = Some("infra-1".into());
+    fleet.world.config("a", "worker", file("/etc/a", ""));
+    fleet.settle();
+    fleet.world.says("infra", "Waiting", "APIRequestFailed: Node infra-1: denied");
+    fleet.world.says("worker", "Updated", "True");
+    assert_eq!(fleet.having("/etc/a"), 1);
 }

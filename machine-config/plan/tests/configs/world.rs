@@ -6,12 +6,10 @@ use jiff::Timestamp;
 use kit_plan::Raw;
 use machine_config_api::{MachineConfigSpec, names};
 use machine_config_plan::{
-    Cluster, Config, Kind, Source, Step, Write,
-    custody::Custody,
-    drain::{self, Need},
-    generated,
-    pool::{self, Hitches},
-    render,
+    Cluster, Config, Kind, Source, Step, Write, drain,
+    node::Node,
+    pass::{Next, Pass},
+    retention::Retention,
 };
 use serde_json::{Value, json};
 
@@ -46,7 +44,11 @@ pub struct World {
     pub objects: BTreeMap<(Kind, String), Value>,
     /// All that the controller does not write.
     pub rest: Cluster,
-    pub custody: Custody,
+    pub retention: Retention,
+    /// The name of an object whose writes the API server refuses.
+    pub refusing: Option<String>,
+    /// The Nodes as they were when their watch stalled.
+    pub stale_nodes: Option<Vec<Arc<Node>>>,
     pub now: Timestamp,
     pub events: Vec<String>,
 }
@@ -100,45 +102,54 @@ impl World {
     }
 
     pub fn cluster(&self) -> Cluster {
-        fn all<T: for<'a> From<&'a Raw>>(world: &World, kind: Kind) -> Vec<Arc<T>> {
-            let own = world.objects.iter().filter(|((own, _), _)| *own == kind);
-            own.map(|(_, object)| Arc::new(T::from(&raw(object)))).collect()
-        }
+        let all = |kind| {
+            let own = self.objects.iter().filter(move |((own, _), _)| *own == kind);
+            own.map(|(_, object)| raw(object))
+        };
         Cluster {
-            pools: all(self, Kind::Pool),
-            configs: all::<Source>(self, Kind::Config)
-                .into_iter()
-                .map(|it| (it.name().into(), it))
+            pools: all(Kind::Pool).map(|it| it.parse()).collect(),
+            configs: all(Kind::Config)
+                .map(|it| (it.name().into(), Arc::new(Source::from(&it))))
                 .collect(),
-            kubelets: Some(all(self, Kind::Kubelet)),
-            nodes: all(self, Kind::Node),
+            kubelets: Some(all(Kind::Kubelet).map(|it| it.parse()).collect()),
+            nodes: all(Kind::Node).map(|it| Arc::new((&it).into())).collect(),
             ..self.rest.clone()
         }
     }
 
-    /// One pass, on Nodes with no pods. Whether it wrote.
+    /// One pass, on Nodes with no pods. Whether another must follow at once.
     pub fn pass(&mut self) -> bool {
-        let cluster = self.cluster();
-        let pools = pool::survey(&cluster);
-        let rollout = pool::roll(&cluster, &pools, self.now);
-        let mut hitches = Hitches { rollouts: rollout.waits, ..Hitches::default() };
-        let drains = cluster.nodes.iter().filter_map(|node| match drain::need(&cluster, node)? {
-            Need::Wait(wait) => hitches.drains.insert(node.name().into(), wait).and(None),
-            Need::Forecast => drain::cordon(&cluster, node, &[], &[]).ok(),
-            Need::Evictions => Some(drain::drained(node, self.now)),
-            Need::Step(step) => Some(*step),
-        });
-        let phases = [
-            generated::steps(&cluster),
-            pools.iter().filter_map(|it| render::step(&cluster, it)).collect(),
-            self.custody.steps(&cluster, &pools),
-            rollout.steps,
-            drains.collect(),
-            pool::statuses(&cluster, &pools, &hitches, self.now),
-        ];
-        let Some(steps) = phases.into_iter().find(|steps| !steps.is_empty()) else { return false };
-        steps.into_iter().for_each(|step| self.take(step));
-        true
+        let mut cluster = self.cluster();
+        self.rest.is_fresh = false;
+        if let Some(stale) = &self.stale_nodes {
+            // A stalled watch hides what the kubelets report, but the controller still sees its own writes.
+            for (node, old) in cluster.nodes.iter_mut().zip(stale) {
+                Arc::make_mut(node).is_ready = old.is_ready;
+            }
+        }
+        let mut pass = Pass::new(&cluster, &mut self.retention, self.now);
+        loop {
+            match pass.advance() {
+                Next::Write(step) if self.refusing.as_deref() == Some(step.name()) => {
+                    pass.refused(&step, "denied".into());
+                }
+                Next::Write(step) => {
+                    self.take(*step);
+                    pass.changed();
+                }
+                Next::Forecast(node) => {
+                    pass.drain_reached(node, drain::cordon(&cluster, node, &[], &[]));
+                }
+                Next::Evict(node) => pass.drain_reached(node, drain::drained(node, self.now)),
+                Next::Relist => {
+                    self.rest.is_fresh = true;
+                    self.stale_nodes = None;
+                    return true;
+                }
+                Next::Again => return true,
+                Next::Rest(_) => return false,
+            }
+        }
     }
 
     fn take(&mut self, step: Step) {

@@ -2,5 +2,5 @@ use clap::Parser;
 use machine_config::controller;
 
 fn main() -> std::process::ExitCode {
-    machine_config::exit(controller::run(controller::Flags::parse()))
+    kit_runtime::program::run(controller::run(controller::Flags::parse()))
 }

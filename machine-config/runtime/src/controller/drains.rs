@@ -1,4 +1,4 @@
-//! The drains under way, each taken as far as it will go in a pass.
+//! The requests of the drains that are under way.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,105 +8,74 @@ use kit_plan::{
     drain::{Drain, Next},
     pdb,
 };
-use kube::{Api, api::ListParams};
+use kit_runtime::{Api, Failure, drain as requests};
+use kube::api::ListParams;
 use machine_config_plan::{
-    Cluster, Step,
-    drain::{self, Need},
+    Cluster,
+    drain::{self, Need, Outcome},
     node::Node,
-    pool::{Hitches, Pool, Wait},
 };
-use machine_requests::{Failure, Requests};
 
-pub(super) struct Drains {
-    own_pod: Option<String>,
-    /// By Node.
+pub(super) struct Drains<'a> {
+    api: &'a Api,
+    /// The UID of the controller's own pod, which is never evicted.
+    own_pod: Option<&'a str>,
+    /// By the Node's name.
     under_way: BTreeMap<String, Drain>,
 }
 
-type Outcome = Result<Result<Step, Wait>, Failure>;
-
-impl Drains {
-    pub fn new(own_pod: Option<String>) -> Self {
-        Self { own_pod, under_way: BTreeMap::new() }
+impl<'a> Drains<'a> {
+    pub fn new(api: &'a Api, own_pod: Option<&'a str>) -> Self {
+        Self { api, own_pod, under_way: BTreeMap::new() }
     }
 
-    pub async fn advance(
-        &mut self,
-        api: &Requests,
-        cluster: &Cluster,
-        pools: &[Pool<'_>],
-        hitches: &mut Hitches,
-    ) -> Vec<Step> {
-        let inherited =
-            pools.iter().filter(|pool| pool.is_inherited).flat_map(|pool| &pool.members);
-        let inherited: BTreeSet<&str> = inherited.map(|node| node.name()).collect();
-        let (mut before, mut steps) = (std::mem::take(&mut self.under_way), Vec::new());
-        for node in cluster.nodes.iter().filter(|node| !inherited.contains(node.name())) {
-            let outcome = match drain::need(cluster, node) {
-                None => continue,
-                Some(Need::Wait(wait)) => Ok(Err(wait)),
-                Some(Need::Step(step)) => Ok(Ok(*step)),
-                Some(Need::Forecast) => self.forecast(api, cluster, node).await,
-                Some(Need::Evictions) => {
-                    let mut drain = before.remove(node.name()).unwrap_or_default();
-                    let outcome = self.evict(api, node, &mut drain).await;
-                    self.under_way.insert(node.name().into(), drain);
-                    outcome
-                }
-            };
-            match outcome.unwrap_or_else(|why| {
-                Err(Wait { reason: "APIRequestFailed", message: why.to_string() })
-            }) {
-                Ok(step) => steps.push(step),
-                Err(wait) => _ = hitches.drains.insert(node.name().into(), wait),
-            }
-        }
-        steps
+    /// A Node's next drain must not begin with what its last one remembers.
+    pub fn forget_ended(&mut self, cluster: &Cluster) {
+        self.under_way.retain(|name, _| {
+            let node = cluster.nodes.iter().find(|node| node.name() == name);
+            node.and_then(|node| drain::need(cluster, node)) == Some(Need::Evictions)
+        });
     }
 
-    async fn forecast(&self, api: &Requests, cluster: &Cluster, node: &Node) -> Outcome {
+    pub async fn forecast(&self, cluster: &Cluster, node: &Node) -> Result<Outcome, Failure> {
+        let client = || self.api.client().clone();
         let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name()));
-        let mut pods = api.send(Api::<Pod>::all(api.client().clone()).list(&on_node)).await?.items;
-        pods.retain(|pod| pod.metadata.uid != self.own_pod);
+        let mut pods = self.api.send(kube::Api::<Pod>::all(client()).list(&on_node)).await?.items;
+        pods.retain(|pod| pod.metadata.uid.as_deref() != self.own_pod);
         let pods = pdb::evicted(pods);
+        let namespaces = pods.iter().filter_map(|pod| pod.metadata.namespace.as_ref());
         let mut budgets = Vec::new();
-        for namespace in
-            pods.iter().filter_map(|pod| pod.metadata.namespace.as_ref()).collect::<BTreeSet<_>>()
-        {
-            let all = Api::<PodDisruptionBudget>::namespaced(api.client().clone(), namespace);
-            budgets.extend(api.send(all.list(&ListParams::default())).await?);
+        for namespace in BTreeSet::from_iter(namespaces) {
+            let all = kube::Api::<PodDisruptionBudget>::namespaced(client(), namespace);
+            budgets.extend(self.api.send(all.list(&ListParams::default())).await?);
         }
         Ok(drain::cordon(cluster, node, &pods, &budgets))
     }
 
-    /// One round of evictions at most, so that no Node holds up the rest.
-    async fn evict(&self, api: &Requests, node: &Node, drain: &mut Drain) -> Outcome {
-        drain.stir();
+    /// Makes one round of evictions at most, so that no Node holds up the others.
+    pub async fn evict(&mut self, node: &Node) -> Result<Outcome, Failure> {
+        let drain = self.under_way.entry(node.name().into()).or_default();
+        drain.pods_changed();
         let mut has_evicted = false;
         loop {
             let now = Timestamp::now();
             match drain.next(node.is_unreachable, now) {
                 Next::List => {
-                    let mut pods = machine_requests::drain::list(api, node.name()).await?;
-                    pods.retain(|pod| Some(&pod.uid) != self.own_pod.as_ref());
+                    let mut pods = requests::list(self.api, node.name()).await?;
+                    pods.retain(|pod| Some(pod.uid.as_str()) != self.own_pod);
                     drain.listed(pods);
                 }
                 Next::Evict { .. } if has_evicted => {
-                    return Ok(Err(Wait {
-                        reason: "Evicting",
-                        message: "its pods are being evicted".into(),
-                    }));
+                    return Ok(Outcome::wait("Evicting", "its pods are being evicted"));
                 }
                 Next::Evict { pods, grace_seconds } => {
                     has_evicted = true;
-                    for (pod, outcome) in
-                        machine_requests::drain::evict(api, pods, grace_seconds).await
-                    {
+                    for (pod, outcome) in requests::evict(self.api, pods, grace_seconds).await {
                         drain.evicted(&pod, outcome, Timestamp::now());
                     }
                 }
-                Next::Wait(blocked, _) => return Ok(Err(drain::explain(&blocked))),
-                Next::Done => return Ok(Ok(drain::drained(node, now))),
+                Next::Wait(obstacle, _) => return Ok(drain::explain(&obstacle)),
+                Next::Done => return Ok(drain::drained(node, now)),
             }
         }
     }

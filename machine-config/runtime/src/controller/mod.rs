@@ -1,17 +1,13 @@
 //! `machine-config-controller`: renders pools, and rolls them out.
 
+mod cache;
 mod drains;
-mod observe;
-mod passes;
+mod reconciler;
 
-use std::pin::pin;
-
-use anyhow::Context;
 use clap::{ArgAction, Parser};
-use machine_lease::{Candidate, Mandate};
-use machine_requests::Requests;
+use kit_runtime::{Api, driver, election::Election, http, program};
 
-use self::passes::Controller;
+use self::{cache::Cache, reconciler::Controller};
 use crate::{Common, DEFAULT_NAMESPACE};
 
 const NAME: &str = "machine-config-controller";
@@ -37,29 +33,18 @@ pub struct Flags {
 
 /// Runs until it is told to stop, or loses its Lease.
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let (client, stop) = flags.common.start().await?;
-    let mut stop = pin!(stop);
-    let lead = |mandate| {
-        Controller::new(Requests::new(client.clone(), mandate), flags.pod_uid.clone()).run()
+    let Common { kubeconfig, health_addr, log } = &flags.common;
+    let (client, stop) = program::start(log, kubeconfig.as_deref()).await?;
+    http::serve_probes(health_addr.as_deref(), || Ok(())).await?;
+    let client = &client;
+    let lead = async |leadership| {
+        // The watches start only now, so that the cache shows all that the previous leader did.
+        let cache = Cache::start(client).await;
+        let api = Api::new(client.clone(), leadership, NAME);
+        tracing::info!("serving");
+        let controller = || Controller::new(&api, &cache, flags.pod_uid.as_deref());
+        driver::singleton("pools", &cache.changed, controller).await
     };
-    if !flags.leader_elect {
-        tokio::select! {
-            never = lead(Mandate::unopposed()) => match never {},
-            () = stop => return Ok(()),
-        }
-    }
-    let leases = kube::Api::namespaced(client.clone(), &flags.namespace);
-    let candidate = Candidate { leases, name: LEASE.into(), identity: machine_lease::identity() };
-    let leader = tokio::select! {
-        leader = candidate.acquire() => leader,
-        () = &mut stop => return Ok(()),
-    };
-    tracing::info!(lease = LEASE, "leading");
-    tokio::select! {
-        never = lead(leader.mandate()) => match never {},
-        lost = leader.keep() => return Err(lost).context("stopped leading"),
-        () = stop => {}
-    }
-    leader.release().await;
-    Ok(())
+    let lease = flags.leader_elect.then_some(LEASE);
+    Election { client, namespace: &flags.namespace, lease, rivals: &[] }.run(stop, lead).await
 }

@@ -23,7 +23,7 @@ const IN_ROOT: &str = "--run-in-root";
 /// A shell's exit code for a program that is not there.
 const NOT_FOUND: u8 = 127;
 /// An image may take long to pull.
-const PATIENCE: Duration = Duration::from_hours(1);
+const COMMAND_TIMEOUT: Duration = Duration::from_hours(1);
 /// A unit that starts and dies at once has failed by then.
 const SETTLING: Duration = Duration::from_secs(1);
 
@@ -69,7 +69,7 @@ impl Host {
         tracing::debug!("running {line}");
         let output =
             command.arg(program).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
-        let output = tokio::time::timeout(PATIENCE, output).await;
+        let output = tokio::time::timeout(COMMAND_TIMEOUT, output).await;
         let output = output.with_context(|| format!("`{line}` took too long"))?;
         let output = output.with_context(|| format!("cannot run `{line}`"))?;
         match output.status.code() {

@@ -3,21 +3,27 @@
 mod accounts;
 mod files;
 mod host;
+mod reconciler;
 mod root;
 mod stages;
 mod store;
-mod turns;
 
-use std::{path::PathBuf, time::Duration};
+use std::{cell::RefCell, path::PathBuf, sync::Arc, time::Duration};
 
 use actuator_api::GoDuration;
 use anyhow::Context;
 use clap::Parser;
-use machine_lease::Mandate;
-use machine_requests::Requests;
+use k8s_openapi::api::core::v1::Node;
+use kit_runtime::{
+    Api, Informer, Need, Trigger, Watch, Watches, driver, election::Leadership, http, program,
+};
+use machine_config_plan::daemon::State;
 
 pub use self::{files::Files, host::run_in_root_if_asked};
-use self::{host::Host, turns::Daemon};
+use self::{
+    host::Host,
+    reconciler::{Daemon, STATE},
+};
 use crate::Common;
 
 const NAME: &str = "machine-config-daemon";
@@ -58,13 +64,31 @@ fn period(text: &str) -> Result<Duration, String> {
 
 /// Runs until it is told to stop, which is safe at any moment.
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let (client, stop) = flags.common.start().await?;
-    let Flags { node_name, root, host_command, boot_id_file, drift_period, .. } = flags;
-    let files = Files::open(&root).with_context(|| format!("--root {}", root.display()))?;
-    let host = Host { root, wrapper: host_command, boot_id: boot_id_file };
-    let daemon = Daemon::new(Requests::new(client, Mandate::unopposed()), &node_name, files, host)?;
+    let Common { kubeconfig, health_addr, log } = &flags.common;
+    let (client, stop) = program::start(log, kubeconfig.as_deref()).await?;
+    http::serve_probes(health_addr.as_deref(), || Ok(())).await?;
+    let Flags { node_name, root, host_command, boot_id_file, .. } = &flags;
+    let files = Files::open(root).with_context(|| format!("--root {}", root.display()))?;
+    let host =
+        &Host { root: root.clone(), wrapper: host_command.clone(), boot_id: boot_id_file.clone() };
+    host.boot_id()?;
+    files.store.load::<State>(STATE)?;
+
+    // Nothing here waits for the watch, since a stored update must go on with no API server.
+    let nodes = &Informer::new::<Node>(|raw| Some(Arc::new(raw.into())));
+    let watches = &Watches::new(client.clone());
+    let changed = Trigger::default();
+    let trigger = changed.clone();
+    let own_node = Watch::new("its Node", "", Need::Required).named(node_name);
+    watches.start(nodes, own_node, move |_| trigger.wake());
+
+    let api = &Api::new(client, Leadership::uncontested(), NAME);
+    // After a panic the next `Daemon` gets the same `Files`, which holds the node's lock.
+    let files = RefCell::new(files);
+    let daemon = || Daemon { flags: &flags, api, watches, nodes, files: files.borrow_mut(), host };
+    tracing::info!(node = node_name, "serving");
     tokio::select! {
-        never = daemon.run(drift_period) => match never {},
+        never = driver::singleton("node", &changed, daemon) => match never {},
         () = stop => Ok(()),
     }
 }

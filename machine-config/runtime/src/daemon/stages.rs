@@ -21,7 +21,7 @@ pub(super) async fn carry_out(
     boot_id: &str,
 ) -> Result<Outcome> {
     let (update, (from, to)) =
-        state.update.as_ref().zip(state.course()).context("no update is under way")?;
+        state.update.as_ref().zip(state.source_and_target()).context("no update is under way")?;
     let (old, new) = (from.config().map_err(Error::msg)?, to.config().map_err(Error::msg)?);
     let touches_os =
         new.os.differs_from(&old.os) || (update.undoing.is_some() && old.os.differs_from(&new.os));

@@ -5,14 +5,10 @@ mod secrets;
 
 use std::{path::PathBuf, sync::Arc};
 
-use actuator_api_tls::Identity;
 use anyhow::{Context, bail, ensure};
 use clap::{ArgAction, Parser};
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Resource, core::Request};
-use machine_lease::Mandate;
-use machine_requests::Requests;
-use parking_lot::Mutex;
+use kit_runtime::{Api, Informer, election::Leadership, http, program};
 use url::{Host, Position, Url};
 
 use crate::{Common, DEFAULT_NAMESPACE};
@@ -53,43 +49,36 @@ fn origin(text: &str) -> Result<Url, String> {
 }
 
 struct Server {
-    api: Requests,
+    api: Api,
     namespace: String,
     requires_token: bool,
-    /// As last read, so that strangers cause no request to the API server.
-    token: Mutex<Option<String>>,
-}
-
-impl Server {
-    fn secrets(&self) -> Request {
-        Request::new(Secret::url_path(&(), Some(&self.namespace)))
-    }
+    /// It is watched, so that strangers cause no request to the API server.
+    token: Informer<Option<String>>,
 }
 
 /// Runs until it is told to stop.
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let (client, stop) = flags.common.start().await?;
+    let Common { kubeconfig, health_addr, log } = &flags.common;
+    let (client, stop) = program::start(log, kubeconfig.as_deref()).await?;
+    http::serve_probes(health_addr.as_deref(), || Ok(())).await?;
     let Flags { listen, tls_dir, url, require_token, namespace, .. } = flags;
     let (is_loopback, is_everywhere) = match listen.host() {
         Some(Host::Ipv4(address)) => (address.is_loopback(), address.is_unspecified()),
         Some(Host::Ipv6(address)) => (address.is_loopback(), address.is_unspecified()),
         host => (host == Some(Host::Domain("localhost")), false),
     };
-    let api = Requests::new(client, Mandate::unopposed());
+    let api = Api::new(client, Leadership::uncontested(), NAME);
     let requires_token = require_token.unwrap_or(!is_loopback);
-    let server = Arc::new(Server { api, namespace, requires_token, token: None.into() });
+    let token = Informer::new::<Secret>(|raw| Some(secrets::read_token(raw)));
+    let server = Arc::new(Server { api, namespace, requires_token, token });
 
-    let (host, port) = (listen.host_str().unwrap_or_default(), listen.port_or_known_default());
-    let (address, routes) =
-        (format!("{host}:{}", port.unwrap_or_default()), routes::all(server.clone()));
+    let host = listen.host_str().unwrap_or_default();
+    let address = format!("{host}:{}", listen.port_or_known_default().unwrap_or_default());
+    let routes = routes::all(server.clone());
     let served = match (listen.scheme(), &tls_dir) {
         ("https", Some(dir)) => {
-            machine_health::https::serve(
-                &address,
-                Identity::one_way(dir).context("--tls-dir")?,
-                routes,
-            )
-            .await
+            let identity = http::Identity::one_way(dir).context("--tls-dir")?;
+            http::serve_tls(&address, identity, routes).await
         }
         ("https", None) => bail!("--listen {listen} needs --tls-dir"),
         _ => {
@@ -99,7 +88,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
                     "without TLS, the token and nodes' credentials cross the network in the clear"
                 );
             }
-            machine_health::serve(&address, routes).await
+            http::serve(&address, routes).await
         }
     };
     served.with_context(|| format!("--listen {listen}"))?;
@@ -107,10 +96,12 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
 
     let url = url.or((!is_everywhere).then_some(listen));
     if url.is_none() {
-        tracing::warn!("no user data is kept, since nodes' way here is unknown; give --url");
+        tracing::warn!(
+            "no user data is kept, since the address at which nodes reach the server is unknown; give --url"
+        );
     }
     tokio::select! {
-        never = secrets::keep(&server, url, tls_dir) => match never {},
+        never = secrets::keep(&server, url.as_ref(), tls_dir.as_deref()) => match never {},
         () = stop => Ok(()),
     }
 }

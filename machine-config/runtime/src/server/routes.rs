@@ -9,12 +9,13 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
+use k8s_openapi::api::core::v1::Secret;
+use kit_runtime::Failure;
 use machine_config_api::{MachineConfig, MachineConfigPool};
-use machine_config_plan::{Source, cluster::Parsed, serve};
-use machine_requests::Failure;
+use machine_config_plan::{Source, serve};
 
 use super::Server;
-use crate::mirror::{self, collection};
+use crate::{kind, secret_entry};
 
 /// Its key `kubeconfig` lets a new kubelet ask for its certificate.
 const BOOTSTRAP_SECRET: &str = "machine-config-bootstrap";
@@ -57,14 +58,14 @@ async fn config(
 }
 
 async fn answer(server: &Server, pool: &str, headers: &HeaderMap) -> Result<String, Refusal> {
-    let (api, not_yet) =
-        (&server.api, |why: &str| Refusal(StatusCode::SERVICE_UNAVAILABLE, why.into()));
+    let api = &server.api;
+    let not_yet = |why: &str| Refusal(StatusCode::SERVICE_UNAVAILABLE, why.into());
     let all = |name| {
         headers.get_all(name).iter().filter_map(|it| it.to_str().ok()).collect::<Vec<_>>().join(",")
     };
     if server.requires_token {
         let token =
-            server.token.lock().clone().ok_or_else(|| not_yet("the server has no token yet"))?;
+            server.token.only().flatten().ok_or_else(|| not_yet("the server has no token yet"))?;
         let given = all(header::AUTHORIZATION);
         let given =
             given.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer"));
@@ -77,18 +78,18 @@ async fn answer(server: &Server, pool: &str, headers: &HeaderMap) -> Result<Stri
         }
     }
 
-    let found = mirror::get(api, collection::<MachineConfigPool>(), pool).await?;
+    let found = api.get(&kind::<MachineConfigPool>(), "", pool).await?;
     let found =
         found.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "there is no such pool".into()))?;
-    let name = serve::config_name(&Parsed::<MachineConfigPool>::from(&found)).to_owned();
-    let rendered = mirror::get(api, collection::<MachineConfig>(), &name).await?;
+    let name = serve::config_name(&found.read().0).to_owned();
+    let rendered = api.get(&kind::<MachineConfig>(), "", &name).await?;
     let rendered = rendered.as_ref().map(Source::from).filter(|it| it.intact().is_some());
     let rendered = rendered
         .ok_or_else(|| not_yet("the pool has no rendered config yet; see its conditions"))?;
-    let bootstrap = mirror::get(api, server.secrets(), BOOTSTRAP_SECRET).await?;
+    let bootstrap = api.get(&kind::<Secret>(), &server.namespace, BOOTSTRAP_SECRET).await?;
     let lack = || not_yet(&format!("the Secret {BOOTSTRAP_SECRET} lacks the key kubeconfig"));
     let kubeconfig =
-        bootstrap.map(|it| crate::entry(&it, "kubeconfig").ok_or_else(lack)).transpose()?;
+        bootstrap.map(|it| secret_entry(&it, "kubeconfig").ok_or_else(lack)).transpose()?;
 
     let served = serve::ignition(&rendered, kubeconfig.as_deref(), &all(header::ACCEPT));
     let served = served.map_err(|why| Refusal(StatusCode::NOT_ACCEPTABLE, why))?;

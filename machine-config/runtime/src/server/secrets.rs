@@ -1,24 +1,19 @@
-//! Keeps the token, and each pool's user data. Every copy of the server writes the same.
+//! Keeps the Secrets of the token and of each pool's user data. Every copy of the server writes the same.
 
-use std::{
-    convert::Infallible,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{convert::Infallible, path::Path, time::Duration};
 
 use anyhow::Context;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use kit_plan::Raw;
-use kube::{Resource, ResourceExt, api::PostParams};
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use kit_plan::{Parsed, Raw};
+use kit_runtime::{Failure, Informer, Need, Reconciler, Requeue, Trigger, Watch, Watches, driver};
+use kube::{Resource, ResourceExt};
 use machine_config_api::MachineConfigPool;
-use machine_config_plan::{cluster::Parsed, serve};
-use serde_json::{Value, json};
-use tokio::sync::Notify;
+use machine_config_plan::serve;
 use url::Url;
 
-use super::{NAME, Server};
-use crate::mirror::{self, Mirror, collection};
+use super::Server;
+use crate::{failure, kind, secret_entry};
 
 const TOKEN: &str = "machine-config-server-token";
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -26,107 +21,120 @@ const OURS: &str = "millwright-machine-config-server";
 /// Neither the user data nor the CA's file is watched.
 const PERIOD: Duration = Duration::from_secs(10);
 
-struct Token(Option<String>);
-
-impl From<&Raw> for Token {
-    fn from(secret: &Raw) -> Self {
-        let text = crate::entry(secret, "token").and_then(|bytes| String::from_utf8(bytes).ok());
-        let is_fit = |it: &String| !it.is_empty() && it.chars().all(|c| c.is_ascii_graphic());
-        Self(text.map(|it| it.trim().into()).filter(is_fit))
-    }
+/// The token in its Secret, unless it is unfit for an HTTP header.
+pub(super) fn read_token(secret: &Raw) -> Option<String> {
+    let bytes = secret_entry(secret, "token")?;
+    let text = actuator_api::text::decode(&bytes).ok()?;
+    let is_fit = |it: &String| !it.is_empty() && it.chars().all(|c| c.is_ascii_graphic());
+    Some(text.trim().into()).filter(is_fit)
 }
 
-pub(super) async fn keep(
-    server: &Server,
-    url: Option<Url>,
-    tls_dir: Option<PathBuf>,
-) -> Infallible {
-    let changed = Arc::new(Notify::new());
-    let mut tokens = Mirror::<Token>::new(server.secrets(), &changed).only(TOKEN);
-    let mut pools =
-        Mirror::<Parsed<MachineConfigPool>>::new(collection::<MachineConfigPool>(), &changed);
-    let mut last_trouble = None;
-    loop {
-        let pass = async {
-            let token = token(server, &mut tokens).await?;
-            let Some(url) = &url else { return Ok(()) };
-            let ca = tls_dir.as_deref().map(authority).transpose()?.flatten();
-            let mut outcome = anyhow::Ok(());
-            for pool in pools.read(&server.api).await? {
-                let url = url.as_str().trim_end_matches('/');
-                let pointer = serve::pointer(url, &pool.name_any(), ca.as_deref(), Some(&token));
-                outcome = outcome.and(point(server, &pool, pointer).await);
+/// Without a `url`, only the token is kept.
+pub(super) async fn keep(server: &Server, url: Option<&Url>, tls_dir: Option<&Path>) -> Infallible {
+    let watches = Watches::new(server.api.client().clone());
+    let changed = Trigger::default();
+    let token = Watch::new("the token's Secret", &server.namespace, Need::Required).named(TOKEN);
+    let trigger = changed.clone();
+    watches.start(&server.token, token, move |_| trigger.wake());
+    // The pools are not waited for, since a pool that is not listed yet only gets its user data later.
+    watches.synced().await;
+    let pools = &Informer::parsed();
+    let all_pools = Watch::new("MachineConfigPools", "", Need::Required);
+    let trigger = changed.clone();
+    watches.start(pools, all_pools, move |_| trigger.wake());
+    driver::singleton("Secrets", &changed, || Secrets { server, pools, url, tls_dir }).await
+}
+
+struct Secrets<'a> {
+    server: &'a Server,
+    pools: &'a Informer<Parsed<MachineConfigPool>>,
+    url: Option<&'a Url>,
+    tls_dir: Option<&'a Path>,
+}
+
+impl Reconciler for Secrets<'_> {
+    const LONGEST_BACKOFF: Duration = PERIOD;
+
+    async fn reconcile(&mut self) -> Result<Requeue, Failure> {
+        let token = self.token().await?;
+        let Some(url) = self.url else { return Ok(Requeue::OnChange) };
+        let url = url.as_str().trim_end_matches('/');
+        let ca = self.authority().map_err(failure)?;
+        let mut outcome = Ok(Requeue::after(PERIOD));
+        for pool in self.pools.all_in("") {
+            let pointer = serve::pointer(url, &pool.name_any(), ca.as_deref(), Some(&token));
+            let name = format!("{}-user-data", pool.name_any());
+            if let Err(error) = self.write_user_data(&name, &pool, pointer).await {
+                outcome = Err(Failure::Other(format!("the Secret {name}: {error}")));
             }
-            outcome
+        }
+        outcome
+    }
+}
+
+impl Secrets<'_> {
+    /// Makes a token if there is none, so deleting the Secret revokes the old one.
+    async fn token(&self) -> Result<String, Failure> {
+        let Server { api, token, .. } = self.server;
+        if token.only().is_none() {
+            let mut bytes = [0; 32];
+            aws_lc_rs::rand::fill(&mut bytes)
+                .map_err(|_| Failure::Other("the system gives no random numbers".into()))?;
+            let secret = self.secret(TOKEN, [("token", BASE64_URL_SAFE_NO_PAD.encode(bytes))]);
+            api.create(token, &secret.metadata, &secret).await?;
+            tracing::info!("wrote the Secret {TOKEN}");
+        }
+        token.only().flatten().ok_or(Failure::Other(format!(
+            "the Secret {TOKEN} has no token of visible ASCII; delete it for a new one"
+        )))
+    }
+
+    /// Without the file, nodes rely on the CAs that they have.
+    fn authority(&self) -> anyhow::Result<Option<Vec<u8>>> {
+        match self.tls_dir.map(|dir| std::fs::read(dir.join("ca.crt"))).transpose() {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            read => read.context("--tls-dir: ca.crt"),
+        }
+    }
+
+    /// A Secret of that name which someone else made stays as it is.
+    async fn write_user_data(
+        &self,
+        name: &str,
+        pool: &MachineConfigPool,
+        pointer: String,
+    ) -> Result<(), Failure> {
+        let Server { api, namespace, .. } = self.server;
+        let data = [("userData", pointer.clone()), ("disableTemplating", "true".into())];
+        let mut secret = self.secret(name, data);
+        if let Some(old) = api.get(&kind::<Secret>(), namespace, name).await? {
+            let is_ours = old.labels().get(MANAGED_BY).is_some_and(|it| it == OURS);
+            if !is_ours || secret_entry(&old, "userData") == Some(pointer.into()) {
+                return Ok(());
+            }
+            secret.metadata = old.metadata;
+        }
+        secret.metadata.owner_references = Some(Vec::from_iter(pool.owner_ref(&())));
+        let secrets = kube::Api::namespaced(api.client().clone(), namespace);
+        let written = match secret.metadata.resource_version {
+            None => api.send(secrets.create(&api.post_params(), &secret)).await,
+            Some(_) => api.send(secrets.replace(name, &api.post_params(), &secret)).await,
         };
-        let trouble = pass.await.err().map(|error| format!("{error:#}"));
-        if let Some(trouble) = trouble.as_ref().filter(|_| trouble != last_trouble) {
-            tracing::warn!("cannot keep the Secrets: {trouble}");
+        match written {
+            // Losing a race to another copy of the server is as good as winning it.
+            Err(failure) if failure.has_code(409) => Ok(()),
+            written => written.map(|_| tracing::info!("wrote the Secret {name}")),
         }
-        last_trouble = trouble;
-        let rest = if last_trouble.is_some() { PERIOD / 5 } else { PERIOD };
-        // Timing out is as good as a change.
-        let _ = tokio::time::timeout(rest, changed.notified()).await;
-        tokio::time::sleep(Duration::from_millis(250)).await;
     }
-}
 
-/// Makes one if there is none, so deleting the Secret revokes the old one.
-async fn token(server: &Server, tokens: &mut Mirror<Token>) -> anyhow::Result<String> {
-    if tokens.read(&server.api).await?.is_empty() {
-        *server.token.lock() = None;
-        let mut bytes = [0; 32];
-        aws_lc_rs::rand::fill(&mut bytes).ok().context("the system gives no random numbers")?;
-        tokens.expire();
-        put(server, json!({"name": TOKEN}), json!({"token": BASE64_URL_SAFE_NO_PAD.encode(bytes)}))
-            .await?;
+    fn secret<const N: usize>(&self, name: &str, data: [(&str, String); N]) -> Secret {
+        let metadata = ObjectMeta {
+            name: Some(name.into()),
+            namespace: Some(self.server.namespace.clone()),
+            labels: Some([(MANAGED_BY.into(), OURS.into())].into()),
+            ..ObjectMeta::default()
+        };
+        let string_data = Some(data.map(|(key, value)| (key.into(), value)).into());
+        Secret { metadata, string_data, ..Secret::default() }
     }
-    let token = tokens.read(&server.api).await?.pop().and_then(|it| it.0.clone());
-    server.token.lock().clone_from(&token);
-    token.with_context(|| {
-        format!("the Secret {TOKEN} has no token of visible ASCII; delete it for a new one")
-    })
-}
-
-/// Without the file, nodes rely on the CAs that they have.
-fn authority(tls_dir: &Path) -> anyhow::Result<Option<Vec<u8>>> {
-    match std::fs::read(tls_dir.join("ca.crt")) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).context("--tls-dir: ca.crt"),
-    }
-}
-
-/// A Secret of that name which someone else made stays as it is.
-async fn point(server: &Server, pool: &MachineConfigPool, pointer: String) -> anyhow::Result<()> {
-    let name = format!("{}-user-data", pool.name_any());
-    let mut metadata = json!({"name": name});
-    if let Some(old) = mirror::get(&server.api, server.secrets(), &name).await? {
-        let is_ours =
-            old.metadata.labels.iter().flatten().any(|(key, it)| key == MANAGED_BY && it == OURS);
-        if !is_ours || crate::entry(&old, "userData").is_some_and(|it| it == pointer.as_bytes()) {
-            return Ok(());
-        }
-        metadata = json!(old.metadata);
-    }
-    metadata["ownerReferences"] = json!([pool.owner_ref(&())]);
-    put(server, metadata, json!({"userData": pointer, "disableTemplating": "true"})).await
-}
-
-/// Losing a race to another copy of the server is as good as winning it.
-async fn put(server: &Server, mut metadata: Value, data: Value) -> anyhow::Result<()> {
-    metadata["labels"][MANAGED_BY] = OURS.into();
-    let name = metadata["name"].as_str().unwrap_or_default();
-    let body =
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
-    let params = PostParams { field_manager: Some(NAME.into()), ..PostParams::default() };
-    let request = match metadata["resourceVersion"].is_null() {
-        true => server.secrets().create(&params, body.to_string().into()),
-        false => server.secrets().replace(name, &params, body.to_string().into()),
-    };
-    match server.api.send(server.api.client().request_text(request?)).await {
-        Ok(_) => tracing::info!("wrote the Secret {name}"),
-        Err(failure) if failure.has_code(409) => {}
-        Err(failure) => return Err(failure).context(format!("the Secret {name}")),
-    }
-    Ok(())
 }

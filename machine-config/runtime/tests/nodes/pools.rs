@@ -222,7 +222,10 @@ async fn the_operating_system_is_changed_and_a_failure_halts_the_pool_and_is_und
             let node = Node::from(serde_json::from_value::<core::Node>(
                 rig.get("/api/v1/nodes/a").await?,
             )?);
-            ensure!(node.has(&good) && !node.is_cordoned && node.complaint().is_none(), "{node:?}");
+            ensure!(
+                node.has(&good) && !node.is_cordoned && node.reported_error().is_none(),
+                "{node:?}"
+            );
             Ok(())
         })
         .await?;

@@ -104,5 +104,11 @@ async fn pools_are_served_in_the_version_asked_to_those_who_have_the_token() -> 
         );
         Ok(())
     })
-    .await
+    .await?;
+
+    // A token of the administrator's own, as PowerShell saves it.
+    let utf16: Vec<u8> = "\u{feff}own\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let secret = format!("/api/v1/namespaces/{NAMESPACE}/secrets/machine-config-server-token");
+    rig.patch(&secret, json!({"data": {"token": BASE64_STANDARD.encode(utf16)}})).await?;
+    until(200, url, "Bearer own").await.map(drop)
 }

@@ -1,4 +1,4 @@
-//! Rendered configs are held while a pool or a Node names them, and pruned after.
+//! A finalizer keeps a rendered config while a pool or a Node names it. Afterwards it is deleted.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,11 +16,11 @@ use crate::{
     pool::{Pool, last_good},
 };
 
-/// The configs in use as they were last seen whole, in case one is forced away or edited.
+/// The last intact copy of each config in use, to put back if someone edits it or forces its deletion.
 #[derive(Default)]
-pub struct Custody(BTreeMap<String, Arc<Source>>);
+pub struct Retention(BTreeMap<String, Arc<Source>>);
 
-impl Custody {
+impl Retention {
     pub fn steps(&mut self, cluster: &Cluster, pools: &[Pool<'_>]) -> Vec<Step> {
         let of_pools = pools.iter().flat_map(|pool| {
             [
@@ -64,13 +64,14 @@ fn restore(kept: &Source) -> Step {
         ObjectMeta { name, labels, annotations, owner_references, ..ObjectMeta::default() };
     let event =
         Event::warning("RenderedConfigRestored", "It was deleted while in use, and is put back");
-    Step::put(MachineConfig { metadata, spec: kept.object.spec.clone() }).telling(event)
+    Step::put(MachineConfig { metadata, spec: kept.object.spec.clone() }).with_event(event)
 }
 
 fn hold_or_prune(config: &MachineConfig, is_in_use: bool) -> Option<Step> {
     let (ours, mut finalizers): (Vec<_>, Vec<_>) =
         config.finalizers().iter().map(String::as_str).partition(|it| *it == names::IN_USE);
-    let (is_held, is_deleted) = (!ours.is_empty(), config.metadata.deletion_timestamp.is_some());
+    let is_held = !ours.is_empty();
+    let is_deleted = config.metadata.deletion_timestamp.is_some();
     finalizers.extend(is_in_use.then_some(names::IN_USE));
     let patch = json!({"metadata": {"finalizers": finalizers}});
     match (is_in_use, is_held, is_deleted) {

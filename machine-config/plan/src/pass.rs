@@ -1,0 +1,148 @@
+//! One pass of the controller: the order of its work, and when the next pass is due.
+//!
+//! ```text
+//! generate ─> render ─> retain ─> roll out ─> drain ─> statuses ─> rest
+//! ```
+//!
+//! A pass ends after the first phase that changes an object, so no phase plans from objects that an
+//! earlier one has outdated. A write that is refused changes nothing, and holds up only its own object.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use crate::{
+    Cluster, Kind, Step,
+    drain::{self, Need, Outcome},
+    generated,
+    node::Node,
+    pool::{self, Obstacles, Pool},
+    render,
+    retention::Retention,
+};
+
+/// The pull secret is not watched, and time alone can make a reboot overdue.
+const AT_REST: Duration = Duration::from_secs(10);
+/// Pods and PodDisruptionBudgets are not watched either.
+const WHILE_DRAINING: Duration = Duration::from_secs(1);
+const AFTER_A_REFUSAL: Duration = Duration::from_secs(2);
+
+/// What the controller does next.
+pub enum Next<'a> {
+    /// Make the write, and call [`Pass::changed`] or [`Pass::refused`].
+    Write(Box<Step>),
+    /// Carry out [`Need::Forecast`], and call [`Pass::drain_reached`].
+    Forecast(&'a Node),
+    /// Carry out [`Need::Evictions`], and call [`Pass::drain_reached`].
+    Evict(&'a Node),
+    /// Begin another pass, after listing every kind from the API server.
+    Relist,
+    /// Begin another pass.
+    Again,
+    /// Begin another pass on the next change, or after this long.
+    Rest(Duration),
+}
+
+enum Phase {
+    Writes(Vec<Step>),
+    Drains,
+    Statuses,
+}
+
+pub struct Pass<'a> {
+    cluster: &'a Cluster,
+    pools: Vec<Pool<'a>>,
+    now: Timestamp,
+    /// The phases that have not begun.
+    phases: VecDeque<Phase>,
+    /// What is left of the present phase.
+    queue: VecDeque<Next<'a>>,
+    obstacles: Obstacles,
+    has_changed: bool,
+}
+
+impl<'a> Pass<'a> {
+    /// `cluster` must show every write of the earlier passes, or a rollout could exceed `maxUnavailable`.
+    pub fn new(cluster: &'a Cluster, retention: &mut Retention, now: Timestamp) -> Self {
+        let pools = pool::resolve(cluster);
+        let rollout = pool::roll(cluster, &pools, now);
+        let phases = VecDeque::from([
+            Phase::Writes(generated::steps(cluster)),
+            Phase::Writes(pools.iter().filter_map(|pool| render::step(cluster, pool)).collect()),
+            Phase::Writes(retention.steps(cluster, &pools)),
+            Phase::Writes(rollout.steps),
+            Phase::Drains,
+            Phase::Statuses,
+        ]);
+        let obstacles = Obstacles { rollouts: rollout.waits, ..Obstacles::default() };
+        Self { cluster, pools, now, phases, queue: VecDeque::new(), obstacles, has_changed: false }
+    }
+
+    pub fn advance(&mut self) -> Next<'a> {
+        loop {
+            match self.queue.pop_front() {
+                Some(Next::Write(step)) if self.needs_fresh_read(&step) => return Next::Relist,
+                Some(next) => return next,
+                None if self.has_changed => return Next::Again,
+                None => {}
+            }
+            let steps = match self.phases.pop_front() {
+                Some(Phase::Writes(steps)) => steps,
+                Some(Phase::Drains) => {
+                    self.queue_drains();
+                    continue;
+                }
+                Some(Phase::Statuses) => {
+                    pool::statuses(self.cluster, &self.pools, &self.obstacles, self.now)
+                }
+                None if !self.obstacles.refusals.is_empty() => return Next::Rest(AFTER_A_REFUSAL),
+                None if !self.obstacles.drains.is_empty() => return Next::Rest(WHILE_DRAINING),
+                None => return Next::Rest(AT_REST),
+            };
+            self.queue.extend(steps.into_iter().map(|step| Next::Write(step.into())));
+        }
+    }
+
+    /// The write was made, or found that someone else had changed its object.
+    pub fn changed(&mut self) {
+        self.has_changed = true;
+    }
+
+    pub fn refused(&mut self, step: &Step, why: String) {
+        self.obstacles.refusals.insert((step.kind, step.name().into()), why);
+    }
+
+    pub fn drain_reached(&mut self, node: &Node, outcome: Outcome) {
+        match outcome {
+            Outcome::Write(step) => self.queue.push_back(Next::Write(step)),
+            Outcome::Wait(wait) => _ = self.obstacles.drains.insert(node.name().into(), wait),
+        }
+    }
+
+    /// A watch that has stalled could hide that another control-plane Node is down. Taking a second one
+    /// out would then cost etcd its quorum.
+    fn needs_fresh_read(&self, step: &Step) -> bool {
+        let is_written = |node: &Node| node.is_control_plane() && node.name() == step.name();
+        !self.cluster.is_fresh
+            && step.kind == Kind::Node
+            && self.cluster.nodes.iter().any(|node| is_written(node))
+    }
+
+    /// The Nodes of a pool that OpenShift still manages are left to OpenShift's controller.
+    fn queue_drains(&mut self) {
+        let inherited = self.pools.iter().filter(|pool| pool.is_inherited);
+        let inherited: BTreeSet<&str> =
+            inherited.flat_map(|pool| &pool.members).map(|node| node.name()).collect();
+        for node in self.cluster.nodes.iter().filter(|node| !inherited.contains(node.name())) {
+            match drain::need(self.cluster, node) {
+                Some(Need::Known(outcome)) => self.drain_reached(node, outcome),
+                Some(Need::Forecast) => self.queue.push_back(Next::Forecast(node)),
+                Some(Need::Evictions) => self.queue.push_back(Next::Evict(node)),
+                None => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Carries out one pass after another, as [`Pass`] directs.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use kit_runtime::{Api, Failure, Informer, Reconciler, Requeue};
+use machine_config_plan::{
+    Cluster, Kind, Step, Write,
+    drain::Outcome,
+    pass::{Next, Pass},
+    retention::Retention,
+};
+
+use super::{cache::Cache, drains::Drains};
+use crate::AGAIN;
+
+/// Bounds the cost of a busy cluster, and of a fight with another writer.
+const BETWEEN_PASSES: Duration = Duration::from_millis(100);
+/// Sources must be unchanged for this long, so that applying a folder of them makes one rollout.
+const QUIET: Duration = Duration::from_secs(1);
+const LONGEST_WAIT_FOR_QUIET: Duration = Duration::from_secs(10);
+
+pub(super) struct Controller<'a> {
+    api: &'a Api,
+    cache: &'a Cache,
+    retention: Retention,
+    drains: Drains<'a>,
+    /// Set when the planner asks, and when a write may have been made though no reply said so.
+    must_relist: bool,
+}
+
+impl Reconciler for Controller<'_> {
+    const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+
+    async fn reconcile(&mut self) -> Result<Requeue, Failure> {
+        self.wait_for_quiet().await;
+        if self.must_relist {
+            self.cache.relist(self.api).await?;
+        }
+        let is_fresh = std::mem::take(&mut self.must_relist);
+        let cluster = Cluster { is_fresh, ..self.cache.cluster(self.api).await? };
+        self.drains.forget_ended(&cluster);
+        let mut pass = Pass::new(&cluster, &mut self.retention, Timestamp::now());
+        loop {
+            match pass.advance() {
+                Next::Write(step) => self.write(&step, &mut pass).await?,
+                Next::Forecast(node) => {
+                    let outcome = self.drains.forecast(&cluster, node).await;
+                    pass.drain_reached(node, outcome.unwrap_or_else(request_failed));
+                }
+                Next::Evict(node) => {
+                    let outcome = self.drains.evict(node).await;
+                    pass.drain_reached(node, outcome.unwrap_or_else(request_failed));
+                }
+                Next::Relist => {
+                    self.must_relist = true;
+                    return Ok(AGAIN);
+                }
+                Next::Again => return Ok(AGAIN),
+                Next::Rest(longest) => return Ok(Requeue::after(longest)),
+            }
+        }
+    }
+
+    fn debounce(&self, _: Duration) -> Duration {
+        BETWEEN_PASSES
+    }
+}
+
+impl<'a> Controller<'a> {
+    pub fn new(api: &'a Api, cache: &'a Cache, own_pod: Option<&'a str>) -> Self {
+        let drains = Drains::new(api, own_pod);
+        Self { api, cache, retention: Retention::default(), drains, must_relist: false }
+    }
+
+    async fn wait_for_quiet(&self) {
+        let began = Instant::now();
+        while self.cache.source_changed_at.lock().is_some_and(|at| at.elapsed() < QUIET)
+            && began.elapsed() < LONGEST_WAIT_FOR_QUIET
+        {
+            tokio::time::sleep(BETWEEN_PASSES).await;
+        }
+    }
+
+    async fn write(&mut self, step: &Step, pass: &mut Pass<'_>) -> Result<(), Failure> {
+        let written = match step.kind {
+            Kind::Config => self.send(&self.cache.configs, step).await,
+            Kind::Pool => self.send(&self.cache.pools, step).await,
+            Kind::Kubelet => self.send(&self.cache.kubelets, step).await,
+            Kind::Node => self.send(&self.cache.nodes, step).await,
+        };
+        // A write that timed out, here or in the API server, may have been made. If the cache did not
+        // show it, the next pass could take out one Node more than `maxUnavailable` allows.
+        self.must_relist |= match &written {
+            Err(Failure::Refused(status)) => status.code >= 500,
+            other => matches!(other, Err(Failure::Other(_))),
+        };
+        match written {
+            Ok(()) | Err(Failure::Stale) => pass.changed(),
+            Err(failure @ Failure::Other(_)) => return Err(failure),
+            Err(refusal) => {
+                tracing::warn!(kind = ?step.kind, name = step.name(), "a write is refused: {refusal}");
+                pass.refused(step, refusal.to_string());
+            }
+        }
+        Ok(())
+    }
+
+    async fn send<T: Clone>(&self, cache: &Informer<T>, step: &Step) -> Result<(), Failure> {
+        let api = self.api;
+        let mut of = step.of.clone();
+        match &step.write {
+            Write::Put(it) if of.resource_version.is_none() => {
+                of = api.create(cache, &of, it).await?.metadata;
+            }
+            Write::Put(it) => _ = api.replace(cache, &of, it).await?,
+            Write::Patch(it) => api.patch(cache, &of, it).await?,
+            Write::Status(it) => api.patch_subresource(cache, "status", &of, it).await?,
+            Write::Delete => api.delete_unchanged(cache, &of).await?,
+        }
+        if let Some(event) = step.event.clone() {
+            api.record_event(kit_plan::reference(cache.kind(), &of), event);
+        }
+        Ok(())
+    }
+}
+
+/// A request that fails holds up only its own Node's drain.
+fn request_failed(failure: Failure) -> Outcome {
+    Outcome::wait("APIRequestFailed", failure.to_string())
+}
