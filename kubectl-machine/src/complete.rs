@@ -11,15 +11,15 @@ use clap_complete::Shell;
 use crate::{
     Outcome,
     cluster::{Cluster, Kind},
-    flags::{self, Flags, Place},
+    flags::{self, Connection, Flags},
     output,
-    text::harmless,
+    text::sanitize,
 };
 
 const ALSO_FILES: u8 = 0;
 const NOTHING_ELSE: u8 = 4;
 /// Someone's shell stands still meanwhile.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn script(shell: Shell) -> anyhow::Result<Outcome> {
     let mut script = Vec::new();
@@ -43,7 +43,9 @@ pub async fn answer(mut words: Vec<String>) -> anyhow::Result<Outcome> {
     let mut root = Flags::command();
     root.build();
 
-    let (mut command, mut open, mut given) = (&root, None::<&Arg>, BTreeMap::new());
+    let mut command = &root;
+    let mut open = None::<&Arg>;
+    let mut given = BTreeMap::new();
     for word in &words {
         if let Some(arg) = open.take() {
             given.insert(arg.get_id().as_str(), word.as_str());
@@ -57,7 +59,7 @@ pub async fn answer(mut words: Vec<String>) -> anyhow::Result<Outcome> {
             given.insert(arg.get_id().as_str(), word);
         }
     }
-    let place = Place {
+    let connection = Connection {
         namespace: given.get("namespace").and_then(|text| flags::namespace(text).ok()),
         kubeconfig: given.get("kubeconfig").map(Into::into),
         context: given.get("context").map(|name| (*name).into()),
@@ -72,7 +74,7 @@ pub async fn answer(mut words: Vec<String>) -> anyhow::Result<Outcome> {
     let help = |text: Option<&clap::builder::StyledStr>| text.map(ToString::to_string);
     let candidates: Vec<(String, Option<String>)> = match arg {
         Some(arg) => {
-            let found = tokio::time::timeout(PATIENCE, values(arg, begun, &place)).await;
+            let found = tokio::time::timeout(TIMEOUT, values(arg, begun, &connection)).await;
             found.ok().and_then(Result::ok).into_iter().flatten().map(|v| (v, None)).collect()
         }
         None if last.starts_with('-') => (command.get_arguments())
@@ -85,7 +87,7 @@ pub async fn answer(mut words: Vec<String>) -> anyhow::Result<Outcome> {
     let mut reply = String::new();
     for (word, help) in candidates.iter().filter(|(word, _)| word.starts_with(begun)) {
         let help = help.as_ref().map(|help| format!("\t{help}")).unwrap_or_default();
-        reply += &format!("{}{help}\n", harmless(word));
+        reply += &format!("{}{help}\n", sanitize(word));
     }
     let is_file =
         arg.is_some_and(|arg| ["filename", "kubeconfig"].contains(&arg.get_id().as_str()));
@@ -106,11 +108,11 @@ fn flag<'a, 'w>(command: &'a Command, word: &'w str) -> Option<(&'a Arg, Option<
     Some((all.find(|arg| arg.get_short() == Some(letter))?, value))
 }
 
-async fn values(arg: &Arg, begun: &str, place: &Place) -> anyhow::Result<Vec<String>> {
+async fn values(arg: &Arg, begun: &str, connection: &Connection) -> anyhow::Result<Vec<String>> {
     let kinds: &[Kind] = match arg.get_id().as_str() {
-        "context" => return kit_connect::contexts(place.kubeconfig.as_deref()),
+        "context" => return kit_connect::contexts(connection.kubeconfig.as_deref()),
         "ids" => {
-            let cluster = Cluster::connect(place).await?;
+            let cluster = Cluster::connect(connection).await?;
             let map = cluster.fleet_report().await?;
             let report = map.and_then(|map| crate::fleet::report(&map, &cluster.namespace)?.ok());
             let ids = report.unwrap_or_default().orphans.into_iter().map(|o| o.provider_id);
@@ -122,7 +124,7 @@ async fn values(arg: &Arg, begun: &str, place: &Place) -> anyhow::Result<Vec<Str
         "pool" => &[Kind::Pool],
         _ => return Ok(arg.get_possible_values().iter().map(|v| v.get_name().into()).collect()),
     };
-    let cluster = Cluster::connect(place).await?;
+    let cluster = Cluster::connect(connection).await?;
     let typed_kind = begun.parse::<crate::target::Target>().ok().and_then(|target| target.kind);
     let prefix = begun.find('/').map_or("", |slash| &begun[..=slash]);
     let mut names = Vec::new();

@@ -17,7 +17,7 @@ use crate::{cluster::is_object_name, target::Target};
 )]
 pub struct Flags {
     #[command(flatten)]
-    pub place: Place,
+    pub connection: Connection,
     /// The form of the output
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
     #[arg(help_heading = "Global options")]
@@ -28,7 +28,7 @@ pub struct Flags {
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Global options")]
-pub struct Place {
+pub struct Connection {
     /// The Machines' namespace [default: the context's, or else openshift-machine-api]
     #[arg(short, long, global = true, value_parser = namespace)]
     pub namespace: Option<String>,

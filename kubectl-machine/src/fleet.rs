@@ -1,4 +1,4 @@
-//! One namespace's objects at one moment, and how they hang together.
+//! One namespace's objects at one moment, and which of them owns which.
 
 use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
 
@@ -22,12 +22,13 @@ use crate::cluster::{Kind, Raw};
 
 /// Why there is nothing to show of a kind.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Gap {
+pub enum Unlisted {
     NotInstalled(Kind),
     Forbidden(Kind),
+    Unanswered(Kind),
 }
 
-impl fmt::Display for Gap {
+impl fmt::Display for Unlisted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotInstalled(kind) => write!(f, "{} is not installed here", kind.name()),
@@ -36,6 +37,7 @@ impl fmt::Display for Gap {
                 "You may not read the ConfigMap {CONFIG_MAP}, which has providers' health and orphans"
             ),
             Self::Forbidden(kind) => write!(f, "You may not list {}s", kind.name()),
+            Self::Unanswered(kind) => write!(f, "The API server cannot list {}s", kind.name()),
         }
     }
 }
@@ -53,7 +55,7 @@ pub struct Fleet {
     pub report: Option<Result<Report, String>>,
     /// By UID: the field that could not be read, and why.
     pub unreadable: BTreeMap<String, String>,
-    pub gaps: Vec<Gap>,
+    pub unlisted: Vec<Unlisted>,
 }
 
 pub fn name(object: &impl Resource) -> &str {
@@ -91,6 +93,19 @@ pub fn report(map: &Raw, namespace: &str) -> Option<Result<Report, String>> {
     }))
 }
 
+/// Parses an object, and notes under its UID the field that could not be read, if any.
+fn read<K: Resource + Default + DeserializeOwned>(
+    raw: &Raw,
+    unreadable: &mut BTreeMap<String, String>,
+) -> K {
+    let (object, why) = raw.read::<K>();
+    match why {
+        Some(why) => unreadable.insert(uid(raw).into(), why),
+        None => unreadable.remove(uid(raw)),
+    };
+    object
+}
+
 fn put<K: Resource>(all: &mut Vec<Arc<K>>, object: K) {
     match all.binary_search_by(|other| name(&**other).cmp(name(&object))) {
         Ok(place) => all[place] = Arc::new(object),
@@ -98,7 +113,7 @@ fn put<K: Resource>(all: &mut Vec<Arc<K>>, object: K) {
     }
 }
 
-fn named<'a, K: Resource>(all: &'a [Arc<K>], wanted: &str) -> Option<&'a K> {
+fn named<'a, K: Resource>(all: &'a [Arc<K>], wanted: &str) -> Option<&'a Arc<K>> {
     Some(&all[all.binary_search_by(|object| name(&**object).cmp(wanted)).ok()?])
 }
 
@@ -113,40 +128,20 @@ impl Fleet {
 
     /// Adds an object, or replaces the one of its name.
     pub fn put(&mut self, kind: Kind, raw: &Raw) {
+        let unreadable = &mut self.unreadable;
         match kind {
-            Kind::Deployment => {
-                let deployment = self.read(raw);
-                self.put_deployment(deployment);
-            }
-            Kind::Set => {
-                let set = self.read(raw);
-                self.put_set(set);
-            }
-            Kind::Machine => {
-                let machine = self.read(raw);
-                self.put_machine(machine);
-            }
-            Kind::Check | Kind::OlderCheck => {
-                let check = self.read(raw);
-                self.checks.push(Arc::new(check));
-            }
+            Kind::Deployment => put(&mut self.deployments, read(raw, unreadable)),
+            Kind::Set => put(&mut self.sets, read(raw, unreadable)),
+            Kind::Machine => put(&mut self.machines, read(raw, unreadable)),
+            Kind::Check | Kind::OlderCheck => self.checks.push(Arc::new(read(raw, unreadable))),
             Kind::Node => {
-                let node = Node::from(self.read::<core::Node>(raw));
+                let node = Node::from(read::<core::Node>(raw, unreadable));
                 self.nodes.insert(node.name.clone(), Arc::new(node));
             }
             Kind::ConfigMap => self.report = report(raw, &self.namespace),
             Kind::Pod | Kind::Budget | Kind::Namespace => {}
             Kind::Pool | Kind::MachineConfig | Kind::KubeletConfig | Kind::Policy => {}
         }
-    }
-
-    fn read<K: Resource + Default + DeserializeOwned>(&mut self, raw: &Raw) -> K {
-        let (object, why) = raw.read::<K>();
-        match why {
-            Some(why) => self.unreadable.insert(uid(&object).into(), why),
-            None => self.unreadable.remove(uid(&object)),
-        };
-        object
     }
 
     pub fn put_deployment(&mut self, deployment: MachineDeployment) {
@@ -162,15 +157,15 @@ impl Fleet {
     }
 
     pub fn deployment(&self, name: &str) -> Option<&MachineDeployment> {
-        named(&self.deployments, name)
+        named(&self.deployments, name).map(AsRef::as_ref)
     }
 
     pub fn set(&self, name: &str) -> Option<&MachineSet> {
-        named(&self.sets, name)
+        named(&self.sets, name).map(AsRef::as_ref)
     }
 
     pub fn machine(&self, name: &str) -> Option<&Machine> {
-        named(&self.machines, name)
+        named(&self.machines, name).map(AsRef::as_ref)
     }
 
     pub fn names(&self, kind: Kind) -> Vec<&str> {
@@ -187,7 +182,7 @@ impl Fleet {
     }
 
     /// The deployment as its planner sees it.
-    pub fn around<'a>(&'a self, deployment: &'a MachineDeployment) -> Observed<'a> {
+    pub fn observed<'a>(&'a self, deployment: &'a MachineDeployment) -> Observed<'a> {
         Observed { deployment, sets: &self.sets, machines: &self.machines, nodes: self }
     }
 
@@ -216,24 +211,29 @@ impl Fleet {
     }
 
     pub fn checks_of(&self, machine: &Machine) -> Vec<&MachineHealthCheck> {
-        let readable = self.checks.iter().map(AsRef::as_ref).filter(|c| self.flaw(*c).is_none());
+        let readable =
+            self.checks.iter().map(AsRef::as_ref).filter(|c| self.parse_error(*c).is_none());
         readable.filter(|check| selects(&check.spec.selector, machine)).collect()
     }
 
     /// Why the object could not be read.
-    pub fn flaw(&self, object: &impl Resource) -> Option<&str> {
+    pub fn parse_error(&self, object: &impl Resource) -> Option<&str> {
         self.unreadable.get(uid(object)).map(String::as_str)
     }
 
-    pub fn gap(&self, kind: Kind) -> Option<Gap> {
-        let of_kind = |gap: &Gap| [Gap::NotInstalled(kind), Gap::Forbidden(kind)].contains(gap);
-        self.gaps.iter().copied().find(of_kind)
+    pub fn unlisted(&self, kind: Kind) -> Option<Unlisted> {
+        let of_kind = |unlisted: &Unlisted| {
+            [Unlisted::NotInstalled(kind), Unlisted::Forbidden(kind), Unlisted::Unanswered(kind)]
+                .contains(unlisted)
+        };
+        self.unlisted.iter().copied().find(of_kind)
     }
 
-    /// What the user's permissions hide. A kind that is not installed hides nothing.
+    /// What may exist and could not be read. A kind that is not installed hides nothing.
     pub fn blind_spots(&self) -> Vec<String> {
-        let hidden = self.gaps.iter().filter(|gap| matches!(gap, Gap::Forbidden(_)));
-        let mut notes: Vec<String> = hidden.map(|gap| format!("{gap}.")).collect();
+        let hidden =
+            self.unlisted.iter().filter(|unlisted| !matches!(unlisted, Unlisted::NotInstalled(_)));
+        let mut notes: Vec<String> = hidden.map(|unlisted| format!("{unlisted}.")).collect();
         notes.dedup();
         notes
     }
@@ -272,8 +272,8 @@ impl Nodes for Fleet {
 impl Fleet {
     fn parsed<K: Resource>(&self, all: &[Arc<K>], key: &str) -> Option<Parsed<K>> {
         let (_, wanted) = key.split_once('/')?;
-        let object = all[all.binary_search_by(|it| name(&**it).cmp(wanted)).ok()?].clone();
-        let unreadable = self.unreadable.get(uid(&*object)).map(|why| why.as_str().into());
+        let object = named(all, wanted)?.clone();
+        let unreadable = self.parse_error(&*object).map(Into::into);
         Some(Parsed { object, unreadable })
     }
 }

@@ -59,17 +59,17 @@ async fn main() -> ExitCode {
     })
 }
 
-async fn run(Flags { place, output, command }: Flags) -> anyhow::Result<Outcome> {
+async fn run(Flags { connection, output, command }: Flags) -> anyhow::Result<Outcome> {
     let out = Output::new(output);
-    let cluster = async || Cluster::connect(&place).await;
+    let cluster = async || Cluster::connect(&connection).await;
     match command {
         Command::Status(flags) => status::run(&cluster().await?, &out, &flags).await,
         Command::Why { name } => why::run(&cluster().await?, &out, &name).await,
-        Command::Plan(flags) => plan::run(&place, &out, &flags).await,
+        Command::Plan(flags) => plan::run(&connection, &out, &flags).await,
         Command::Rollout(action) => rollout::run(&cluster().await?, &out, action).await,
         Command::Orphans(flags) => orphans::run(&cluster().await?, &out, &flags).await,
         Command::Config(flags::Config::Diff { pool, filename, show_secrets }) => {
-            config::diff(&place, &out, &pool, &filename, show_secrets).await
+            config::diff(&connection, &out, &pool, &filename, show_secrets).await
         }
         Command::Completion { shell } => complete::script(shell),
     }

@@ -24,13 +24,13 @@ use crate::{
 const POLL: Duration = Duration::from_millis(500);
 
 /// The controller's ConfigMap.
-struct Ledger {
+struct FleetConfigMap {
     map: Raw,
     report: Report,
     asked: Vec<Orphan>,
 }
 
-impl Ledger {
+impl FleetConfigMap {
     async fn read(cluster: &Cluster) -> anyhow::Result<Self> {
         let missing = || {
             anyhow!(
@@ -52,9 +52,9 @@ impl Ledger {
     fn outcome(&self, orphan: &Orphan) -> Deletion {
         let listed = self.report.orphans.iter().find(|listed| listed.is_same(orphan));
         let result = match listed {
-            _ if self.is_asked(orphan) => Fate::Pending,
-            Some(_) => Fate::Failed,
-            None => Fate::Gone,
+            _ if self.is_asked(orphan) => Progress::Pending,
+            Some(_) => Progress::Failed,
+            None => Progress::Gone,
         };
         Deletion {
             orphan: listed.unwrap_or(&Orphan { error: None, ..orphan.clone() }).clone(),
@@ -67,11 +67,11 @@ impl Ledger {
 struct Deletion {
     #[serde(flatten)]
     orphan: Orphan,
-    result: Fate,
+    result: Progress,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
-enum Fate {
+enum Progress {
     /// Deleted, or found to be no orphan after all.
     Gone,
     Failed,
@@ -87,15 +87,15 @@ pub async fn run(
     out: &Output,
     flags: &flags::Orphans,
 ) -> anyhow::Result<Outcome> {
-    let ledger = Ledger::read(cluster).await?;
-    let Report { orphans, more_orphans, blind_spots, .. } = &ledger.report;
+    let stored = FleetConfigMap::read(cluster).await?;
+    let Report { orphans, more_orphans, blind_spots, .. } = &stored.report;
     if let Some(stray) = flags.ids.iter().find(|named| !orphans.iter().any(|o| id(o) == *named)) {
         bail!("{stray} is not among the orphans; `kubectl machine orphans` lists them");
     }
     let mut chosen = orphans.clone();
     chosen
         .retain(|orphan| flags.ids.is_empty() || flags.ids.iter().any(|named| named == id(orphan)));
-    let page = list(&ledger, &chosen);
+    let page = list(&stored, &chosen);
     if !flags.delete {
         let data =
             json!({"orphans": chosen, "moreOrphans": more_orphans, "blindSpots": blind_spots});
@@ -118,8 +118,8 @@ pub async fn run(
     output::remark(&format!("Asked the controller to delete {instances}."));
     let (deletions, more) = wait(cluster, &chosen, flags.timeout).await?;
     out.show(&json!({"deletions": deletions}), results(&deletions, more))?;
-    let any = |fate| deletions.iter().any(|deletion| deletion.result == fate);
-    Ok(match (any(Fate::Failed), any(Fate::Pending)) {
+    let any = |progress| deletions.iter().any(|deletion| deletion.result == progress);
+    Ok(match (any(Progress::Failed), any(Progress::Pending)) {
         (true, _) => Outcome::Failed,
         (_, true) => Outcome::HeldUp,
         _ => Outcome::Fine,
@@ -129,15 +129,15 @@ pub async fn run(
 /// Adds to what others have asked for. Only what the person saw is added, however the report changes.
 async fn ask(cluster: &Cluster, chosen: &[Orphan]) -> anyhow::Result<()> {
     for _ in 0..20 {
-        let ledger = Ledger::read(cluster).await?;
-        let new = chosen.iter().filter(|orphan| !ledger.is_asked(orphan));
+        let stored = FleetConfigMap::read(cluster).await?;
+        let new = chosen.iter().filter(|orphan| !stored.is_asked(orphan));
         let new = new.map(|orphan| Orphan { error: None, ..orphan.clone() });
-        let asked: Vec<Orphan> = ledger.asked.iter().cloned().chain(new).collect();
+        let asked: Vec<Orphan> = stored.asked.iter().cloned().chain(new).collect();
         let patch = json!({
-            "metadata": {"resourceVersion": ledger.map.metadata.resource_version},
+            "metadata": {"resourceVersion": stored.map.metadata.resource_version},
             "data": {TO_DELETE: serde_json::to_string(&asked)?},
         });
-        let home = cluster.within(ledger.map.metadata.namespace.as_deref().unwrap_or_default());
+        let home = cluster.within(stored.map.metadata.namespace.as_deref().unwrap_or_default());
         if home.patch(Kind::ConfigMap, CONFIG_MAP, &patch).await? {
             return Ok(());
         }
@@ -153,20 +153,22 @@ async fn wait(
 ) -> anyhow::Result<(Vec<Deletion>, usize)> {
     let began = Instant::now();
     loop {
-        let ledger =
-            Ledger::read(cluster).await.context("the request stands, with no outcome yet")?;
-        let deletions: Vec<Deletion> = chosen.iter().map(|orphan| ledger.outcome(orphan)).collect();
-        if began.elapsed() >= limit || deletions.iter().all(|d| d.result != Fate::Pending) {
-            return Ok((deletions, ledger.report.more_orphans));
+        let stored = FleetConfigMap::read(cluster)
+            .await
+            .context("the request stands, with no outcome yet")?;
+        let deletions: Vec<Deletion> = chosen.iter().map(|orphan| stored.outcome(orphan)).collect();
+        if began.elapsed() >= limit || deletions.iter().all(|d| d.result != Progress::Pending) {
+            return Ok((deletions, stored.report.more_orphans));
         }
         sleep(POLL).await;
     }
 }
 
-fn list(ledger: &Ledger, orphans: &[Orphan]) -> Page {
-    let (mut page, now) = (Page::default(), Timestamp::now());
+fn list(stored: &FleetConfigMap, orphans: &[Orphan]) -> Page {
+    let mut page = Page::default();
+    let now = Timestamp::now();
     let row = |orphan: &Orphan| {
-        let asked = if ledger.is_asked(orphan) { "to be deleted" } else { "" };
+        let asked = if stored.is_asked(orphan) { "to be deleted" } else { "" };
         [
             Tone::Strong.of(id(orphan)),
             Line::from(&orphan.provider),
@@ -182,11 +184,11 @@ fn list(ledger: &Ledger, orphans: &[Orphan]) -> Page {
     if orphans.is_empty() {
         page.line("No orphans were found.");
     }
-    let blind = ledger.report.blind_spots.iter().map(|spot| format!("Not searched: {spot}"));
+    let blind = stored.report.blind_spots.iter().map(|spot| format!("Not searched: {spot}"));
     let undrained = orphans.iter().any(|orphan| orphan.node.is_some());
     let undrained = undrained
         .then(|| "Deleting an orphan does not drain its Node; run `kubectl drain` first.".into());
-    let notes = undrained.into_iter().chain(more(ledger.report.more_orphans)).chain(blind);
+    let notes = undrained.into_iter().chain(more(stored.report.more_orphans)).chain(blind);
     page.notes(&notes.collect::<Vec<_>>());
     page
 }
@@ -198,15 +200,15 @@ fn more(orphans: usize) -> Option<String> {
 fn results(deletions: &[Deletion], more_orphans: usize) -> Page {
     let row = |Deletion { orphan, result }: &Deletion| {
         let result = match result {
-            Fate::Gone => Tone::Good.of("gone"),
-            Fate::Failed => Tone::Bad.of("not deleted"),
-            Fate::Pending => Tone::Warning.of("not yet"),
+            Progress::Gone => Tone::Good.of("gone"),
+            Progress::Failed => Tone::Bad.of("not deleted"),
+            Progress::Pending => Tone::Warning.of("not yet"),
         };
         [id(orphan).into(), result, orphan.error.as_deref().unwrap_or_default().into()]
     };
     let mut page = Page::default();
     page.table(["INSTANCE", "RESULT", "WHY"], deletions.iter().map(row).collect());
-    let pending = deletions.iter().any(|deletion| deletion.result == Fate::Pending).then(|| {
+    let pending = deletions.iter().any(|deletion| deletion.result == Progress::Pending).then(|| {
         format!(
             "The request stands, and the controller keeps at it. To withdraw it, remove the key {TO_DELETE} from the ConfigMap {CONFIG_MAP}."
         )

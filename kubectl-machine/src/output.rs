@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::{
     flags::Format,
-    text::{Page, harmless, is_unsafe},
+    text::{Page, is_unsafe, sanitize},
 };
 
 /// Whoever read the output has gone, as `head` does.
@@ -96,7 +96,7 @@ pub fn write(text: &str) -> anyhow::Result<()> {
 
 /// Writes a line to standard error. If that fails, there is nowhere left to say so.
 pub fn remark(text: &str) {
-    let _ = writeln!(io::stderr(), "{}", harmless(text));
+    let _ = writeln!(io::stderr(), "{}", sanitize(text));
 }
 
 /// Shows `page` on standard error and asks whether to go on. `None` if there is nobody to ask.

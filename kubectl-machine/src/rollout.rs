@@ -1,4 +1,4 @@
-//! `rollout`: following and steering a deployment, with the controller's own rules for each.
+//! `rollout`: following, pausing and undoing a deployment's rollout, by the controller's own rules.
 
 use std::time::Duration;
 
@@ -18,10 +18,10 @@ use tokio::time::Instant;
 
 use crate::{
     Outcome,
-    cluster::{Cluster, Follower, Kind, Survey},
+    cluster::{Cluster, Follower, Kind, Snapshot},
     drift::{self, Difference},
     flags::Rollout,
-    fleet::{Fleet, Gap, name, number},
+    fleet::{Fleet, Unlisted, name, number},
     output::{self, Output},
     target::Target,
     text::{Line, Page, Tone, age, bar, some_of},
@@ -38,7 +38,7 @@ pub async fn run(cluster: &Cluster, out: &Output, action: Rollout) -> anyhow::Re
         Rollout::Undo { deployment, to_revision } => {
             (deployment, "rolled back", &move |fleet, found| {
                 let to = to_revision.filter(|number| *number > 0).map(i64::from);
-                deployment::undo(fleet.around(found), to).map(Some).map_err(anyhow::Error::msg)
+                deployment::undo(fleet.observed(found), to).map(Some).map_err(anyhow::Error::msg)
             })
         }
         Rollout::Pause { deployment } => {
@@ -48,7 +48,7 @@ pub async fn run(cluster: &Cluster, out: &Output, action: Rollout) -> anyhow::Re
             (deployment, "resumed", &|_, found| Ok(pausing(found, false)))
         }
     };
-    steer(cluster, out, &target, verb, edit).await
+    edit_deployment(cluster, out, &target, verb, edit).await
 }
 
 /// Gives a merge patch, or `None` if all is already as wanted.
@@ -64,14 +64,14 @@ fn find<'a>(fleet: &'a Fleet, target: &Target) -> anyhow::Result<&'a MachineDepl
         "{target} is no MachineDeployment, and only those roll out"
     );
     let (_, name) = Target { kind: Some(Kind::Deployment), ..target.clone() }.find(fleet)?;
-    if let Some(gap) = fleet.gap(Kind::Set) {
-        bail!("{gap}");
+    if let Some(unlisted) = fleet.unlisted(Kind::Set) {
+        bail!("{unlisted}");
     }
     let found = fleet.deployment(name).context("it has gone")?;
-    fleet.flaw(found).map_or(Ok(found), |why| Err(anyhow!("{name} is unreadable: {why}")))
+    fleet.parse_error(found).map_or(Ok(found), |why| Err(anyhow!("{name} is unreadable: {why}")))
 }
 
-async fn steer(
+async fn edit_deployment(
     cluster: &Cluster,
     out: &Output,
     target: &Target,
@@ -81,7 +81,7 @@ async fn steer(
     let mut first_generation = None;
     // During a rollout the controller's writes of the status keep overtaking a conditional patch.
     for _ in 0..20 {
-        let fleet = Survey::take(cluster).await?.fleet();
+        let fleet = Snapshot::take(cluster).await?.fleet();
         let found = find(&fleet, target)?;
         let generation = *first_generation.get_or_insert(found.metadata.generation);
         ensure!(generation == found.metadata.generation, "someone has just edited it; look again");
@@ -124,9 +124,10 @@ struct Entry<'a> {
 }
 
 async fn history(cluster: &Cluster, out: &Output, target: &Target) -> anyhow::Result<Outcome> {
-    let (fleet, now) = (Survey::take(cluster).await?.fleet(), Timestamp::now());
+    let fleet = Snapshot::take(cluster).await?.fleet();
+    let now = Timestamp::now();
     let found = find(&fleet, target)?;
-    let revisions = deployment::revisions(fleet.around(found));
+    let revisions = deployment::revisions(fleet.observed(found));
     let mut entries = Vec::new();
     for (place, Revision { number, set, change_cause, is_current }) in revisions.iter().enumerate()
     {
@@ -167,7 +168,7 @@ async fn history(cluster: &Cluster, out: &Output, target: &Target) -> anyhow::Re
 }
 
 #[derive(Serialize)]
-struct Standing {
+struct RolloutStatus {
     name: String,
     /// Complete, Moving, Paused or Stuck.
     progress: String,
@@ -182,12 +183,16 @@ struct Standing {
     message: String,
 }
 
-fn standing(fleet: &Fleet, found: &MachineDeployment, now: Timestamp) -> (Progress, Standing) {
-    let seen = fleet.around(found);
+fn rollout_status(
+    fleet: &Fleet,
+    found: &MachineDeployment,
+    now: Timestamp,
+) -> (Progress, RolloutStatus) {
+    let seen = fleet.observed(found);
     let report = deployment::report(seen, None, now);
     // Without Nodes nothing looks available, so the controller's last word must do.
-    let (progress, status) = match fleet.gap(Kind::Node) {
-        Some(Gap::Forbidden(_)) => stored(found),
+    let (progress, status) = match fleet.unlisted(Kind::Node) {
+        Some(Unlisted::Forbidden(_)) => stored(found),
         _ => (report.progress, report.status),
     };
     let (current, old): (Vec<_>, Vec<_>) =
@@ -195,7 +200,7 @@ fn standing(fleet: &Fleet, found: &MachineDeployment, now: Timestamp) -> (Progre
     let machines = current.iter().flat_map(|revision| fleet.machines_of(&revision.set));
     let done = machines.filter(|m| why::waits::of_machine(fleet, m, now).is_none()).count();
     let wanted = number(found.spec.replicas);
-    let standing = Standing {
+    let rollout = RolloutStatus {
         name: name(found).into(),
         progress: format!("{progress:?}"),
         revision: status.revision,
@@ -206,7 +211,7 @@ fn standing(fleet: &Fleet, found: &MachineDeployment, now: Timestamp) -> (Progre
         waiting: status.conditions.get(WAITING).map(|waiting| waiting.reason.clone()),
         message: status.conditions.get(PROGRESSING).map(|c| c.message.clone()).unwrap_or_default(),
     };
-    (progress, standing)
+    (progress, rollout)
 }
 
 fn stored(
@@ -233,13 +238,16 @@ async fn status(
     target: &Target,
     limit: Duration,
 ) -> anyhow::Result<Outcome> {
-    let (mut follower, began) = (Follower::start(cluster).await?, Instant::now());
-    let (mut shown, mut trouble) = (None, None);
+    let mut follower = Follower::start(cluster).await?;
+    let began = Instant::now();
+    let mut shown = None;
+    let mut last_error = None;
     loop {
-        let (fleet, now) = (follower.survey.fleet(), Timestamp::now());
+        let fleet = follower.snapshot.fleet();
+        let now = Timestamp::now();
         let found = find(&fleet, target)?;
-        let (progress, standing) = standing(&fleet, found, now);
-        let Standing { done, wanted, old, available, waiting, .. } = &standing;
+        let (progress, rollout) = rollout_status(&fleet, found, now);
+        let RolloutStatus { done, wanted, old, available, waiting, .. } = &rollout;
         let counts =
             format!(" new Machines available, {old} old left, {available} available in all");
         let waiting = Tone::Warning.of(waiting.as_deref().unwrap_or_default());
@@ -247,8 +255,8 @@ async fn status(
         let is_news = shown.replace(line.clone()).is_none_or(|last| last != line);
         let mut page = if is_news { Page::from(line) } else { Page::default() };
         if progress == Progress::Complete {
-            page.line(Tone::Good.of(format!("{}.", standing.message)));
-            return out.show_next(&standing, page).map(|()| Outcome::Fine);
+            page.line(Tone::Good.of(format!("{}.", rollout.message)));
+            return out.show_next(&rollout, page).map(|()| Outcome::Fine);
         }
         let left = limit.saturating_sub(began.elapsed());
         if progress != Progress::Moving || left.is_zero() {
@@ -257,18 +265,20 @@ async fn status(
             } else {
                 ""
             };
-            page.line(Tone::Warning.of(format!("{}{timed_out}.", standing.message)));
+            page.line(Tone::Warning.of(format!("{}{timed_out}.", rollout.message)));
             page.gap();
             page.append(why::explain(&fleet, Kind::Deployment, name(found), now).page(now));
-            return out.show_next(&standing, page).map(|()| Outcome::HeldUp);
+            return out.show_next(&rollout, page).map(|()| Outcome::HeldUp);
         }
         if is_news {
-            out.show_next(&standing, page)?;
+            out.show_next(&rollout, page)?;
         }
-        if let Some(why) = follower.trouble.as_ref().filter(|_| trouble != follower.trouble) {
+        if let Some(why) =
+            follower.last_error.as_ref().filter(|_| last_error != follower.last_error)
+        {
             output::remark(&format!("{why}; trying again"));
         }
-        trouble = follower.trouble.clone();
+        last_error = follower.last_error.clone();
         follower.changed(left.min(Duration::from_secs(1))).await;
     }
 }

@@ -74,8 +74,10 @@ impl Target {
         {
             return Ok((Kind::Machine, crate::fleet::name(machine)));
         }
-        if let Some(gap) = self.kind.filter(|kind| *kind != Kind::Node).and_then(|k| fleet.gap(k)) {
-            bail!("{gap}");
+        if let Some(unlisted) =
+            self.kind.filter(|kind| *kind != Kind::Node).and_then(|k| fleet.unlisted(k))
+        {
+            bail!("{unlisted}");
         }
         let distances =
             others.iter().map(|(_, name)| (strsim::levenshtein(name, &self.name), name));

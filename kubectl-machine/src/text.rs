@@ -39,7 +39,7 @@ pub fn is_unsafe(c: char) -> bool {
 }
 
 /// `text` on one line, with what a terminal would act on spelled out.
-pub fn harmless(text: &str) -> String {
+pub fn sanitize(text: &str) -> String {
     let mut clean = String::with_capacity(text.len());
     for c in text.chars() {
         match c {
@@ -63,7 +63,7 @@ impl<T: AsRef<str>> From<T> for Line {
 
 impl Line {
     pub fn and(mut self, tone: Tone, text: impl AsRef<str>) -> Self {
-        self.0.extend(Some((tone, harmless(text.as_ref()))).filter(|(_, text)| !text.is_empty()));
+        self.0.extend(Some((tone, sanitize(text.as_ref()))).filter(|(_, text)| !text.is_empty()));
         self
     }
 
@@ -144,7 +144,8 @@ impl Page {
         let widths: [usize; N] =
             std::array::from_fn(|i| if widest(i) == 0 { 0 } else { widest(i).max(heads[i].len()) });
         for row in std::iter::once(heads.map(|head| Tone::Faint.of(head))).chain(rows) {
-            let (mut line, mut column) = (Line::default(), 0_usize);
+            let mut line = Line::default();
+            let mut column = 0_usize;
             for (cell, width) in row.into_iter().zip(widths).filter(|(_, width)| *width > 0) {
                 if cell.width() > 0 {
                     let padding = " ".repeat(column - line.width());

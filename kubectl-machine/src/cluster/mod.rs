@@ -1,30 +1,33 @@
 //! Requests to the API server.
 
-mod survey;
+mod snapshot;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, anyhow};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use kit_runtime::{Api, Failure, election::Leadership};
 use kube::{
+    Resource,
     api::{GetParams, ListParams, Patch, PatchParams},
-    core::{Request, Status},
+    core::{ApiResource, GroupVersionKind, Request, Status},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use kit_plan::{Raw, names::is_object_name};
 
-pub use self::survey::{Follower, Survey};
-use crate::flags::Place;
+pub use self::snapshot::{Follower, Snapshot};
+use crate::flags::Connection;
 
 /// Where the controller works unless it is told otherwise.
 pub const DEFAULT_NAMESPACE: &str = "openshift-machine-api";
 /// The API of Machines, sets, deployments and health checks.
 pub const API_VERSION: &str = "machine.openshift.io/v1beta1";
 
+const NAME: &str = "kubectl-machine";
 const PAGE: u32 = 500;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(into = "&str")]
@@ -82,50 +85,44 @@ impl Kind {
         }
     }
 
-    /// Requests about its objects in `namespace`, which a kind of the whole cluster ignores.
-    pub fn within(self, namespace: &str) -> Request {
-        let plural = self.name().to_ascii_lowercase() + "s";
-        Request::new(match self {
-            Self::Node | Self::Namespace | Self::Pod => format!("/api/v1/{plural}"),
-            Self::ConfigMap => format!("/api/v1/namespaces/{namespace}/{plural}"),
-            Self::Budget => format!("/apis/policy/v1/namespaces/{namespace}/{plural}"),
+    fn resource(self) -> ApiResource {
+        let (group, version) = match self {
+            Self::Deployment | Self::Set | Self::Machine | Self::Check => {
+                ("machine.openshift.io", "v1beta1")
+            }
+            Self::OlderCheck => ("healthchecking.openshift.io", "v1alpha1"),
+            Self::Node | Self::Namespace | Self::Pod | Self::ConfigMap => ("", "v1"),
+            Self::Budget => ("policy", "v1"),
             Self::Pool | Self::MachineConfig | Self::KubeletConfig => {
-                format!("/apis/machineconfiguration.openshift.io/v1/{plural}")
+                ("machineconfiguration.openshift.io", "v1")
             }
-            Self::Policy => format!("/apis/operator.openshift.io/v1/{plural}"),
-            Self::OlderCheck => {
-                format!(
-                    "/apis/healthchecking.openshift.io/v1alpha1/namespaces/{namespace}/{plural}"
-                )
-            }
-            _ => format!("/apis/{API_VERSION}/namespaces/{namespace}/{plural}"),
-        })
+            Self::Policy => ("operator.openshift.io", "v1"),
+        };
+        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, self.name()))
+    }
+
+    /// Requests about its objects in `namespace`. Pods and cluster-scoped kinds ignore the namespace.
+    pub fn within(self, namespace: &str) -> Request {
+        let namespace = match self {
+            Self::Node | Self::Namespace | Self::Pod => None,
+            Self::Pool | Self::MachineConfig | Self::KubeletConfig | Self::Policy => None,
+            _ => Some(namespace),
+        };
+        Request::new(Raw::url_path(&self.resource(), namespace))
     }
 }
-
-/// The API server's refusal of a request.
-#[derive(Debug)]
-pub struct Refusal {
-    pub code: u16,
-    pub message: String,
-}
-
-impl std::fmt::Display for Refusal {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Refusal {}
 
 /// The HTTP status with which the API server refused, if it did.
 pub fn code(error: &anyhow::Error) -> Option<u16> {
-    error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
+    match error.downcast_ref()? {
+        Failure::Refused(status) => Some(status.code),
+        _ => None,
+    }
 }
 
 pub struct Reply {
     pub body: Vec<u8>,
-    /// What the API server and its webhooks remarked.
+    /// From the API server and its webhooks.
     pub warnings: Vec<String>,
 }
 
@@ -143,10 +140,11 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub async fn connect(place: &Place) -> anyhow::Result<Self> {
-        let (kubeconfig, context) = (place.kubeconfig.as_deref(), place.context.as_deref());
+    pub async fn connect(connection: &Connection) -> anyhow::Result<Self> {
+        let kubeconfig = connection.kubeconfig.as_deref();
+        let context = connection.context.as_deref();
         let client = kit_connect::client_in(kubeconfig, context).await?;
-        let namespace = match (&place.namespace, client.default_namespace()) {
+        let namespace = match (&connection.namespace, client.default_namespace()) {
             (Some(named), _) => named,
             (None, "default" | "") => DEFAULT_NAMESPACE,
             (None, of_context) => of_context,
@@ -172,18 +170,20 @@ impl Cluster {
             let (head, body) = self.client.send(request.map(Into::into)).await?.into_parts();
             Ok::<_, kube::Error>((head, body.collect_bytes().await?.to_vec()))
         };
-        let (head, body) = tokio::time::timeout(PATIENCE, exchange)
+        let (head, body) = tokio::time::timeout(TIMEOUT, exchange)
             .await
-            .map_err(|_| anyhow!("the API server has not answered in {PATIENCE:?}"))?
+            .map_err(|_| anyhow!("the API server has not answered in {TIMEOUT:?}"))?
             .map_err(|error| {
                 let error = anyhow::Error::from(error);
                 anyhow!("cannot reach the API server: {}", error.root_cause())
             })?;
         if !head.status.is_success() {
-            let said = serde_json::from_slice::<Status>(&body).map(|status| status.message);
-            let message = said.ok().filter(|said| !said.is_empty());
-            let message = message.unwrap_or_else(|| head.status.to_string());
-            return Err(Refusal { code: head.status.as_u16(), message }.into());
+            let mut status = serde_json::from_slice::<Status>(&body).unwrap_or_default();
+            status.code = head.status.as_u16();
+            if status.message.is_empty() {
+                status.message = head.status.to_string();
+            }
+            return Err(Failure::Refused(status.into()).into());
         }
         // Each is `299 - "TEXT"`.
         let warnings = head.headers.get_all(http::header::WARNING).into_iter().map(|header| {
@@ -194,9 +194,22 @@ impl Cluster {
         Ok(Reply { warnings: warnings.collect(), body })
     }
 
+    /// Sends a read of `kind`. If it fails with 404, the object or the kind really does not exist: an API
+    /// server that is still starting answers 404 too, and that becomes an error with no [`code`].
+    async fn read(&self, kind: Kind, request: http::Request<Vec<u8>>) -> anyhow::Result<Reply> {
+        let reply = self.send(request).await;
+        let failure = reply.as_ref().err().and_then(|error| error.downcast_ref::<Failure>());
+        if failure.is_some_and(|it| it.has_code(404) && !it.is_missing_object()) {
+            let api = Api::new(self.client.clone(), Leadership::uncontested(), NAME);
+            let confirmed = api.confirm_unserved(&kind.resource()).await;
+            confirmed.map_err(|doubt| anyhow!("{doubt}; try again in a moment"))?;
+        }
+        reply
+    }
+
     pub async fn get(&self, kind: Kind, name: &str) -> anyhow::Result<Option<Raw>> {
         let request = kind.within(&self.namespace).get(name, &GetParams::default())?;
-        match self.send(request).await {
+        match self.read(kind, request).await {
             Err(error) if code(&error) == Some(404) => Ok(None),
             reply => Ok(Some(serde_json::from_slice(&reply?.body)?)),
         }
@@ -212,7 +225,7 @@ impl Cluster {
         let mut params = ListParams::default().fields(fields).limit(PAGE);
         let mut listing = Listing::default();
         loop {
-            let reply = self.send(kind.within(&self.namespace).list(&params)?).await?;
+            let reply = self.read(kind, kind.within(&self.namespace).list(&params)?).await?;
             let page: Page = serde_json::from_slice(&reply.body)
                 .with_context(|| format!("cannot read the list of {}s", kind.name()))?;
             listing.objects.extend(page.items.into_iter().flatten().map(|raw| (raw.key(), raw)));
@@ -226,7 +239,7 @@ impl Cluster {
 
     /// Sends a merge patch. False if it names a resourceVersion that is no longer the object's.
     pub async fn patch(&self, kind: Kind, name: &str, patch: &Value) -> anyhow::Result<bool> {
-        let params = PatchParams::apply("kubectl-machine");
+        let params = PatchParams::apply(NAME);
         let request = kind.within(&self.namespace).patch(name, &params, &Patch::Merge(patch))?;
         match self.send(request).await {
             Err(error) if code(&error) == Some(409) => Ok(false),

@@ -14,7 +14,7 @@ use crate::text::{Page, Tone};
 
 const CONTEXT: usize = 2;
 /// After this the difference is still right, but may not be the shortest.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize)]
 pub struct Change {
@@ -43,7 +43,7 @@ pub fn between(old: &Config, new: &Config, show_secrets: bool) -> Vec<Change> {
             "changed"
         };
         let [was, is] = [was, is].map(|text| text.map_or("", String::as_str));
-        let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(was, is);
+        let diff = TextDiff::configure().timeout(TIMEOUT).diff_lines(was, is);
         let text =
             diff.unified_diff().context_radius(CONTEXT).missing_newline_hint(false).to_string();
         let lines = text
@@ -88,7 +88,8 @@ fn texts(config: &Config, is_hidden: &impl Fn(&str) -> bool) -> BTreeMap<String,
 fn file(file: &File, is_hidden: bool) -> String {
     let [user, group] =
         [&file.user, &file.group].map(|it| it.as_ref().map_or("root".into(), ToString::to_string));
-    let (bytes, digest) = (file.contents.bytes(), &file.contents.digest()[..8]);
+    let bytes = file.contents.bytes();
+    let digest = &file.contents.digest()[..8];
     let body = match str::from_utf8(bytes) {
         _ if is_hidden => {
             format!("({} bytes, digest {digest}; --show-secrets shows them)\n", bytes.len())

@@ -9,7 +9,7 @@ use machine_config_api::{MachineConfigPool, MachineConfiguration, policy};
 use machine_config_plan::{
     change::{self, Disruption},
     generated,
-    pool::{last_good, survey},
+    pool::{last_good, resolve},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ use self::changes::Change;
 use crate::{
     Outcome,
     cluster::{Cluster, Kind, Raw, code, is_object_name},
-    flags::Place,
+    flags::Connection,
     output::Output,
     text::{Line, Page, Tone},
 };
@@ -53,13 +53,14 @@ pub async fn pool(cluster: &Cluster, name: &str) -> anyhow::Result<MachineConfig
 }
 
 pub async fn diff(
-    place: &Place,
+    connection: &Connection,
     out: &Output,
     pool: &str,
     files: &[PathBuf],
     show_secrets: bool,
 ) -> anyhow::Result<Outcome> {
-    let (mut given, mut notes) = (Vec::new(), Vec::new());
+    let mut given = Vec::new();
+    let mut notes = Vec::new();
     crate::files::each_object(files, |object| {
         match KINDS.into_iter().find(|kind| {
             object["kind"].as_str().is_some_and(|it| it.eq_ignore_ascii_case(kind.name()))
@@ -69,7 +70,7 @@ pub async fn diff(
         }
         Ok(())
     })?;
-    let cluster = Cluster::connect(place).await?;
+    let cluster = Cluster::connect(connection).await?;
     let mut all: BTreeMap<Kind, BTreeMap<String, Raw>> = BTreeMap::new();
     for kind in KINDS.into_iter().chain([Kind::Node]) {
         match cluster.list(kind, "").await {
@@ -89,7 +90,7 @@ pub async fn diff(
         let raw = applied(kind, object, objects)?;
         objects.insert(raw.key(), raw);
     }
-    let mut diff = foretell(&all, pool.strip_prefix("pool/").unwrap_or(pool), show_secrets)?;
+    let mut diff = predict(&all, pool.strip_prefix("pool/").unwrap_or(pool), show_secrets)?;
     diff.notes.extend(notes);
     out.show(&diff, diff.page())?;
     let is_refused = diff.refusal.is_some() || diff.nodes.iter().any(|node| node.refusal.is_some());
@@ -132,31 +133,26 @@ fn applied(kind: Kind, manifest: Value, live: &BTreeMap<String, Raw>) -> anyhow:
         .map_err(|error| anyhow!("{} {name}: metadata: {error}", kind.name()))
 }
 
-fn foretell(
+fn predict(
     all: &BTreeMap<Kind, BTreeMap<String, Raw>>,
     name: &str,
     show_secrets: bool,
 ) -> anyhow::Result<Diff> {
-    fn every<T: for<'a> From<&'a Raw>>(objects: Option<&BTreeMap<String, Raw>>) -> Vec<Arc<T>> {
-        objects.into_iter().flat_map(BTreeMap::values).map(|raw| Arc::new(raw.into())).collect()
-    }
-    let configs = every::<machine_config_plan::Source>(all.get(&Kind::MachineConfig));
-    let (cluster, mut notes) = generated::foresee(machine_config_plan::Cluster {
-        pools: every(all.get(&Kind::Pool)),
-        configs: configs.into_iter().map(|it| (it.name().into(), it)).collect(),
-        kubelets: all.get(&Kind::KubeletConfig).map(|objects| every(Some(objects))),
-        nodes: every(all.get(&Kind::Node)),
+    let of = |kind| all.get(&kind).into_iter().flat_map(BTreeMap::values);
+    let (cluster, mut notes) = generated::predict(machine_config_plan::Cluster {
+        pools: of(Kind::Pool).map(Raw::parse).collect(),
+        configs: of(Kind::MachineConfig)
+            .map(|it| (it.name().into(), Arc::new(it.into())))
+            .collect(),
+        kubelets: all.get(&Kind::KubeletConfig).map(|it| it.values().map(Raw::parse).collect()),
+        nodes: of(Kind::Node).map(|it| Arc::new(it.into())).collect(),
         ..Default::default()
     });
-    let policy = all
-        .get(&Kind::Policy)
-        .into_iter()
-        .flat_map(BTreeMap::values)
-        .find(|it| it.name() == policy::NAME);
-    let (policy, flaw) = policy.map(Raw::read::<MachineConfiguration>).unwrap_or_default();
-    notes.extend(flaw.map(|flaw| format!("MachineConfiguration {}: {flaw}", policy::NAME)));
+    let policy = of(Kind::Policy).find(|it| it.name() == policy::NAME);
+    let (policy, error) = policy.map(Raw::read::<MachineConfiguration>).unwrap_or_default();
+    notes.extend(error.map(|error| format!("MachineConfiguration {}: {error}", policy::NAME)));
 
-    let pools = survey(&cluster);
+    let pools = resolve(&cluster);
     let pool = pools
         .iter()
         .find(|it| it.name() == name)

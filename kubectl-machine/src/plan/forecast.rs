@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     apply::{Applied, LAST_APPLIED},
-    play::Played,
+    simulation::Simulated,
 };
 use crate::{
     cluster::{Kind, Raw},
@@ -126,7 +126,8 @@ fn propagated(old: &MachineSet, new: &MachineSet) -> Option<String> {
         && is.taints.iter().any(|taint| taint.effect == "NoExecute" && !was.taints.contains(taint));
     let warning = " The new NoExecute taint removes the pods that do not tolerate it, from all of them at once, whatever their budgets say.";
     (!reaching.is_empty()).then(|| {
-        let (what, set) = (reaching.join(" and "), name(new));
+        let what = reaching.join(" and ");
+        let set = name(new);
         format!("The edited {what} reach the existing Nodes of MachineSet {set}, which propagates them.{}", if evicts { warning } else { "" })
     })
 }
@@ -148,9 +149,10 @@ impl Forecast {
         });
     }
 
-    /// `applied` is the fleet just after the apply, which `played` began from.
-    pub fn add_play(&mut self, before: &Fleet, applied: &Fleet, played: &Played) {
-        let (end, namespace) = (&played.fleet, || before.namespace.clone());
+    /// `applied` is the fleet just after the apply, which `simulated` began from.
+    pub fn add_simulation(&mut self, before: &Fleet, applied: &Fleet, simulated: &Simulated) {
+        let end = &simulated.fleet;
+        let namespace = || before.namespace.clone();
         let was_there = |m: &Machine| before.machine(name(m)).is_some_and(|old| uid(old) == uid(m));
         for machine in end.machines.iter().filter(|machine| !was_there(machine)) {
             let is_named =
@@ -158,10 +160,11 @@ impl Forecast {
             let name = is_named.then(|| name(&**machine).into());
             self.made.push(Made { namespace: namespace(), name, set: owner(&**machine) });
         }
-        for machine in played.removed.iter().filter(|m| applied.machine(name(&***m)).is_some()) {
+        for machine in simulated.removed.iter().filter(|m| applied.machine(name(&***m)).is_some()) {
             let hooks = &machine.spec.lifecycle_hooks;
             let hooks = hooks.pre_drain.iter().chain(&hooks.pre_terminate);
-            let has_node = applied.gap(Kind::Node).is_some() || applied.node_of(machine).is_some();
+            let has_node =
+                applied.unlisted(Kind::Node).is_some() || applied.node_of(machine).is_some();
             let node = node_name(machine).filter(|_| has_node);
             self.removed.push(Removed {
                 namespace: namespace(),
@@ -182,25 +185,24 @@ impl Forecast {
         let machines =
             machines.filter_map(|was| reowned(Kind::Machine, &**was, end.machine(name(&**was))?));
         self.reowned.extend(sets.chain(machines));
-        self.rollouts.extend(played.extremes.iter().map(|(deployment, extremes)| Rollout {
+        self.rollouts.extend(simulated.extremes.iter().map(|(deployment, extremes)| Rollout {
             namespace: namespace(),
             deployment: deployment.clone(),
             most_machines: extremes.most_machines,
             fewest_available: extremes.fewest_available,
         }));
-        self.obstacles.extend(played.obstacles.iter().cloned());
-        self.notes.extend(played.notes.iter().cloned());
+        self.obstacles.extend(simulated.obstacles.iter().cloned());
+        self.notes.extend(simulated.notes.iter().cloned());
         self.note_idle_edits(before, applied, end);
 
-        let hidden = [Kind::Deployment, Kind::Set, Kind::Node].map(|kind| before.gap(kind));
+        let hidden = [Kind::Deployment, Kind::Set, Kind::Node].map(|kind| before.unlisted(kind));
         let hidden = hidden
             .into_iter()
             .flatten()
-            .filter(|gap| matches!(gap, crate::fleet::Gap::Forbidden(_)));
-        self.notes.extend(
-            hidden
-                .map(|gap| format!("{gap}, so other Machines may be made or removed than these.")),
-        );
+            .filter(|unlisted| matches!(unlisted, crate::fleet::Unlisted::Forbidden(_)));
+        self.notes.extend(hidden.map(|unlisted| {
+            format!("{unlisted}, so other Machines may be made or removed than these.")
+        }));
         self.unknowns = [
             (!self.made.is_empty(), "whether the cloud accepts and has room for the new Machines, and whether their Nodes join"),
             (self.made.iter().any(|made| made.name.is_none()), "the names of a new set's Machines"),

@@ -1,7 +1,7 @@
 //! `plan`: what applying manifests would do. Nothing is changed.
 //!
 //! ```text
-//! files ─ a dry run of apply ─> the fleet as it would be ─ play ─> Machines made and removed ─> evictions
+//! files ─ a dry run of apply ─> the fleet as it would be ─ simulate ─> Machines made and removed ─> evictions
 //! ```
 
 mod apply;
@@ -9,7 +9,7 @@ mod evictions;
 mod files;
 mod forecast;
 mod page;
-mod play;
+mod simulation;
 
 use std::collections::BTreeMap;
 
@@ -20,20 +20,24 @@ use serde_json::json;
 use self::{files::Manifest, forecast::Forecast};
 use crate::{
     Outcome,
-    cluster::{Cluster, Survey},
-    flags::{self, Place},
+    cluster::{Cluster, Snapshot},
+    flags::{self, Connection},
     output::Output,
     text::some_of,
 };
 
-pub async fn run(place: &Place, out: &Output, flags: &flags::Plan) -> anyhow::Result<Outcome> {
+pub async fn run(
+    connection: &Connection,
+    out: &Output,
+    flags: &flags::Plan,
+) -> anyhow::Result<Outcome> {
     let files = files::read(&flags.filename)?;
-    let cluster = Cluster::connect(place).await?;
+    let cluster = Cluster::connect(connection).await?;
     let mut by_namespace: BTreeMap<String, Vec<Manifest>> = BTreeMap::new();
     for mut manifest in files.manifests {
         let subject = format!("{} {}", manifest.kind.name(), manifest.name);
         // kubectl's rule, and not the plugin's own default: it is kubectl that will apply the file.
-        let namespace = match (&manifest.namespace, &place.namespace) {
+        let namespace = match (&manifest.namespace, &connection.namespace) {
             (Some(own), Some(named)) if own != named => {
                 bail!("{subject} is in namespace {own}, and -n names {named}")
             }
@@ -49,9 +53,9 @@ pub async fn run(place: &Place, out: &Output, flags: &flags::Plan) -> anyhow::Re
 
     let mut forecast = Forecast::default();
     for (namespace, manifests) in &by_namespace {
-        foretell(&cluster.within(namespace), manifests, flags, &mut forecast).await?;
+        predict(&cluster.within(namespace), manifests, flags, &mut forecast).await?;
     }
-    evict(&cluster, &mut forecast).await?;
+    predict_evictions(&cluster, &mut forecast).await?;
     if !files.others.is_empty() {
         let others = some_of(&files.others, 5);
         forecast.notes.push(format!("Left out, as no Machine, set or deployment: {others}."));
@@ -60,41 +64,42 @@ pub async fn run(place: &Place, out: &Output, flags: &flags::Plan) -> anyhow::Re
     Ok(if forecast.is_held_up() { Outcome::HeldUp } else { Outcome::Fine })
 }
 
-async fn foretell(
+async fn predict(
     cluster: &Cluster,
     manifests: &[Manifest],
     flags: &flags::Plan,
     forecast: &mut Forecast,
 ) -> anyhow::Result<()> {
-    let before = Survey::take(cluster).await?.fleet();
-    let (mut applied, mut touched) = (before.clone(), Vec::new());
+    let before = Snapshot::take(cluster).await?.fleet();
+    let mut applied = before.clone();
+    let mut touched = Vec::new();
     for manifest in manifests {
         let subject = || format!("{} {}", manifest.kind.name(), manifest.name);
-        if let Some(gap) = before.gap(manifest.kind) {
-            bail!("{}: {gap}", subject());
+        if let Some(unlisted) = before.unlisted(manifest.kind) {
+            bail!("{}: {unlisted}", subject());
         }
         let outcome = apply::dry_run(cluster, manifest, flags).await.with_context(subject)?;
         applied.put(manifest.kind, &outcome.after);
         touched.extend(outcome.after.metadata.uid.clone());
         forecast.add_object(manifest.kind, outcome);
     }
-    let played = play::play(applied.clone(), touched, Timestamp::now());
-    forecast.add_play(&before, &applied, &played);
+    let simulated = simulation::simulate(applied.clone(), touched, Timestamp::now());
+    forecast.add_simulation(&before, &applied, &simulated);
     Ok(())
 }
 
-async fn evict(cluster: &Cluster, forecast: &mut Forecast) -> anyhow::Result<()> {
+async fn predict_evictions(cluster: &Cluster, forecast: &mut Forecast) -> anyhow::Result<()> {
     let pods = match evictions::pods(cluster, &forecast.drained_nodes()).await? {
         Ok(pods) => pods,
-        Err(gap) => {
-            forecast.notes.push(format!("{gap}, so evictions and budgets are not foretold."));
+        Err(unlisted) => {
+            forecast.notes.push(format!("{unlisted}, so evictions and budgets are not foretold."));
             return Ok(());
         }
     };
     forecast.add_pods(&pods);
     match evictions::budgets(cluster, &pods).await? {
         Ok(budgets) => forecast.budgets = Some(budgets),
-        Err(gap) => forecast.notes.push(format!("{gap}, so one may block unforeseen.")),
+        Err(unlisted) => forecast.notes.push(format!("{unlisted}, so one may block unforeseen.")),
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use self::view::View;
 use crate::{
     Outcome,
-    cluster::{Cluster, Follower, Survey},
+    cluster::{Cluster, Follower, Snapshot},
     flags,
     output::Output,
     text::Tone,
@@ -25,7 +25,8 @@ pub async fn run(
     flags: &flags::Status,
 ) -> anyhow::Result<Outcome> {
     if !flags.watch {
-        let (fleet, now) = (Survey::take(cluster).await?.fleet(), Timestamp::now());
+        let fleet = Snapshot::take(cluster).await?.fleet();
+        let now = Timestamp::now();
         let view = View::of(&fleet, now);
         return out.show(&view, tree::draw(&view, flags.all, now)).map(|()| Outcome::Fine);
     }
@@ -33,8 +34,9 @@ pub async fn run(
     let mut shown = None;
     loop {
         let now = Timestamp::now();
-        let mut view = View::of(&follower.survey.fleet(), now);
-        let stale = follower.trouble.as_ref().map(|why| format!("This may be out of date: {why}"));
+        let mut view = View::of(&follower.snapshot.fleet(), now);
+        let stale =
+            follower.last_error.as_ref().map(|why| format!("This may be out of date: {why}"));
         view.notes.extend(stale.clone());
         let mut page = tree::draw(&view, flags.all, now);
         if out.is_screen() {

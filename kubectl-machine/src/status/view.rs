@@ -119,7 +119,7 @@ impl View {
             }
             None => {
                 let note = "No controller has reported on its providers here.";
-                notes.extend(fleet.gap(Kind::ConfigMap).is_none().then(|| note.into()));
+                notes.extend(fleet.unlisted(Kind::ConfigMap).is_none().then(|| note.into()));
                 None
             }
         };
@@ -140,7 +140,8 @@ impl View {
 fn deployment(fleet: &Fleet, deployment: &MachineDeployment, now: Timestamp) -> DeploymentView {
     let status = deployment.status.clone().unwrap_or_default();
     let view = |Revision { number, set: own, is_current, .. }| {
-        let is_old = !is_current && fleet.flaw(deployment).or(fleet.flaw(&*own)).is_none();
+        let is_old =
+            !is_current && fleet.parse_error(deployment).or(fleet.parse_error(&*own)).is_none();
         let drift = is_old.then(|| rollout::changes(&own.spec.template, &deployment.spec.template));
         SetView {
             revision: Some(number),
@@ -148,7 +149,7 @@ fn deployment(fleet: &Fleet, deployment: &MachineDeployment, now: Timestamp) -> 
             ..set(fleet, &own, now)
         }
     };
-    let sets = revisions(fleet.around(deployment)).into_iter().rev().map(view).collect();
+    let sets = revisions(fleet.observed(deployment)).into_iter().rev().map(view).collect();
     DeploymentView {
         head: head(deployment, waits::of_deployment(fleet, deployment).into_iter().next()),
         wanted: number(deployment.spec.replicas),
@@ -161,7 +162,7 @@ fn deployment(fleet: &Fleet, deployment: &MachineDeployment, now: Timestamp) -> 
 
 fn set(fleet: &Fleet, set: &MachineSet, now: Timestamp) -> SetView {
     let view = |each: &Machine| {
-        let is_readable = fleet.flaw(set).or(fleet.flaw(each)).is_none();
+        let is_readable = fleet.parse_error(set).or(fleet.parse_error(each)).is_none();
         let drift = is_readable.then(|| drift::of(each, &set.spec.template));
         MachineView { drift: drift.unwrap_or_default(), ..machine(fleet, each, now) }
     };
@@ -177,7 +178,7 @@ fn set(fleet: &Fleet, set: &MachineSet, now: Timestamp) -> SetView {
 
 fn machine(fleet: &Fleet, machine: &Machine, now: Timestamp) -> MachineView {
     let node = fleet.node_of(machine);
-    let is_known = machine.node_ref().is_some() && fleet.gap(Kind::Node).is_none();
+    let is_known = machine.node_ref().is_some() && fleet.unlisted(Kind::Node).is_none();
     let phase = machine.status.as_ref().and_then(|status| status.phase.clone());
     MachineView {
         head: head(machine, waits::of_machine(fleet, machine, now)),

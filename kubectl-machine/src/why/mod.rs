@@ -20,7 +20,7 @@ pub use self::reasons::{FAILED, NODE_MISSING, NOT_READY, UNREADABLE};
 use self::waits::Wait;
 use crate::{
     Outcome,
-    cluster::{Cluster, Kind, Survey, is_object_name},
+    cluster::{Cluster, Kind, Snapshot, is_object_name},
     drift,
     fleet::{Fleet, name, node_name, number},
     output::Output,
@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// A Machine's conditions that hold nothing up, and are worth a note when they have this status.
-const REMARKS: [(&str, bool, &str); 4] = [
+const NOTED_CONDITIONS: [(&str, bool, &str); 4] = [
     (SPEC_VALID, true, "has warnings about its providerSpec"),
     (fallback::IN_USE, true, "was made with a fallback"),
     (fallback::VALID, false, "has a fallback that it cannot use"),
@@ -66,8 +66,8 @@ pub async fn run(cluster: &Cluster, out: &Output, target: &Target) -> anyhow::Re
     let answer = if target.kind == Some(Kind::Pool) {
         pool::explain(&crate::config::pool(cluster, &target.name).await?)
     } else {
-        let of_fleet = Survey::take(cluster).await.and_then(|survey| {
-            let fleet = survey.fleet();
+        let of_fleet = Snapshot::take(cluster).await.and_then(|snapshot| {
+            let fleet = snapshot.fleet();
             target.find(&fleet).map(|(kind, name)| explain(&fleet, kind, name, now))
         });
         match of_fleet {
@@ -175,7 +175,9 @@ fn group(fleet: &Fleet, mut all: Vec<(Kind, &str, Wait)>) -> Vec<Cause> {
 fn notes(fleet: &Fleet, machines: &[&Machine], waits: &[(Kind, &str, Wait)]) -> Vec<String> {
     let mut notes = fleet.blind_spots();
     let any = |reasons: &[&str]| waits.iter().any(|(.., w)| reasons.contains(&w.reason.as_str()));
-    let is_hidden = |kind| matches!(fleet.gap(kind), Some(crate::fleet::Gap::Forbidden(_)));
+    let is_hidden = |kind| {
+        fleet.unlisted(kind).is_some_and(|it| it != crate::fleet::Unlisted::NotInstalled(kind))
+    };
     if any(&[NOT_READY, NODE_MISSING])
         && !is_hidden(Kind::Check)
         && machines.iter().all(|machine| fleet.checks_of(machine).is_empty())
@@ -189,7 +191,7 @@ fn notes(fleet: &Fleet, machines: &[&Machine], waits: &[(Kind, &str, Wait)]) -> 
         };
         notes.extend(providers.filter_map(down).filter(|_| !any(&["ProviderDown"])));
     }
-    for (type_, holds, lead) in REMARKS {
+    for (type_, holds, lead) in NOTED_CONDITIONS {
         notes.extend(machines.iter().find_map(|machine| {
             let condition = machine.condition(type_).filter(|c| c.is_true() == holds)?;
             Some(format!("{} {lead}: {}", name(*machine), condition.message))
@@ -198,7 +200,7 @@ fn notes(fleet: &Fleet, machines: &[&Machine], waits: &[(Kind, &str, Wait)]) -> 
     let drifted = machines.iter().filter(|machine| !machine.is_deleting()).filter_map(|machine| {
         let set = fleet
             .set_of(machine)
-            .filter(|set| fleet.flaw(*set).or(fleet.flaw(*machine)).is_none())?;
+            .filter(|set| fleet.parse_error(*set).or(fleet.parse_error(*machine)).is_none())?;
         Some(drift::of(machine, &set.spec.template)).filter(|drift| !drift.is_empty())
     });
     let drifted: Vec<_> = drifted.collect();
@@ -249,7 +251,8 @@ impl Answer {
         }
         let mut page = Page::from(title);
         for cause in &self.waits {
-            let (is_own, first) = (cause.kind == self.kind, cause.names.first().map_or("", |n| n));
+            let is_own = cause.kind == self.kind;
+            let first = cause.names.first().map_or("", |n| n);
             let who = match cause.names.len() {
                 _ if is_own => "It waits".into(),
                 1 => format!("{} {first} waits", cause.kind.name()),

@@ -56,7 +56,7 @@ fn deleted(meta: &ObjectMeta) -> Option<Timestamp> {
 /// Why the controller leaves the object alone, so that its status may be old.
 fn ignored(fleet: &Fleet, object: &impl Resource, authority: Option<&str>) -> Option<Wait> {
     let other = |api| Wait::new(OTHER_API, format!("Its authoritativeAPI is {api}"), None);
-    fleet.flaw(object).map(|why| Wait::new(UNREADABLE, why, None)).or(authority.map(other))
+    fleet.parse_error(object).map(|why| Wait::new(UNREADABLE, why, None)).or(authority.map(other))
 }
 
 fn finalizers(meta: &ObjectMeta) -> Option<Wait> {
@@ -116,7 +116,7 @@ pub fn of_machine(fleet: &Fleet, machine: &Machine, now: Timestamp) -> Option<Wa
 
 fn of_node(fleet: &Fleet, machine: &Machine, name: &str, now: Timestamp) -> Option<Wait> {
     let Some(node) = fleet.node_of(machine) else {
-        let is_known = fleet.gap(Kind::Node).is_none();
+        let is_known = fleet.unlisted(Kind::Node).is_none();
         return is_known.then(|| Wait::new(NODE_MISSING, format!("Node {name} is gone"), None));
     };
     let changed = node.conditions.iter().find(|c| &*c.type_ == "Ready").and_then(|c| c.since);
@@ -159,7 +159,8 @@ pub fn of_set(fleet: &Fleet, set: &MachineSet) -> Vec<Wait> {
 }
 
 pub fn of_deployment(fleet: &Fleet, deployment: &MachineDeployment) -> Vec<Wait> {
-    let (meta, status) = (&deployment.metadata, deployment.status.as_ref());
+    let meta = &deployment.metadata;
+    let status = deployment.status.as_ref();
     let wait = ignored(fleet, deployment, None)
         .or_else(|| finalizers(meta))
         .or_else(|| unseen(meta, status.and_then(|status| status.observed_generation)))

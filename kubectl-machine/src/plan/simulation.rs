@@ -1,7 +1,7 @@
-//! The controller's own rounds, played on objects in memory until they have nothing left to do.
+//! The controller's own rounds, run on objects in memory until they have nothing left to do.
 //!
-//! The world here is kind: every new Machine's Node joins, and every deletion ends. But it is slow,
-//! and moves only once the planners rest, so that they go to the limits that they allow themselves.
+//! Here every new Machine's Node joins, and every deletion ends. But that happens only once the planners
+//! have nothing more to write, so that a rollout goes as far as `maxSurge` and `maxUnavailable` allow.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -33,7 +33,7 @@ const MOST_MADE: usize = 10_000;
 const MOST_ROUNDS: usize = 20_000;
 
 #[derive(Default)]
-pub struct Played {
+pub struct Simulated {
     /// As it is at the end.
     pub fleet: Fleet,
     /// In the order of their deletion.
@@ -50,31 +50,35 @@ pub struct Extremes {
     pub fewest_available: usize,
 }
 
-struct Play {
-    played: Played,
-    /// The UIDs of what the apply has reached. Other sets' unfinished work is none of its doing.
+struct Simulation {
+    simulated: Simulated,
+    /// The UIDs of what the apply has reached. Other sets' unfinished work is left out.
     touched: BTreeSet<String>,
     made: usize,
     now: Timestamp,
 }
 
 /// `touched` has the UIDs of the objects that were applied.
-pub fn play(fleet: Fleet, touched: Vec<String>, now: Timestamp) -> Played {
-    let played = Played { fleet, ..Played::default() };
-    let mut play = Play { played, touched: touched.into_iter().collect(), made: 0, now };
+pub fn simulate(fleet: Fleet, touched: Vec<String>, now: Timestamp) -> Simulated {
+    let simulated = Simulated { fleet, ..Simulated::default() };
+    let mut simulation =
+        Simulation { simulated, touched: touched.into_iter().collect(), made: 0, now };
     for _ in 0..MOST_ROUNDS {
-        play.spread();
-        let has_acted = play.rounds();
-        if play.made > MOST_MADE {
+        simulation.extend_touched();
+        let has_acted = simulation.rounds();
+        if simulation.made > MOST_MADE {
             break;
         }
-        if !has_acted && !play.pass_time() {
-            return play.finish();
+        if !has_acted && !simulation.pass_time() {
+            return simulation.finish();
         }
     }
-    let made = count(play.made, "Machine");
-    play.played.obstacles.push(format!("The forecast stops short of the end, with {made} made."));
-    play.played
+    let made = count(simulation.made, "Machine");
+    simulation
+        .simulated
+        .obstacles
+        .push(format!("The forecast stops short of the end, with {made} made."));
+    simulation.simulated
 }
 
 fn patched<K: Serialize + DeserializeOwned>(object: &K, patch: &Value) -> Option<K> {
@@ -83,18 +87,19 @@ fn patched<K: Serialize + DeserializeOwned>(object: &K, patch: &Value) -> Option
     serde_json::from_value(value).ok()
 }
 
-impl Play {
+impl Simulation {
     fn is_active(&self, object: &impl kube::Resource) -> bool {
-        self.touched.contains(uid(object)) && self.played.fleet.flaw(object).is_none()
+        self.touched.contains(uid(object)) && self.simulated.fleet.parse_error(object).is_none()
     }
 
     fn active<K: kube::Resource>(&self, all: &[Arc<K>]) -> Vec<Arc<K>> {
         all.iter().filter(|object| self.is_active(&***object)).cloned().collect()
     }
 
-    /// Draws in whatever owns, is owned by, or might adopt what has been touched.
-    fn spread(&mut self) {
-        let (fleet, touched) = (&self.played.fleet, &mut self.touched);
+    /// Counts as touched whatever owns, is owned by, or might adopt what has been touched.
+    fn extend_touched(&mut self) {
+        let fleet = &self.simulated.fleet;
+        let touched = &mut self.touched;
         for machine in &fleet.machines {
             if !touched.contains(uid(&**machine)) {
                 continue;
@@ -126,10 +131,10 @@ impl Play {
     /// Gives each deployment and then each set a round, and says whether any of them wrote.
     fn rounds(&mut self) -> bool {
         let mut has_written = false;
-        for each in self.active(&self.played.fleet.deployments) {
+        for each in self.active(&self.simulated.fleet.deployments) {
             has_written |= self.round(DeploymentRound::new(Subject::of(&*each)));
         }
-        for each in self.active(&self.played.fleet.sets) {
+        for each in self.active(&self.simulated.fleet.sets) {
             has_written |= self.round(SetRound::new(Subject::of(&*each)));
         }
         has_written
@@ -140,7 +145,7 @@ impl Play {
         let mut round = Round::new(stages);
         let mut has_written = false;
         loop {
-            match round.next(&self.played.fleet, self.now) {
+            match round.next(&self.simulated.fleet, self.now) {
                 Step::Start(Request::Write(write)) => has_written |= self.write(write).is_some(),
                 Step::Start(_) => {}
                 Step::Wait => round.finished(Ok(())),
@@ -150,7 +155,7 @@ impl Play {
     }
 
     fn write(&mut self, write: Write) -> Option<()> {
-        let fleet = &mut self.played.fleet;
+        let fleet = &mut self.simulated.fleet;
         match write {
             Write::CreateMachine { set, name } => {
                 let mut machine = set::new_machine(&set, &name);
@@ -160,7 +165,7 @@ impl Play {
                 fleet.put_machine(machine);
             }
             Write::DeleteMachine(machine) | Write::DeleteUnchangedMachine(machine) => {
-                self.played.removed.push(machine.clone());
+                self.simulated.removed.push(machine.clone());
                 let mut machine = Arc::unwrap_or_clone(machine);
                 machine.metadata.deletion_timestamp = Some(Time(self.now));
                 fleet.put_machine(machine);
@@ -188,9 +193,10 @@ impl Play {
 
     /// Lets deletions end and Nodes join. False if nothing is left that time could change.
     fn pass_time(&mut self) -> bool {
-        let deployments = self.active(&self.played.fleet.deployments);
+        let deployments = self.active(&self.simulated.fleet.deployments);
         deployments.iter().for_each(|each| self.measure(each));
-        let (fleet, now) = (&mut self.played.fleet, self.now);
+        let fleet = &mut self.simulated.fleet;
+        let now = self.now;
 
         let before = fleet.machines.len();
         fleet.machines.retain(|machine| !machine.is_deleting());
@@ -217,31 +223,34 @@ impl Play {
         }
 
         let due =
-            deployments.iter().filter_map(|d| deployment::changes_at(fleet.around(d), now)).min();
+            deployments.iter().filter_map(|d| deployment::changes_at(fleet.observed(d), now)).min();
         let least = now.checked_add(SETTLING + Duration::from_secs(1)).unwrap_or(now);
         self.now = due.map_or(least, |due| due.max(least));
         has_moved || due.is_some()
     }
 
     fn measure(&mut self, each: &MachineDeployment) {
-        let fleet = &self.played.fleet;
+        let fleet = &self.simulated.fleet;
         let sizes: Vec<usize> =
             fleet.sets_of(each).iter().map(|set| fleet.machines_of(set).len()).collect();
         let is_rolling = sizes.iter().filter(|size| **size > 0).count() > 1;
-        if !is_rolling && !self.played.extremes.contains_key(name(each)) {
+        if !is_rolling && !self.simulated.extremes.contains_key(name(each)) {
             return;
         }
-        let status = deployment::report(fleet.around(each), None, self.now).status;
-        let (machines, available) = (sizes.iter().sum(), number(status.available_replicas));
+        let status = deployment::report(fleet.observed(each), None, self.now).status;
+        let machines = sizes.iter().sum();
+        let available = number(status.available_replicas);
         let first = Extremes { most_machines: machines, fewest_available: available };
-        let extremes = self.played.extremes.entry(name(each).into()).or_insert(first);
+        let extremes = self.simulated.extremes.entry(name(each).into()).or_insert(first);
         extremes.most_machines = extremes.most_machines.max(machines);
         extremes.fewest_available = extremes.fewest_available.min(available);
     }
 
     /// Says why each set and deployment that has not got what it asks for has stopped.
-    fn finish(mut self) -> Played {
-        let (fleet, mut obstacles, mut notes) = (&self.played.fleet, Vec::new(), Vec::new());
+    fn finish(mut self) -> Simulated {
+        let fleet = &self.simulated.fleet;
+        let mut obstacles = Vec::new();
+        let mut notes = Vec::new();
         let unreadable = fleet.unreadable.iter().filter(|(uid, _)| self.touched.contains(*uid));
         obstacles.extend(unreadable.map(|(_, why)| format!("The controller cannot read {why}")));
         for set in self.active(&fleet.sets) {
@@ -251,13 +260,14 @@ impl Play {
                 why.map(|why| format!("MachineSet {} would do nothing: {why}", name(&*set))),
             );
             let seen = set::Observed { set: &set, machines: &fleet.machines, nodes: fleet };
-            let wait = set::waiting(seen, self.now).filter(|wait| wait.reason != set::Hold::REASON);
+            let wait =
+                set::waiting(seen, self.now).filter(|wait| wait.reason != set::BackOff::REASON);
             obstacles.extend(
                 wait.map(|wait| format!("MachineSet {} would wait: {}", name(&*set), wait.message)),
             );
         }
         for each in self.active(&fleet.deployments) {
-            let report = deployment::report(fleet.around(&each), None, self.now);
+            let report = deployment::report(fleet.observed(&each), None, self.now);
             let waiting = report.status.conditions.get(WAITING);
             let Some(waiting) = waiting.filter(|_| report.progress != Progress::Complete) else {
                 continue;
@@ -268,8 +278,8 @@ impl Play {
                 format!("MachineDeployment {} would stop: {}", name(&*each), waiting.message);
             if is_meant { notes.push(text) } else { obstacles.push(text) }
         }
-        (self.played.obstacles, self.played.notes) = (obstacles, notes);
-        self.played
+        (self.simulated.obstacles, self.simulated.notes) = (obstacles, notes);
+        self.simulated
     }
 }
 
@@ -279,7 +289,7 @@ mod tests {
 
     use super::*;
 
-    fn apply(mut fleet: Fleet, replicas: usize, cores: u32, strategy: &Value) -> Played {
+    fn apply(mut fleet: Fleet, replicas: usize, cores: u32, strategy: &Value) -> Simulated {
         let labels = json!({"pool": "a"});
         let spec = json!({
             "replicas": replicas,
@@ -292,7 +302,7 @@ mod tests {
         deployment.metadata.uid = Some("1".into());
         fleet.put_deployment(deployment);
         // Each apply comes long after the one before.
-        play(
+        simulate(
             fleet,
             vec!["1".into()],
             Timestamp::from_second(i64::from(cores) * 10_000_000).unwrap(),
@@ -305,7 +315,7 @@ mod tests {
             let limits =
                 json!({"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}});
             let before = apply(Fleet::new("ns"), replicas, 1, &limits).fleet;
-            let Played { fleet, removed, extremes, obstacles, .. } =
+            let Simulated { fleet, removed, extremes, obstacles, .. } =
                 apply(before, replicas, 2, &limits);
             assert_eq!(
                 (fleet.machines.len(), removed.len(), obstacles),
@@ -321,7 +331,8 @@ mod tests {
 
     #[test]
     fn a_worker_set_of_no_replicas_removes_a_worker_and_no_control_plane_machine() {
-        let (mut fleet, labels) = (Fleet::new("ns"), json!({"cluster": "a"}));
+        let mut fleet = Fleet::new("ns");
+        let labels = json!({"cluster": "a"});
         for role in ["master", "worker"] {
             let labels =
                 json!({"cluster": "a", "machine.openshift.io/cluster-api-machine-role": role});
@@ -334,15 +345,15 @@ mod tests {
         });
         let set = json!({"metadata": {"name": "s", "uid": "s"}, "spec": spec});
         fleet.put_set(serde_json::from_value(set).unwrap());
-        let removed = play(fleet, vec!["s".into()], Timestamp::UNIX_EPOCH).removed;
+        let removed = simulate(fleet, vec!["s".into()], Timestamp::UNIX_EPOCH).removed;
         assert_eq!(Vec::from_iter(removed.iter().map(|machine| name(&**machine))), ["worker"]);
     }
 
     #[test]
     fn on_delete_replaces_nothing_and_says_so() {
         let strategy = json!({"type": "OnDelete"});
-        let played = apply(apply(Fleet::new("ns"), 3, 1, &strategy).fleet, 3, 2, &strategy);
-        assert!(played.removed.is_empty() && played.obstacles.is_empty());
-        assert!(played.notes[0].contains("OnDelete"), "{:?}", played.notes);
+        let simulated = apply(apply(Fleet::new("ns"), 3, 1, &strategy).fleet, 3, 2, &strategy);
+        assert!(simulated.removed.is_empty() && simulated.obstacles.is_empty());
+        assert!(simulated.notes[0].contains("OnDelete"), "{:?}", simulated.notes);
     }
 }

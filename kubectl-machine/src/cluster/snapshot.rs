@@ -13,23 +13,24 @@ use machine_api::fleet::CONFIG_MAP;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{Cluster, DEFAULT_NAMESPACE, Kind, Listing, Raw, code};
-use crate::fleet::{Fleet, Gap};
+use crate::fleet::{Fleet, Unlisted};
 
 const KINDS: [Kind; 6] =
     [Kind::Deployment, Kind::Set, Kind::Machine, Kind::Check, Kind::OlderCheck, Kind::Node];
 /// Changes are gathered for this long, since each look at a fleet reads all of it.
-const GATHER: Duration = Duration::from_millis(250);
+const DEBOUNCE: Duration = Duration::from_millis(250);
 /// The least time between two readings of everything, and the most.
-const RELIST: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(300)];
+const SOONEST_RELIST: Duration = Duration::from_secs(2);
+const LATEST_RELIST: Duration = Duration::from_secs(300);
 
 /// What could be read of each kind.
-pub struct Survey {
+pub struct Snapshot {
     namespace: String,
-    kinds: BTreeMap<Kind, Result<Listing, Gap>>,
+    kinds: BTreeMap<Kind, Result<Listing, Unlisted>>,
 }
 
-impl Survey {
-    /// Fails only if the Machines cannot be read, or the API server cannot be reached.
+impl Snapshot {
+    /// Fails if the Machines cannot be read, or if the API server gives no answer that can be believed.
     pub async fn take(cluster: &Cluster) -> anyhow::Result<Self> {
         let lists = join_all(KINDS.map(async |kind| (kind, cluster.list(kind, "").await)));
         let (lists, report) = tokio::join!(lists, async {
@@ -44,8 +45,12 @@ impl Survey {
                 Err((Some(404), _)) if kind == Kind::Machine => {
                     bail!("this cluster has no Machine API: its resources are not installed")
                 }
-                Err((Some(404), _)) => Err(Gap::NotInstalled(kind)),
-                Err((Some(403), _)) if kind != Kind::Machine => Err(Gap::Forbidden(kind)),
+                Err((Some(404), _)) => Err(Unlisted::NotInstalled(kind)),
+                Err((Some(403), _)) if kind != Kind::Machine => Err(Unlisted::Forbidden(kind)),
+                // Health checks are only shown, and a cluster that is unwell must still show its Machines.
+                Err((None, _)) if matches!(kind, Kind::Check | Kind::OlderCheck) => {
+                    Err(Unlisted::Unanswered(kind))
+                }
                 Err((None, error)) => return Err(error),
                 Err((_, error)) => {
                     return Err(error).with_context(|| format!("cannot list {}s", kind.name()));
@@ -61,7 +66,7 @@ impl Survey {
         for (kind, listed) in &self.kinds {
             match listed {
                 Ok(listing) => listing.objects.values().for_each(|raw| fleet.put(*kind, raw)),
-                Err(gap) => fleet.gaps.push(*gap),
+                Err(unlisted) => fleet.unlisted.push(*unlisted),
             }
         }
         fleet
@@ -83,7 +88,8 @@ impl Cluster {
 
     /// A kind's events since it was listed, and then `None`.
     fn events(&self, kind: Kind, listing: &Listing) -> BoxStream<'static, Option<Change>> {
-        let (mut params, mut namespace) = (WatchParams::default(), &self.namespace);
+        let mut params = WatchParams::default();
+        let mut namespace = &self.namespace;
         if kind == Kind::ConfigMap {
             params = params.fields(&format!("metadata.name={CONFIG_MAP}"));
             let found = listing.objects.values().find_map(|raw| raw.metadata.namespace.as_ref());
@@ -104,13 +110,13 @@ impl Cluster {
 
 type Change = (Kind, WatchEvent<Raw>);
 
-/// A survey that watches keep up to date. When one of them ends, all is read again, so a user who
-/// may list and not watch gets a fresh survey every few seconds.
+/// A snapshot that watches keep up to date. When one of them ends, all is read again, so a user who
+/// may list and not watch gets a fresh snapshot every few seconds.
 pub struct Follower {
     cluster: Cluster,
-    pub survey: Survey,
-    /// Why the survey may be out of date.
-    pub trouble: Option<String>,
+    pub snapshot: Snapshot,
+    /// Why the snapshot may be out of date.
+    pub last_error: Option<String>,
     /// `None` once one of them has ended.
     watches: Option<SelectAll<BoxStream<'static, Option<Change>>>>,
     listed_at: Instant,
@@ -118,34 +124,36 @@ pub struct Follower {
 
 impl Follower {
     pub async fn start(cluster: &Cluster) -> anyhow::Result<Self> {
-        let survey = Survey::take(cluster).await?;
-        let listed = survey.kinds.iter().filter_map(|(kind, l)| Some((*kind, l.as_ref().ok()?)));
+        let snapshot = Snapshot::take(cluster).await?;
+        let listed = snapshot.kinds.iter().filter_map(|(kind, l)| Some((*kind, l.as_ref().ok()?)));
         let watches =
             stream::select_all(listed.map(|(kind, listing)| cluster.events(kind, listing)));
-        let (cluster, listed_at) = (cluster.clone(), Instant::now());
-        Ok(Self { cluster, survey, trouble: None, watches: Some(watches), listed_at })
+        let cluster = cluster.clone();
+        let listed_at = Instant::now();
+        Ok(Self { cluster, snapshot, last_error: None, watches: Some(watches), listed_at })
     }
 
     /// Returns once something may have changed, or after about `longest`.
     pub async fn changed(&mut self, longest: Duration) {
         let Some(watches) = &mut self.watches else {
-            sleep_until(self.listed_at + RELIST[0]).await;
+            sleep_until(self.listed_at + SOONEST_RELIST).await;
             match Self::start(&self.cluster).await {
                 Ok(fresh) => *self = fresh,
                 Err(error) => {
-                    (self.trouble, self.listed_at) = (Some(format!("{error:#}")), Instant::now());
+                    self.last_error = Some(format!("{error:#}"));
+                    self.listed_at = Instant::now();
                 }
             }
             return;
         };
-        let relist_at = self.listed_at + RELIST[1];
+        let relist_at = self.listed_at + LATEST_RELIST;
         let mut until = relist_at.min(Instant::now() + longest);
         let mut is_whole = true;
         while is_whole
             && let Ok(event) = timeout_at(until, watches.next().map(Option::flatten)).await
         {
-            is_whole = event.is_some_and(|change| self.survey.absorb(change));
-            until = until.min(Instant::now() + GATHER);
+            is_whole = event.is_some_and(|change| self.snapshot.apply(change));
+            until = until.min(Instant::now() + DEBOUNCE);
             if until <= Instant::now() {
                 break;
             }
@@ -156,9 +164,9 @@ impl Follower {
     }
 }
 
-impl Survey {
+impl Snapshot {
     /// False if the watch has failed.
-    fn absorb(&mut self, (kind, event): Change) -> bool {
+    fn apply(&mut self, (kind, event): Change) -> bool {
         let Some(Ok(Listing { objects, .. })) = self.kinds.get_mut(&kind) else { return false };
         match event {
             WatchEvent::Added(raw) | WatchEvent::Modified(raw) => {
