@@ -24,12 +24,12 @@ pub fn client_with(
 }
 
 fn build(ca_bundle: &str, adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<Client> {
-    let unusable = |error: &dyn std::error::Error| {
-        let why = root_cause(error);
+    let unusable = |error: reqwest::Error| {
+        let why = root_cause(&error);
         ErrorKind::Unavailable.because(format!("the cluster's CA bundle is unusable: {why}"))
     };
-    let pem = text::decode_concatenated(ca_bundle.as_bytes()).map_err(|error| unusable(&error))?;
-    let bundle = Certificate::from_pem_bundle(pem.as_bytes()).map_err(|error| unusable(&error))?;
+    let pem = text::decode_pem(ca_bundle.as_bytes());
+    let bundle = Certificate::from_pem_bundle(pem.as_bytes()).map_err(unusable)?;
     let builder = Client::builder()
         .user_agent(concat!("millwright/", env!("CARGO_PKG_VERSION")))
         .tls_certs_merge(bundle)
@@ -37,7 +37,7 @@ fn build(ca_bundle: &str, adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) -
         .retry(reqwest::retry::never())
         .connect_timeout(Duration::from_secs(5))
         .timeout(REQUEST_DEADLINE);
-    adjust(builder).build().map_err(|error| unusable(&error))
+    adjust(builder).build().map_err(unusable)
 }
 
 /// Keeps one [`client`] for each CA bundle.

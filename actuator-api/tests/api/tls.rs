@@ -90,7 +90,8 @@ async fn files_saved_on_windows_work() {
     let dir = tls_dir(&ca, &ca, "controller");
     for file in fs::read_dir(&dir).unwrap().map(|entry| entry.unwrap().path()) {
         let pem = fs::read_to_string(&file).unwrap();
-        fs::write(file, format!("\u{feff}{}", pem.replace('\n', "\r\n"))).unwrap();
+        let saved = format!("\u{feff}{}", pem.replace('\n', "\r\n"));
+        fs::write(file, [saved.as_bytes(), b"friendlyName: caf\xe9\r\n"].concat()).unwrap();
     }
     call(&serve(&ca, "127.0.0.1").await, dir).await.unwrap();
 }

@@ -33,8 +33,14 @@ pub fn decode_str(text: &str) -> &str {
     }
 }
 
-/// [`decode`], for formats such as YAML and PEM, whose files people join with `cat`. Each of the
+/// [`decode`], for formats such as YAML, whose files people join with `cat`. Each of the
 /// joined files may have a BOM of its own.
 pub fn decode_concatenated(bytes: &[u8]) -> Result<String, NotText> {
     Ok(decode(bytes)?.split_inclusive('\n').map(decode_str).collect())
+}
+
+/// [`decode_concatenated`] for PEM, which never fails. The lines around the blocks mean nothing, and
+/// exporters write names there in the system's own encoding.
+pub fn decode_pem(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.split_inclusive('\n').map(decode_str).collect()
 }

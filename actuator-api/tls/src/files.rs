@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use actuator_api_text::decode_concatenated;
+use actuator_api_text::decode_pem;
 use rustls::{
     RootCertStore,
     crypto::CryptoProvider,
@@ -82,9 +82,8 @@ struct PemFile {
 impl PemFile {
     fn read(dir: &Path, name: &str) -> Self {
         let path = dir.join(name);
-        let text = std::fs::read(&path)
-            .map_err(|error| error.to_string())
-            .and_then(|bytes| decode_concatenated(&bytes).map_err(|error| error.to_string()));
+        let text =
+            std::fs::read(&path).map(|bytes| decode_pem(&bytes)).map_err(|error| error.to_string());
         Self { path, text }
     }
 

@@ -81,8 +81,7 @@ impl Login {
             }
             (pem, _) => ("ovirt_ca_bundle", pem.into()),
         };
-        let pem =
-            text::decode_concatenated(&pem).map_err(|error| unusable(format!("{key}: {error}")))?;
+        let pem = text::decode_pem(&pem);
         let found =
             Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|found| !found.is_empty());
         found.ok_or_else(|| unusable(format!("{key} gives no PEM certificate")))

@@ -65,7 +65,8 @@ impl Destination {
 
 /// Every name and IP address at which Nodes and pods are told to find the API server.
 pub(super) fn api_servers(joins: &dyn Joins) -> Vec<String> {
-    let (configs, cluster) = (joins.configs(), published_cluster(joins.cluster_info().as_deref()));
+    let configs = joins.configs();
+    let cluster = published_cluster(joins.cluster_info().as_deref());
     let given = configs.iter().filter_map(|config| config.spec.endpoint.as_deref());
     let endpoints = given.chain(cluster["server"].as_str()).filter_map(endpoint);
     let host = |it: String| Some(it.rsplit_once(':')?.0.trim_matches(['[', ']']).into());
@@ -100,8 +101,7 @@ fn endpoint(text: &str) -> Option<String> {
 fn bundle(text: &[u8]) -> Result<String, &'static str> {
     const NOT_PEM: &str = "is not PEM certificates, which begin with -----BEGIN CERTIFICATE-----";
     let mut bundle = String::new();
-    let text = actuator_api::text::decode_concatenated(text).map_err(|_| NOT_PEM)?;
-    for block in Pem::iter_from_buffer(text.as_bytes()) {
+    for block in Pem::iter_from_buffer(actuator_api::text::decode_pem(text).as_bytes()) {
         let block = block.map_err(|_| NOT_PEM)?;
         if block.label != "CERTIFICATE" || block.parse_x509().is_err() {
             return Err("holds a PEM block that is not a certificate");
