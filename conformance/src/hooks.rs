@@ -71,11 +71,12 @@ pub trait Faults: Send + Sync {
     async fn disarm(&self) -> Result<()>;
 }
 
-/// Makes instances as the incumbent would have.
+/// Makes instances as OpenShift's provider would have.
 #[async_trait]
 pub trait Plant: Send + Sync {
     /// Makes a running instance with the Machine's name and cluster tag, and no Machine UID. Adds
-    /// to `request.machine` any annotations or providerStatus that the incumbent would have stored.
+    /// to `request.machine` any annotations or providerStatus that OpenShift's provider would have
+    /// stored.
     async fn plant(&self, request: &mut Request) -> Result<ProviderId>;
 }
 

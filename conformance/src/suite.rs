@@ -138,7 +138,7 @@ impl Suite {
         self
     }
 
-    /// Adds the cases that adopt the incumbent's instances.
+    /// Adds the cases that adopt instances made by OpenShift's provider.
     pub fn plant(mut self, hook: Arc<dyn Plant>) -> Self {
         self.hooks.plant = Some(hook);
         self

@@ -29,7 +29,7 @@ pub(super) async fn wait_out_tampering(t: &Trial<'_>) -> Result<()> {
     t.settle().await
 }
 
-/// A Machine as the incumbent leaves it: with a provider ID, and no attempt.
+/// A Machine as OpenShift's provider leaves it: with a provider ID, and no attempt.
 async fn planted<'a>(t: &'a Trial<'a>) -> Result<Driver<'a>> {
     let hook = t.hooks.plant.as_ref().context("no hook")?;
     let machine = t.machine();

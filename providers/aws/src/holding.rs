@@ -287,7 +287,7 @@ impl<'a> Holding<'a> {
     async fn leave_balancers(&mut self) -> Result<()> {
         let mut held = self.known.registrations.clone();
         if let Some(server) = self.server().filter(|server| server.is_live()) {
-            // The incumbent recorded nothing.
+            // OpenShift's provider recorded nothing.
             held.extend(&self.session.registrations(&self.call.spec, server, true).await?);
         } else {
             // The address may have passed to another instance, and the registration with it.
@@ -309,7 +309,7 @@ impl<'a> Holding<'a> {
     pub async fn own_hosts(&self) -> Result<Vec<String>> {
         let (call, none) = (self.call, ProviderId::default());
         let hosts = match (self.session.hosts(call.cluster_id()).await, &self.known.host) {
-            // Policies written for the incumbent lack ec2:DescribeHosts.
+            // Policies written for OpenShift's provider lack ec2:DescribeHosts.
             (Err(error), Some(host)) if error.code == "UnauthorizedOperation" => {
                 return Ok(vec![host.clone()]);
             }
@@ -330,7 +330,7 @@ impl<'a> Holding<'a> {
     }
 }
 
-/// Only its tags speak for the incumbent's instance, so of two, either may be the copy.
+/// Only its tags speak for OpenShift's instance, so of two, either may be the copy.
 fn check_unambiguous(inherited: &[Server]) -> Result<()> {
     let live: Vec<_> = inherited.iter().filter(|it| it.is_live()).map(Server::id).collect();
     if live.len() < 2 {

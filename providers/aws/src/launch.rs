@@ -17,7 +17,8 @@ const MOST_USER_DATA_BYTES: usize = 16 * 1024;
 
 impl Holding<'_> {
     pub async fn create(&mut self) -> Result<Instance> {
-        // The name finds what the incumbent made too. Should someone rename ours, the token holds.
+        // The name finds what OpenShift's provider made too. Should someone rename ours, the token
+        // holds.
         let name = &self.call.machine.name;
         self.search(By::Name, name).await.map_err(|error| self.before_making(error))?;
         self.check_account().await?;

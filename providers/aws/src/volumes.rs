@@ -5,7 +5,7 @@ use actuator_api::{ErrorKind, Result};
 use crate::report::Server;
 
 /// The launch's volumes are attached as it begins. A workload's come once the Node has booted and
-/// joined. Tags would tell them apart too, but the incumbent's policy lacks ec2:DescribeVolumes.
+/// joined. Tags would tell them apart too, but OpenShift's policy lacks ec2:DescribeVolumes.
 const LAUNCH_SECONDS: i64 = 30;
 
 /// Fails if terminating the instance would destroy a volume that did not come with its launch.

@@ -242,7 +242,7 @@ impl Creation<'_> {
     ) -> Result<Option<Instance>> {
         let site = self.site;
         let part = match found {
-            // The incumbent began this Machine.
+            // OpenShift's provider began this Machine.
             Some(part) if !site.bears_uid(&part) => {
                 site.call.check_time()?;
                 site.tag(&part, &site.own_tags()).await?;

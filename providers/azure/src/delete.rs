@@ -158,7 +158,7 @@ async fn remove_availability_set(site: &Site<'_>) -> Result<()> {
     let is_users = |id: &Id| id.name().eq_ignore_ascii_case(&site.call.spec.availability_set);
     let Some(id) = site.shared_availability_set().filter(|id| !is_users(id)) else { return Ok(()) };
     let Some(set) = site.arm.get(&id, &[]).await? else { return Ok(()) };
-    // The incumbent's older releases left it untagged; its name has the cluster's in it.
+    // Older OpenShift releases left it untagged; its name has the cluster's in it.
     let is_foreign = set.tags().name_a_cluster() && !set.tags().in_cluster(site.call.cluster_id());
     if is_foreign || !items(&set.properties()["virtualMachines"]).is_empty() {
         return Ok(());

@@ -30,7 +30,7 @@ pub struct Checkpoint {
     vm_was_sent: bool,
 }
 
-/// The incumbent's names, so that either can take over from the other.
+/// OpenShift's names, so that either can take over from the other.
 pub struct Names {
     pub subscription: Id,
     pub group: Id,

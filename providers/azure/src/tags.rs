@@ -13,7 +13,7 @@ pub const NEVER_USED: &str = "millwright.dev_never-used";
 pub const MOST_OF_USERS: usize = 47;
 
 const CLUSTER: &str = "kubernetes.io_cluster.";
-/// The incumbent's older releases wrote this.
+/// Older OpenShift releases wrote this.
 const OLD_CLUSTER: &str = "kubernetes.io-cluster-";
 
 pub fn cluster(id: &ClusterId) -> String {

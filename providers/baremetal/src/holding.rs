@@ -79,7 +79,7 @@ impl Site<'_> {
         self.call.owns(Marks {
             machine_uid: consumer.uid,
             machine_name: consumer.name,
-            // The incumbent's hosts name no cluster. There, host and Machine must name each other.
+            // OpenShift's hosts name no cluster. There, host and Machine must name each other.
             in_cluster: consumer
                 .cluster
                 .map_or(is_linked, |it| it == self.call.cluster_id().as_str()),

@@ -22,10 +22,10 @@ pub const MACHINE_API: &str = "machine.openshift.io/v1beta1";
 pub const ID_PREFIX: &str = "baremetalhost:///";
 
 const REBOOT: &str = "reboot.metal3.io";
-/// metal3 keeps a host off while it has such an annotation. The second is the incumbent's.
+/// metal3 keeps a host off while it has such an annotation. The second is OpenShift's.
 const FENCES: [&str; 2] =
     ["reboot.metal3.io/millwright", "reboot.metal3.io/capbm-requested-power-off"];
-/// Old versions of the incumbent put this on a host.
+/// Older OpenShift releases put this on a host.
 const OLD_FINALIZER: &str = "machine.machine.openshift.io";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,7 +35,7 @@ pub struct Host(pub DynamicObject);
 #[derive(Clone, Copy)]
 pub struct Consumer<'a> {
     pub name: &'a str,
-    /// The incumbent and the installer give none.
+    /// OpenShift's provider and installer give none.
     pub uid: Option<&'a str>,
     pub cluster: Option<&'a str>,
 }

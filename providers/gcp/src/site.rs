@@ -240,7 +240,7 @@ impl<'a> Site<'a> {
             Ok(Some(operation)) if !is_done(&operation) => return Ok(Some(pending.what.clone())),
             Ok(operation) => operation,
             Err(refusal) => match Error::from(refusal.clone()) {
-                // The incumbent's role may not read regional operations. The outcome shows anyway.
+                // OpenShift's role may not read regional operations. The outcome shows anyway.
                 error if refusal.status == 403 && error.kind == ErrorKind::NotAuthorised => None,
                 error => return Err(error),
             },

@@ -57,8 +57,8 @@ impl Definition {
         self.files.iter().find(|path| split(path).1 == name)
     }
 
-    /// The incumbent marks nothing. But it names a disk for its domain, and the installer names the
-    /// network for the cluster.
+    /// OpenShift's provider marks nothing. But it names a disk for its domain, and the installer
+    /// names the network for the cluster.
     pub fn is_in(&self, cluster: &str) -> bool {
         match &self.mark {
             Some(mark) => mark.cluster == cluster,

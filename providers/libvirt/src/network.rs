@@ -9,7 +9,7 @@ use actuator_api::{
 
 use crate::marks;
 
-/// As in the incumbent, whose users point DNS at the first worker's address.
+/// As in OpenShift's provider, whose users point DNS at the first worker's address.
 const FIRST_HOST: u32 = 51;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -9,8 +9,8 @@ use crate::{domain::Definition, marks};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-/// In the order of `virDomainState`, with the incumbent's words. Only a domain without a process
-/// is stopped: a paused one may run again at any moment.
+/// In the order of `virDomainState`, with OpenShift's words. Only a domain without a process is
+/// stopped: a paused one may run again at any moment.
 const STATES: [(&str, InstanceState); 8] = [
     ("None", InstanceState::Unknown),
     ("Running", InstanceState::Running),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{network::Subnet, quantity::Quantity, uri::Uri};
 
-/// The incumbent's.
+/// The same as in OpenShift's provider.
 const DEFAULT_VOLUME_BYTES: u64 = 17_706_254_336;
 
 /// A QEMU guest of libvirt.
@@ -114,7 +114,7 @@ impl LibvirtSpec {
             }
             Source::CloudInit(it) if it.ssh_access => problems.warn(
                 "cloudInit.sshAccess",
-                "installs no key, since the incumbent's is the same for everyone; add your own in \
+                "installs no key, since OpenShift's is the same for everyone; add your own in \
                  the user data",
             ),
             _ => {}

@@ -86,7 +86,7 @@ impl Provider for OpenStack {
     }
 
     async fn list(&self, spec: &OpenStackSpec, scope: &Scope) -> Result<Vec<Listed>> {
-        // No one filter finds ours, the incumbent's and the installer's.
+        // No one filter finds our servers and those of OpenShift's provider and installer.
         let all = async { Api::open(&self.sessions, spec, scope).await?.list(&[]).await };
         let mut servers: Vec<Server> = in_time(all).await?;
         let cluster =

@@ -21,7 +21,7 @@ const UID: &str = "millwright-uid=";
 const CLUSTER: &str = "millwright-cluster=";
 /// Names the port that bears it, and so is wrong on a copy. The last release did not set it.
 const PORT: &str = "millwright-port=";
-/// On all that the incumbent makes, beside `NAMESPACE-CLUSTER`.
+/// On all that OpenShift's provider makes, beside `NAMESPACE-CLUSTER`.
 const INCUMBENT: &str = "cluster-api-provider-openstack";
 /// On what OpenShift's installer makes, the control plane included.
 const INSTALLER: &str = "openshiftClusterID";
@@ -76,7 +76,7 @@ pub fn marked<'a>(
     all.into_iter().collect()
 }
 
-/// The tags of a new resource. With the incumbent's among them, it can take the Machine back.
+/// The tags of a new resource. With OpenShift's among them, it can take the Machine back.
 pub fn for_new(call: &Call<OpenStackSpec>, own: &[String]) -> Vec<String> {
     let theirs = [INCUMBENT.into(), format!("{}-{}", call.machine.namespace, call.cluster_id())];
     let theirs = theirs.iter().filter(|tag| is_nova_tag(tag));

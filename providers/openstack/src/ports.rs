@@ -36,8 +36,8 @@ fn is_own(site: &Site<'_>, port: &Port) -> bool {
         && site.copies().iter().all(|copy| copy.id != port.device_id)
 }
 
-/// The Machine's ports that have the names in its spec. That includes any which the incumbent made
-/// for it, and no server holds.
+/// The Machine's ports that have the names in its spec. That includes any which OpenShift's
+/// provider made for it, and no server holds.
 pub async fn named(site: &Site<'_>) -> Result<Vec<Port>> {
     let names: Vec<_> =
         site.call.spec.nics().iter().map(|(suffix, _)| ("name", site.name(suffix))).collect();

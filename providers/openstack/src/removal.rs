@@ -38,7 +38,8 @@ pub async fn delete(site: &Site<'_>) -> Result<Deletion> {
     }
 
     let mut ports = ports::own(site).await?;
-    // The incumbent may have left ports with no server, and so with none to adopt them through.
+    // OpenShift's provider may have left ports with no server, and so with none to adopt them
+    // through.
     if site.call.attempt.number == 0 {
         let named = ports::named(site).await?;
         ports.extend(named.into_iter().filter(|port| !ports::bears_uid(site, port)));

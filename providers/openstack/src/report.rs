@@ -6,7 +6,7 @@ use actuator_api::{
 
 use crate::{errors, marks, resources::Server, site::Site};
 
-/// The incumbent's, which tools read.
+/// The same as in OpenShift's provider, because tools read it.
 const ID_ANNOTATION: &str = "openstack-resourceId";
 
 pub fn provider_id(server: &Server) -> ProviderId {

@@ -198,7 +198,7 @@ impl<'a> Site<'a> {
         }
     }
 
-    /// The server that the incumbent made, before it could store a provider ID.
+    /// The server that OpenShift's provider made, before it could store a provider ID.
     async fn inherited(&self) -> Result<Option<Server>> {
         // The filter is a pattern in the dialect of Nova's database. All of those know these.
         let name = &self.call.machine.name;

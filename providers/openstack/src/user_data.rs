@@ -1,4 +1,5 @@
-//! The user data, which the incumbent treats as a Go template unless its Secret says otherwise.
+//! The user data, which OpenShift's provider treats as a Go template unless its Secret says
+//! otherwise.
 
 use actuator_api::{Call, Machine, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -55,7 +56,7 @@ fn render(template: &str, machine: &Machine, spec: &OpenStackSpec) -> Result<Str
             ".MachineSpec.SshUserName" => &spec.ssh_user_name,
             ".MachineSpec.FloatingIP" => &spec.floating_ip,
             ".MachineSpec.AvailabilityZone" => &spec.availability_zone,
-            // The incumbent makes no token for a Machine that has a name.
+            // OpenShift's provider makes no token for a Machine that has a name.
             ".Token" => "",
             _ => return Err(line()),
         };

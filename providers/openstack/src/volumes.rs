@@ -8,7 +8,8 @@ use serde_json::json;
 use crate::{launch::Step, marks, report, request, resources::Volume, site::Site};
 
 impl Volume {
-    /// Whether it was made for the server of this name: by us, the incumbent or the installer.
+    /// Whether it was made for the server of this name: by us, or by OpenShift's provider or
+    /// installer.
     pub fn came_with(&self, server: &str) -> bool {
         let is_marked = self.metadata.contains_key(marks::UID_KEY)
             || self.description.ends_with(&format!(" for {server}"));

@@ -96,7 +96,7 @@ impl Provider for Ovirt {
         .await
     }
 
-    /// A VM that is still being made has only the mark, and the incumbent's have only the tag.
+    /// A VM that is still being made has only the mark, and OpenShift's have only the tag.
     async fn list(&self, _: &OvirtSpec, scope: &Scope) -> Result<Vec<Listed>> {
         let (engine, vips) = (self.engines.connect(scope).await?, Vips::of(&scope.context)?);
         let cluster = scope.context.cluster_id.as_str();

@@ -62,7 +62,7 @@ fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || "._-".contains(c)
 }
 
-/// The tag that the incumbent and the installer know a cluster by, if oVirt allows that name.
+/// The tag that OpenShift's provider and installer know a cluster by, if oVirt allows that name.
 pub fn tag(cluster: &str) -> Option<&str> {
     (cluster.len() <= 50 && cluster.chars().all(is_plain)).then_some(cluster)
 }

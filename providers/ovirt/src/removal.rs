@@ -39,7 +39,7 @@ async fn dismantle(site: &Site<'_>, vm: &Vm) -> Result<String> {
     site.remember_disks(vm, &disks)?;
     let is_marked =
         |disk: &Disk| marks::is_disk_alias(&disk.alias, &site.call.machine.name, &vm.id);
-    // The incumbent's disks bear no mark, and only the bootable one is surely not a workload's.
+    // OpenShift's disks bear no mark, and only the bootable one is surely not a workload's.
     let is_boot_ours = !disks.iter().any(is_marked);
     let (own, others): (Vec<_>, Vec<_>) =
         disks.iter().partition(|disk| is_marked(disk) || (disk.is_bootable && is_boot_ours));

@@ -9,7 +9,7 @@ use crate::{
     vm::Vm,
 };
 
-/// The annotation in which the incumbent keeps a VM's ID.
+/// The annotation in which OpenShift's provider keeps a VM's ID.
 const VM_ID: &str = "VmId";
 
 /// Only `down` is stopped: a paused or unreachable VM may run again at any moment.

@@ -22,7 +22,7 @@ pub struct Checkpoint {
     pub vm: String,
     pub engine: String,
     pub cluster: String,
-    /// The disks that are going with the VM. The incumbent's have no mark to find them by.
+    /// The disks that are going with the VM. OpenShift's have no mark to find them by.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub disks: BTreeSet<String>,
     /// The disks that `vm` was made with, once known. A copy of one has its alias, but another ID.
@@ -84,7 +84,7 @@ impl Site<'_> {
     }
 
     fn owns(&self, vm: &Vm) -> bool {
-        // Without a provider ID, a copy would pass for the incumbent's VM.
+        // Without a provider ID, a copy would pass for OpenShift's VM.
         if self.call.machine.provider_id.is_none() && vm.is_copy() {
             return false;
         }

@@ -52,7 +52,7 @@ async fn destroy(site: &Site<'_>, vm: &Vm) -> Result<Option<&'static str>> {
     if !vm.is_off() {
         site.switch(vm, Power::Off, || Ok(())).await?;
     }
-    // The incumbent's VMs have no record of their disks.
+    // OpenShift's VMs have no record of their disks.
     let made = vm.disks_made.unwrap_or(1 + site.call.spec.data_disks.len());
     let read = |now: &Object| {
         let all = Device::all(now);

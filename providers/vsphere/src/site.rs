@@ -163,7 +163,7 @@ impl<'a> Site<'a> {
         if vm.is_template {
             return Ok(false);
         }
-        // The incumbent, too, gives a VM its Machine's UID.
+        // OpenShift's provider, too, gives a VM its Machine's UID.
         if vm.instance_uuid == machine.uid {
             return Ok(true);
         }

@@ -110,8 +110,8 @@ impl Session {
             let ask = self.elb.deregister_instances_from_load_balancer().load_balancer_name(name);
             let outcome = ask.instances(member(&held.instance)).send().boxed().await;
             match unless(NOTHING_THERE, outcome.map(drop).map_err(from_sdk)) {
-                // Policies written for the incumbent lack this permission, and a classic load
-                // balancer drops a terminated instance in the end.
+                // Policies written for OpenShift's provider lack this permission, and a classic
+                // load balancer drops a terminated instance in the end.
                 Err(error) if error.code == "AccessDenied" => {
                     tracing::warn!(name, "may not leave the load balancer: {error}");
                 }

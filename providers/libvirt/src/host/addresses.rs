@@ -98,8 +98,8 @@ pub fn reserve(site: &Site<'_>, network: &Network) -> Result<Option<String>> {
     }
 }
 
-/// Removes the entries that are `own`, from the running network and from its stored definition. The
-/// incumbent's are only in the first.
+/// Removes the entries that are `own`, from the running network and from its stored definition.
+/// OpenShift's are only in the first.
 pub fn release(network: &Network, own: impl Fn(&Entry) -> bool) -> Result<()> {
     for (view, flags) in [(0, CURRENT), (sys::VIR_NETWORK_XML_INACTIVE, CONFIG)] {
         for entry in read(network, view)?.iter().flat_map(|it| &it.entries).filter(|it| own(it)) {

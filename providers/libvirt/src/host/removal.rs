@@ -1,4 +1,4 @@
-//! Delete. The domain goes last, since it is all that tells which parts the incumbent made.
+//! Delete. The domain goes last, since it is all that tells which parts OpenShift's provider made.
 //!
 //! ```text
 //! power off ─> volumes ─> DHCP entry ─> undefine

@@ -95,7 +95,7 @@ impl Site<'_> {
     }
 
     fn owns(&self, domain: &Definition) -> bool {
-        // All that the incumbent records of a domain.
+        // All that OpenShift's provider records of a domain.
         let status = self.call.machine.provider_status.as_ref();
         let is_recorded = domain.mark.is_none()
             && status.is_some_and(|status| status["instanceID"] == domain.uuid.as_str());
