@@ -18,8 +18,15 @@ use serde_json::value::RawValue;
 pub struct Raw {
     /// Without `managedFields`.
     pub metadata: ObjectMeta,
+    /// The entries of `managedFields`, each cut down to its manager's name.
+    writers: Vec<Writer>,
     /// The other fields, but for `apiVersion` and `kind`.
     parts: BTreeMap<String, Box<RawValue>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Writer {
+    manager: Option<String>,
 }
 
 /// An object whose spec or status, if it could not be read, is left blank.
@@ -63,6 +70,11 @@ impl Raw {
 
     pub fn key(&self) -> String {
         key(&self.metadata)
+    }
+
+    /// Whether this field manager owns any of the object's fields.
+    pub fn was_written_by(&self, manager: &str) -> bool {
+        self.writers.iter().any(|it| it.manager.as_deref() == Some(manager))
     }
 
     /// One field, such as a ConfigMap's `data`, if it is there and can be read.
@@ -111,7 +123,7 @@ impl Raw {
 
 impl From<ObjectMeta> for Raw {
     fn from(metadata: ObjectMeta) -> Self {
-        Self { metadata, parts: BTreeMap::new() }
+        Self { metadata, ..Self::default() }
     }
 }
 
@@ -131,7 +143,11 @@ impl<'de> Visitor<'de> for Raw {
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(key) = map.next_key::<String>()? {
             match key.as_str() {
-                "metadata" => self.metadata = map.next_value::<Metadata>()?.into(),
+                "metadata" => {
+                    let mut metadata: Metadata = map.next_value()?;
+                    self.writers = metadata.managed_fields.take().unwrap_or_default();
+                    self.metadata = metadata.into();
+                }
                 "apiVersion" | "kind" => _ = map.next_value::<IgnoredAny>()?,
                 _ => _ = self.parts.insert(key, map.next_value()?),
             }
@@ -140,7 +156,7 @@ impl<'de> Visitor<'de> for Raw {
     }
 }
 
-/// Declares `Metadata`: ObjectMeta without `managedFields`. Those are half an object's bytes, and as
+/// Declares `Metadata`: ObjectMeta without the fields in `managedFields`. Those are half an object's bytes, and as
 /// deep as its spec, which may be too deep to parse.
 macro_rules! metadata {
     ($($field:ident: $type:ty,)+) => {
@@ -148,6 +164,7 @@ macro_rules! metadata {
         #[serde(rename_all = "camelCase")]
         struct Metadata {
             $($field: Option<$type>,)+
+            managed_fields: Option<Vec<Writer>>,
         }
 
         impl From<Metadata> for ObjectMeta {
