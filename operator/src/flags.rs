@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use actuator_api_process::LogFlags;
+use kit_runtime::program::LogFlags;
 
 /// Deploys the machine controller and its providers, and keeps them running.
 #[derive(Debug, clap::Parser)]
@@ -12,7 +12,7 @@ pub enum Command {
     Start(Flags),
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct Flags {
     /// How to reach the cluster [default: $KUBECONFIG, ~/.kube/config, or the pod's own account]
     #[arg(long, value_name = "FILE")]

@@ -1,16 +1,7 @@
-use std::process::ExitCode;
-
 use clap::Parser;
 use machine_api_operator::Command;
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+fn main() -> std::process::ExitCode {
     let Command::Start(flags) = Command::parse();
-    match machine_api_operator::run(flags).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            tracing::error!("{error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    kit_runtime::program::run(machine_api_operator::run(flags))
 }

@@ -1,23 +1,52 @@
-//! What a pass has found, in the form of a ClusterOperator's status.
+//! What the operator has found, in the form of a ClusterOperator's status.
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
 
-use crate::objects::{COMPONENT, Id};
+use crate::{
+    k8s::*,
+    objects::{COMPONENT, Id, is_namespaced},
+};
 
 /// Reasons for which a container waits in the normal course of things.
 const STARTING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 const LONGEST_DETAIL: usize = 300;
 
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Status {
+    pub conditions: Vec<Condition>,
+    versions: Vec<Version>,
+    related_objects: Vec<Reference>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Version {
+    name: String,
+    version: String,
+}
+
+/// An object for `oc adm inspect` to gather. An empty name stands for all.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Reference {
+    group: String,
+    resource: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+    name: String,
+}
+
+/// What one reconcile has found.
 #[derive(Debug, Default)]
 pub(crate) struct Report {
-    /// Why passes do not get to their end. Nothing else is then known.
+    /// Why reconciling keeps failing. Nothing else is then known.
     pub failure: Option<String>,
     /// Why the sources cannot be used.
     pub bad_source: Option<String>,
     /// Whether there is a setup to follow, be it only the last good one.
     pub has_setup: bool,
-    /// What of another Machine API's is in the way.
+    /// The Leases and objects of another Machine API that are in the way.
     pub obstacles: Vec<String>,
     /// OpenShift's workloads that configure nodes, if ours are wanted too.
     pub config_rivals: Vec<String>,
@@ -29,7 +58,7 @@ pub(crate) struct Report {
 }
 
 /// One Deployment.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Workload {
     name: String,
     component: String,
@@ -38,70 +67,61 @@ pub(crate) struct Workload {
     is_rolled_out: bool,
     is_stuck: bool,
     /// Why a pod of it does not run, if that is known.
-    hitch: Option<String>,
+    pod_problem: Option<String>,
 }
 
 impl Workload {
-    pub fn missing(name: &str) -> Self {
-        Self { name: name.into(), ..Self::default() }
-    }
-
-    pub fn of(deployment: &Value, pods: &[Value]) -> Self {
-        let (metadata, status) = (&deployment["metadata"], &deployment["status"]);
-        let template = &deployment["spec"]["template"];
-        let count = |field: &str| status[field].as_i64().unwrap_or(0);
-        let is_seen = Some(count("observedGeneration")) >= metadata["generation"].as_i64();
-        let progress = &condition(status, "Progressing")["reason"];
-        let is_serving = count("availableReplicas") > 0;
+    pub fn of(deployment: Deployment, pods: &[Pod]) -> Self {
+        let Deployment { metadata, spec, status } = deployment;
+        let template = spec.unwrap_or_default().template;
+        let status = status.unwrap_or_default();
+        let condition = |type_| status.conditions.iter().flatten().find(|it| it.type_ == type_);
+        let progress = condition("Progressing").and_then(|it| it.reason.as_deref());
+        let refused = condition("ReplicaFailure").and_then(|it| it.message.clone());
+        let is_seen = status.observed_generation >= metadata.generation;
+        let is_serving = status.available_replicas > Some(0);
         let is_all_new =
-            count("updatedReplicas") > 0 && count("updatedReplicas") == count("replicas");
-        let refused = condition(status, "ReplicaFailure")["message"].as_str().map(Into::into);
-        let component = text(&template["metadata"]["labels"][COMPONENT]);
+            status.updated_replicas > Some(0) && status.updated_replicas == status.replicas;
+        let image = template.spec.and_then(|it| it.containers.first()?.image.clone());
+        let component = template.metadata.and_then(|it| it.labels?.remove(COMPONENT));
         let mut own_pods =
-            pods.iter().filter(|pod| pod["metadata"]["labels"][COMPONENT] == component);
+            pods.iter().filter(|pod| pod.labels().get(COMPONENT) == component.as_ref());
         Self {
-            name: text(&metadata["name"]).into(),
-            component: component.into(),
-            image: text(&template["spec"]["containers"][0]["image"]).into(),
+            name: metadata.name.unwrap_or_default(),
+            image: image.unwrap_or_default(),
             is_serving,
             // A pod that moves to another node later is no rollout.
             is_rolled_out: is_seen
                 && is_all_new
-                && (is_serving || progress == "NewReplicaSetAvailable"),
-            is_stuck: is_seen && progress == "ProgressDeadlineExceeded",
-            hitch: refused.or_else(|| own_pods.find_map(hitch)),
+                && (is_serving || progress == Some("NewReplicaSetAvailable")),
+            is_stuck: is_seen && progress == Some("ProgressDeadlineExceeded"),
+            pod_problem: refused.or_else(|| own_pods.find_map(pod_problem)),
+            component: component.unwrap_or_default(),
         }
     }
 
     fn is(&self, state: &str) -> String {
-        let hitch = self.hitch.as_ref().map(|hitch| format!(" ({hitch})")).unwrap_or_default();
-        format!("Deployment {} {state}{hitch}", self.name)
+        let why = self.pod_problem.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
+        format!("Deployment {} {state}{why}", self.name)
     }
 }
 
-/// It quotes no container's output, and nothing that changes with each restart.
-fn hitch(pod: &Value) -> Option<String> {
-    let name = text(&pod["metadata"]["name"]);
-    let scheduled = condition(&pod["status"], "PodScheduled");
-    let container = &pod["status"]["containerStatuses"][0];
-    let waits_for = container["state"]["waiting"]["reason"].as_str();
-    if scheduled["status"] == "False" {
-        let why: String = text(&scheduled["message"]).chars().take(LONGEST_DETAIL).collect();
-        Some(format!("pod {name} cannot be scheduled: {why}"))
-    } else if container["ready"] == false && container["restartCount"].as_i64() > Some(0) {
-        Some(format!("pod {name} keeps failing; see its log"))
-    } else {
-        Some(format!("pod {name}: {}", waits_for.filter(|reason| !STARTING.contains(reason))?))
+/// The text quotes no container's output, and nothing that changes with each restart.
+fn pod_problem(pod: &Pod) -> Option<String> {
+    let name = pod.name_any();
+    let status = pod.status.as_ref()?;
+    let mut conditions = status.conditions.iter().flatten();
+    if let Some(it) = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False") {
+        let why: String =
+            it.message.iter().flat_map(|it| it.chars()).take(LONGEST_DETAIL).collect();
+        return Some(format!("pod {name} cannot be scheduled: {why}"));
     }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn condition<'a>(status: &'a Value, type_: &str) -> &'a Value {
-    let mut conditions = status["conditions"].as_array().into_iter().flatten();
-    conditions.find(|condition| condition["type"] == type_).unwrap_or(&Value::Null)
+    let container = status.container_statuses.as_ref()?.first()?;
+    if !container.ready && container.restart_count > 0 {
+        return Some(format!("pod {name} keeps failing; see its log"));
+    }
+    let reason = container.state.as_ref()?.waiting.as_ref()?.reason.as_deref()?;
+    (!STARTING.contains(&reason)).then(|| format!("pod {name}: {reason}"))
 }
 
 /// Something out of the ordinary: a reason, and a message.
@@ -160,7 +180,7 @@ impl Report {
     }
 
     /// The status that follows `old`.
-    pub fn status(&self, old: &Value, version: &str, namespace: &str, now: Timestamp) -> Value {
+    pub fn status(&self, old: &Status, version: &str, namespace: &str, now: Timestamp) -> Status {
         let unmanaged = self.unmanaged.iter().map(|id| format!("{id} is marked unmanaged"));
         let serving = match self.workloads.is_empty() {
             true => "Neither the platform nor the settings name a provider, so nothing is deployed",
@@ -173,43 +193,48 @@ impl Report {
             ("Upgradeable", true, finding("Unmanaged", unmanaged), ""),
         ];
         let conditions = findings.map(|(type_, usually, finding, usual_message)| {
-            let before = condition(old, type_);
-            let (status, (reason, message)) = match finding {
-                Some(finding) => (if usually { "False" } else { "True" }, finding),
-                None if self.failure.is_some() && before.is_object() => return before.clone(),
-                None if self.failure.is_some() => ("Unknown", ("APIRequestFailed", String::new())),
-                None => (if usually { "True" } else { "False" }, ("AsExpected", usual_message.into())),
+            let before = old.conditions.iter().find(|it| it.type_ == type_);
+            let word = |holds| if holds { "True" } else { "False" };
+            let (status, (reason, message)) = match (finding, &self.failure, before) {
+                (Some(finding), ..) => (word(!usually), finding),
+                (None, Some(_), Some(before)) => return before.clone(),
+                (None, Some(_), None) => ("Unknown", ("APIRequestFailed", String::new())),
+                (None, None, _) => (word(usually), ("AsExpected", usual_message.into())),
             };
-            let since = before["lastTransitionTime"].as_str().filter(|_| before["status"] == status);
-            let since = since.map_or_else(|| now.strftime("%FT%TZ").to_string(), Into::into);
-            json!({"type": type_, "status": status, "reason": reason, "message": message, "lastTransitionTime": since})
+            let since = before.filter(|it| it.status == status).map(|it| it.last_transition_time.0);
+            Condition {
+                type_: type_.into(),
+                status: status.into(),
+                reason: reason.into(),
+                message,
+                last_transition_time: Time(since.unwrap_or(now)),
+                observed_generation: None,
+            }
         });
 
         // The Cluster Version Operator takes a new version to mean that the upgrade is done.
         let versions = if self.is_settled() && self.degraded().is_none() {
-            let operands =
-                self.workloads.iter().map(|it| (it.component.as_str(), it.image.as_str()));
+            let operands = self.workloads.iter().map(|it| (&*it.component, &*it.image));
             let all = [("operator", version)].into_iter().chain(operands);
-            all.map(|(name, version)| json!({"name": name, "version": version})).collect()
+            all.map(|(name, it)| Version { name: name.into(), version: it.into() }).collect()
         } else {
-            old["versions"].as_array().cloned().unwrap_or_default()
+            old.versions.clone()
         };
-        json!({"conditions": conditions, "versions": versions, "relatedObjects": self.related(namespace)})
+        Status { conditions: conditions.into(), versions, related_objects: self.related(namespace) }
     }
 
-    /// What `oc adm inspect` gathers. An empty name stands for all.
-    fn related(&self, namespace: &str) -> Vec<Value> {
-        let mut related = vec![json!({"group": "", "resource": "namespaces", "name": namespace})];
-        related.extend(["machines", "machinesets", "machinehealthchecks"].map(|resource| {
-            json!({"group": "machine.openshift.io", "resource": resource, "namespace": namespace, "name": ""})
-        }));
-        related.extend(self.related.iter().map(|Id { kind, name }| {
-            let mut object = json!({"group": kind.group(), "resource": kind.plural, "name": name});
-            if kind.is_namespaced {
-                object["namespace"] = namespace.into();
-            }
-            object
-        }));
+    fn related(&self, namespace: &str) -> Vec<Reference> {
+        let reference = |group: &str, resource: &str, name: &str, is_namespaced: bool| {
+            let namespace = is_namespaced.then_some(namespace.to_owned());
+            build!(Reference { group, resource, namespace, name })
+        };
+        let mut related = vec![reference("", "namespaces", namespace, false)];
+        for resource in ["machines", "machinesets", "machinehealthchecks"] {
+            related.push(reference("machine.openshift.io", resource, "", true));
+        }
+        for Id { kind, name } in &self.related {
+            related.push(reference(&kind.group, &kind.plural, name, is_namespaced(kind)));
+        }
         related
     }
 }

@@ -2,60 +2,67 @@
 
 use actuator_api::manifest;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use kit_runtime::Failure;
+use kube::api::DynamicObject;
+use serde_json::json;
 
-use super::{Cluster, Failure, Result, post_params};
+use super::{Cluster, Result, config_map_entry};
 use crate::{
-    objects::{self, Id, MACHINE_API, Object, kinds},
-    status::Report,
+    Flags,
+    k8s::*,
+    objects::{Id, MACHINE_API, MANAGED_BY, MANAGER, Object},
+    plan::Applied,
+    status::{Report, Status},
 };
 
 const STATUS: &str = "millwright-status";
 const KEY: &str = "status.yaml";
 
 impl Cluster {
-    /// In the ConfigMap, which every cluster can have.
-    pub async fn show(&self, report: &Report, version: &str) -> Result<()> {
-        let live = self.get(&Id::new(kinds::CONFIG_MAP, STATUS)).await?;
-        let stored = live.as_ref().and_then(|it| objects::entry(kinds::CONFIG_MAP, it, KEY));
-        let old = stored.and_then(|bytes| manifest::parse(&bytes).ok()?.pop()).unwrap_or_default();
-        let new = report.status(&old, version, &self.namespace, Timestamp::now());
-        if new == old {
-            return Ok(());
+    pub async fn write_status(&self, report: &Report) -> Result<()> {
+        self.write_status_config_map(report).await?;
+        if self.cluster_operator.is_served() {
+            self.write_cluster_operator(report).await?;
         }
-        let yaml = serde_saphyr::to_string(&new).map_err(|it| Failure::Other(it.to_string()))?;
-        let object = Object::new(kinds::CONFIG_MAP, STATUS, json!({"data": {KEY: yaml}}));
-        self.put(&object.id, &object.body(live.as_ref())).await?;
-        log_changes(&old, &new);
         Ok(())
     }
 
-    /// In the ClusterOperator, if the cluster has that kind.
-    pub async fn tell_openshift(&self, report: &Report, version: &str) -> Result<()> {
-        let object = Object::new(kinds::CLUSTER_OPERATOR, MACHINE_API, json!({"spec": {}}));
-        let Some(mut found) = self.list_own(kinds::CLUSTER_OPERATOR).await? else { return Ok(()) };
-        let mut live = match found.pop() {
-            Some(live) => live,
-            None => self.put(&object.id, &object.body(None)).await?,
-        };
-        let old = &live["status"];
-        let new = report.status(old, version, &self.namespace, Timestamp::now());
-        if new.as_object().into_iter().flatten().all(|(key, value)| old[key] == *value) {
-            return Ok(());
+    pub async fn write_status_config_map(&self, report: &Report) -> Result<()> {
+        let live = self.get(&Id::of::<ConfigMap>(STATUS)).await?;
+        let bytes = live.as_ref().and_then(|it| config_map_entry(it, KEY));
+        let document = bytes.and_then(|bytes| manifest::parse(&bytes).ok()?.pop());
+        let old = document.and_then(|it| serde_json::from_value(it).ok()).unwrap_or_default();
+        let Some(new) = self.changed_status(report, &old) else { return Ok(()) };
+        let yaml =
+            serde_saphyr::to_string(&json!(new)).map_err(|it| Failure::Other(it.to_string()))?;
+        let object = Object::config_map(STATUS, KEY, &yaml);
+        self.store(&object, live.as_ref(), &mut Applied::default()).await?;
+        for changed in new.conditions.iter().filter(|it| !old.conditions.contains(it)) {
+            let Condition { type_, status, reason, message, .. } = changed;
+            tracing::info!(reason, detail = message, "{type_}={status}");
         }
-        live["status"] = new;
-        let (collection, bytes) = (self.collection(object.id.kind), live.to_string().into_bytes());
-        let request = collection.replace_subresource("status", MACHINE_API, &post_params(), bytes);
-        self.send(request).await.map(drop)
+        Ok(())
     }
-}
 
-fn log_changes(old: &Value, new: &Value) {
-    for (index, condition) in new["conditions"].as_array().into_iter().flatten().enumerate() {
-        if old["conditions"][index] != *condition {
-            let field = |name: &str| condition[name].as_str().unwrap_or_default();
-            let (reason, detail) = (field("reason"), field("message"));
-            tracing::info!(reason, detail, "{}={}", field("type"), field("status"));
+    async fn write_cluster_operator(&self, report: &Report) -> Result<()> {
+        let cache = &self.cluster_operator;
+        let mut object = DynamicObject::new(MACHINE_API, cache.kind()).data(json!({"spec": {}}));
+        object.metadata.labels = Some([(MANAGED_BY.into(), MANAGER.into())].into());
+        let live = match cache.only() {
+            Some(live) => live,
+            None => self.api.create(cache, &object.metadata, &object).await?,
+        };
+        if let Some(new) = self.changed_status(report, &live.part("status").unwrap_or_default()) {
+            object.metadata = live.metadata;
+            object.data["status"] = json!(new);
+            self.api.replace_status(cache, &object.metadata, &object).await?;
         }
+        Ok(())
+    }
+
+    fn changed_status(&self, report: &Report, old: &Status) -> Option<Status> {
+        let Flags { release_version, namespace, .. } = &self.flags;
+        let new = report.status(old, release_version, namespace, Timestamp::now());
+        (new != *old).then_some(new)
     }
 }

@@ -1,91 +1,90 @@
 //! Reads what the administrator and OpenShift have stated.
 
-use std::{io::Read, path::Path};
-
-use actuator_api::manifest::MAX_FILE_BYTES;
-use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::ListParams;
-use machine_lease::incumbent;
-
-use super::{Cluster, Result};
-use crate::{
-    objects::{self, Id, kinds},
-    setup::{Sources, Text},
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+    time::Duration,
 };
 
-/// The name of OpenShift's one Infrastructure, and of its one Proxy.
-pub(super) const SINGLETON: &str = "cluster";
-/// Its namespace and name.
-pub(super) const INSTALL_CONFIG: (&str, &str) = ("kube-system", "cluster-config-v1");
+use actuator_api::manifest::MAX_FILE_BYTES;
+use kit_runtime::Trigger;
+
+use super::{Cache, Cluster, Result};
+use crate::{
+    k8s::*,
+    objects::Id,
+    plan::is_running_rival,
+    setup::{Infrastructure, Sources, Text},
+};
+
+pub(super) const SYSTEM: &str = "kube-system";
+pub(super) const INSTALL_CONFIG: &str = "cluster-config-v1";
+const MACHINE_CONFIG_NAMESPACE: &str = "openshift-machine-config-operator";
 
 impl Cluster {
-    pub async fn sources(&self, images_json: Option<&Path>) -> Result<Sources> {
-        let own = &self.namespace;
+    /// The platform and the proxy are listed afresh. One that only seemed absent would change what is deployed.
+    pub async fn sources(&self) -> Result<Sources> {
+        let own = &self.flags.namespace;
+        self.relist(&self.infrastructure, "").await?;
+        self.relist(&self.proxy, "").await?;
+        self.relist(&self.install_config, SYSTEM).await?;
         Ok(Sources {
-            infrastructure: self.get(&Id::new(kinds::INFRASTRUCTURE, SINGLETON)).await?,
-            proxy: self.get(&Id::new(kinds::PROXY, SINGLETON)).await?,
-            install_config: self.text(INSTALL_CONFIG.0, INSTALL_CONFIG.1, "install-config").await?,
-            images: match images_json {
+            infrastructure: self.infrastructure.only().as_ref().map(Infrastructure::read),
+            proxy: self.proxy.only().map(|it| it.part("status").unwrap_or_default()),
+            install_config: text(&self.install_config, SYSTEM, INSTALL_CONFIG, "install-config"),
+            images: match &self.flags.images_json {
                 Some(path) => file(path),
-                None => self.text(own, "machine-api-operator-images", "images.json").await?,
+                None => text(&self.config_maps, own, "machine-api-operator-images", "images.json"),
             },
-            settings: self.text(own, "millwright-operator", "config.yaml").await?,
+            settings: text(&self.config_maps, own, "millwright-operator", "config.yaml"),
         })
     }
 
-    async fn text(&self, namespace: &str, name: &str, key: &str) -> Result<Text> {
-        let config_map = self.get_in(namespace, &Id::new(kinds::CONFIG_MAP, name)).await?;
-        let bytes = match config_map {
-            None => Ok(None),
-            Some(it) => objects::entry(kinds::CONFIG_MAP, &it, key)
-                .map(Some)
-                .ok_or_else(|| "the ConfigMap has no such key".into()),
-        };
-        Ok(Text { place: format!("{key} in the ConfigMap {namespace}/{name}"), bytes })
-    }
-
-    /// Those of OpenShift's workloads for configuring nodes that have or may get pods, in words.
-    pub async fn foreign_machine_config(&self) -> Result<Vec<String>> {
-        let mut found = Vec::new();
-        for (kind, name) in [
-            (kinds::DEPLOYMENT, "machine-config-operator"),
-            (kinds::DEPLOYMENT, "machine-config-controller"),
-            (kinds::DAEMON_SET, "machine-config-daemon"),
-            (kinds::DAEMON_SET, "machine-config-server"),
+    /// Names those of OpenShift's workloads for configuring nodes that have or may get pods.
+    pub async fn machine_config_rivals(&self) -> Result<Vec<String>> {
+        let mut rivals = Vec::new();
+        for id in [
+            Id::of::<Deployment>("machine-config-operator"),
+            Id::of::<Deployment>("machine-config-controller"),
+            Id::of::<DaemonSet>("machine-config-daemon"),
+            Id::of::<DaemonSet>("machine-config-server"),
         ] {
-            let id = Id::new(kind, name);
-            let is_stopped = |it: &serde_json::Value| {
-                it["spec"]["replicas"] == 0 && it["status"]["replicas"].as_u64() < Some(1)
-            };
-            let live = self.get_in("openshift-machine-config-operator", &id).await?;
-            found.extend(
-                live.filter(|it| !is_stopped(it) && !objects::is_ours(it)).map(|_| id.to_string()),
-            );
+            let live = self.api.get(&id.kind, MACHINE_CONFIG_NAMESPACE, &id.name).await?;
+            rivals.extend(live.filter(|it| is_running_rival(&id, it)).map(|_| id.to_string()));
         }
-        Ok(found)
-    }
-
-    /// The Leases that the incumbent's controllers hold, in words. The wall clock will do here, since
-    /// it is the controller that keeps the two apart.
-    pub async fn foreign_leases(&self, now: Timestamp) -> Result<Vec<String>> {
-        let leases = self.list(kinds::LEASE, &ListParams::default()).await?.unwrap_or_default();
-        let held = |lease: Lease| {
-            let name =
-                lease.metadata.name.as_deref().filter(|it| incumbent::LEASES.contains(it))?;
-            let (holder, spec) = (incumbent::foreign_holder(&lease)?, lease.spec.as_ref()?);
-            let duration = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
-            let is_fresh = now.duration_since(spec.renew_time.as_ref()?.0) < duration;
-            is_fresh.then(|| format!("the Lease {name} is held by {holder}"))
-        };
-        Ok(leases.into_iter().filter_map(|it| held(serde_json::from_value(it).ok()?)).collect())
+        Ok(rivals)
     }
 }
 
-pub(super) fn file(path: &Path) -> Text {
+pub(crate) fn config_map_entry(config_map: &Raw, key: &str) -> Option<Vec<u8>> {
+    let (ConfigMap { data, binary_data, .. }, _) = config_map.read();
+    let text = data.and_then(|mut data| data.remove(key));
+    text.map(String::into_bytes).or_else(|| Some(binary_data?.remove(key)?.0))
+}
+
+fn text(cache: &Cache, namespace: &str, name: &str, key: &str) -> Text {
+    let entry = |it| config_map_entry(&it, key).ok_or("the ConfigMap has no such key".into());
+    let bytes = cache.get(namespace, name).map(entry).transpose();
+    Text { place: format!("{key} in the ConfigMap {namespace}/{name}"), bytes }
+}
+
+fn file(path: &Path) -> Text {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
     let bytes = read.map(|_| Some(bytes)).map_err(|error| error.to_string());
     Text { place: path.display().to_string(), bytes }
+}
+
+/// Editors and the kubelet replace a file rather than write to it, which reading it anew survives.
+pub(super) async fn poll(path: PathBuf, trigger: Trigger) {
+    let mut last = None;
+    loop {
+        let now = Some(file(&path).bytes);
+        if now != last {
+            trigger.wake();
+        }
+        last = now;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }

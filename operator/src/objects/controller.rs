@@ -1,14 +1,11 @@
 //! The controller's Deployment, and its webhooks.
 
-use serde_json::json;
-
 use super::{
-    MACHINE_API, Object, encode, host,
-    kinds::{self, Kind},
-    pods::{self, Pod, TLS_DIR},
-    provider,
+    MACHINE_API, Object, host,
+    pods::{self, PodBuilder, TLS_DIR},
+    provider, tls_secret,
 };
-use crate::setup::Setup;
+use crate::{k8s::*, setup::Setup};
 
 pub(super) const COMPONENT: &str = "machine-controller";
 /// Also its ServiceAccount, and the holder of its client certificate.
@@ -16,40 +13,41 @@ pub(super) const SERVICE: &str = "millwright-controller";
 /// The holder of its server certificate.
 pub(super) const WEBHOOK: &str = "millwright-webhook";
 
+const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 const WEBHOOK_TLS_DIR: &str = "/etc/millwright/webhook-tls";
-const WEBHOOK_PORT: u16 = 8443;
-const METRICS_PORT: u16 = 8081;
-const HEALTH_PORT: u16 = 9440;
+const WEBHOOK_PORT: i32 = 8443;
+const METRICS_PORT: i32 = 8081;
+const HEALTH_PORT: i32 = 9440;
 
 pub(super) fn objects(setup: &Setup, ca: &str, namespace: &str) -> [Object; 5] {
-    let namespaces = |key, values: &[&str]| {
-        let term = json!({"key": key, "operator": "In", "values": values});
-        json!({"namespaceSelector": {"matchExpressions": [term]}})
+    let namespaces = |key: &str, values: &[&str]| {
+        let values = Vec::from_iter(values.iter().map(|it| it.to_string()));
+        let term = build!(LabelSelectorRequirement { key, operator: "In", values });
+        let namespace_selector = build!(LabelSelector { match_expressions: [term] });
+        build!(NetworkPolicyPeer { namespace_selector })
     };
-    let monitors = [
-        namespaces("kubernetes.io/metadata.name", &["monitoring", "openshift-monitoring"]),
+    let monitors = vec![
+        namespaces(NAMESPACE_NAME, &["monitoring", "openshift-monitoring"]),
         namespaces("millwright.dev/monitoring", &["true"]),
     ];
-    let ingress = json!([
-        // The API server is no pod, and its address cannot be known.
-        {"ports": [{"port": WEBHOOK_PORT}]},
-        {"ports": [{"port": METRICS_PORT}], "from": monitors},
-    ]);
-    let ports = json!([
-        {"name": "webhook", "port": 443, "targetPort": WEBHOOK_PORT},
-        {"name": "metrics", "port": METRICS_PORT},
-    ]);
+    // The API server, which calls the webhook, is no pod, and its address cannot be known.
+    let ingress = [pods::ingress(WEBHOOK_PORT, None), pods::ingress(METRICS_PORT, Some(monitors))];
+    let ports = vec![
+        build!(ServicePort { name: "webhook", port: 443, target_port: Int(WEBHOOK_PORT) }),
+        build!(ServicePort { name: "metrics", port: METRICS_PORT }),
+    ];
+    let [mutating, validating] = webhooks(ca, namespace);
     [
-        pods::network_policy(SERVICE, COMPONENT, ingress),
+        pods::network_policy(SERVICE, COMPONENT, Some(ingress.into())),
         pods::service(SERVICE, COMPONENT, ports),
         pod(setup, namespace).deployment("machine-api-controllers"),
-        webhook(kinds::MUTATING_WEBHOOK, "mutate", ca, namespace),
-        webhook(kinds::VALIDATING_WEBHOOK, "validate", ca, namespace),
+        mutating,
+        validating,
     ]
 }
 
-/// It names providers only by their Services, so that a new image of theirs does not restart it.
-fn pod(setup: &Setup, namespace: &str) -> Pod {
+/// The pod names providers only by their Services, so that a provider's new image does not restart it.
+fn pod(setup: &Setup, namespace: &str) -> PodBuilder {
     let mut args = vec![
         "--leader-elect".into(),
         format!("--namespace={namespace}"),
@@ -64,62 +62,77 @@ fn pod(setup: &Setup, namespace: &str) -> Pod {
     hosts.sort();
     args.extend(hosts.iter().map(|host| format!("--provider=https://{host}:{}", provider::PORT)));
 
-    let mut pod = Pod::new(COMPONENT, &setup.controller_image, SERVICE);
+    let mut pod = PodBuilder::new(COMPONENT, &setup.controller_image, SERVICE);
     pod.give_api_token();
-    pod.mount_certificates("tls", TLS_DIR, SERVICE);
-    pod.mount_certificates("webhook-tls", WEBHOOK_TLS_DIR, WEBHOOK);
-    pod.container["command"] = json!([COMPONENT]);
-    pod.container["args"] = args.into();
-    pod.container["ports"] = json!([
-        {"name": "webhook", "containerPort": WEBHOOK_PORT},
-        {"name": "metrics", "containerPort": METRICS_PORT},
+    pod.mount_certificates(SERVICE);
+    pod.mount_secret("webhook-tls", WEBHOOK_TLS_DIR, &tls_secret(WEBHOOK));
+    pod.container.command = Some(vec![COMPONENT.into()]);
+    pod.container.args = Some(args);
+    pod.container.ports = Some(vec![
+        build!(ContainerPort { name: "webhook", container_port: WEBHOOK_PORT }),
+        build!(ContainerPort { name: "metrics", container_port: METRICS_PORT }),
     ]);
-    let probe = |path, period| {
-        let get = json!({"path": path, "port": HEALTH_PORT});
-        json!({"httpGet": get, "periodSeconds": period, "timeoutSeconds": 5})
+    let probe = |path: &str, period_seconds: i32| {
+        let http_get = build!(HTTPGetAction { path, port: Int(HEALTH_PORT) });
+        build!(Probe { http_get, period_seconds, timeout_seconds: 5 })
     };
-    pod.container["readinessProbe"] = probe("/readyz", 2);
-    pod.container["livenessProbe"] = probe("/healthz", 20);
+    pod.container.readiness_probe = Some(probe("/readyz", 2));
+    pod.container.liveness_probe = Some(probe("/healthz", 20));
     pod
 }
 
-fn webhook(kind: Kind, verb: &str, ca: &str, namespace: &str) -> Object {
-    let service = json!({"namespace": namespace, "name": SERVICE, "path": format!("/{verb}")});
-    let hook = json!({
-        "name": format!("{verb}.millwright.dev"),
-        "admissionReviewVersions": ["v1"],
-        "clientConfig": {"service": service, "caBundle": encode(ca)},
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
-        "rules": [{
-            "apiGroups": ["machine.openshift.io"],
-            "apiVersions": ["v1beta1"],
-            "resources": ["machines", "machinesets", "machinedeployments"],
-            "operations": ["CREATE", "UPDATE"],
-        }],
-        // The controller checks a spec itself, and its writes would each cost two more round trips.
-        "matchConditions": [{
-            "name": "not-the-controller",
-            "expression": format!("request.userInfo.username != 'system:serviceaccount:{namespace}:{SERVICE}'"),
-        }],
-        // Repairs must go on while the controller's own node is down.
-        "failurePolicy": "Ignore",
-        "sideEffects": "None",
-        "timeoutSeconds": 10,
+fn webhooks(ca: &str, namespace: &str) -> [Object; 2] {
+    let client_config = |path: &str| {
+        let service = build!(ServiceReference { namespace, name: SERVICE, path });
+        build!(WebhookClientConfig { service, ca_bundle: ByteString(ca.into()) })
+    };
+    let api = build!(RuleWithOperations {
+        api_groups: ["machine.openshift.io"],
+        api_versions: ["v1beta1"],
+        resources: ["machines", "machinesets", "machinedeployments"],
+        operations: ["CREATE", "UPDATE"],
     });
-    let mut hooks = vec![hook.clone()];
-    if kind == kinds::MUTATING_WEBHOOK {
-        // The ControlPlaneMachineSet operator replaces every Machine that differs from a dry run of its
-        // template. A dry run that passed without its defaults would have the control plane replaced.
-        let mut strict = hook;
-        strict["name"] = "control-plane.millwright.dev".into();
-        strict["rules"][0]["resources"] = json!(["machines"]);
-        strict["rules"][0]["operations"] = json!(["CREATE"]);
-        strict["matchConditions"] = json!([{
-            "name": "the-control-plane-operator",
-            "expression": "request.userInfo.username.endsWith(':control-plane-machine-set-operator')",
-        }]);
-        strict["failurePolicy"] = "Fail".into();
-        hooks.push(strict);
+    // The controller checks a spec itself, and its writes would each cost two more round trips.
+    let controller = format!("system:serviceaccount:{namespace}:{SERVICE}");
+    let expression = format!("request.userInfo.username != '{controller}'");
+    let not_the_controller = build!(MatchCondition { name: "not-the-controller", expression });
+    // Mutating and validating webhooks are two types with the same fields.
+    macro_rules! webhook {
+        ($type:ident, $verb:literal) => {
+            build!($type {
+                name: concat!($verb, ".millwright.dev"),
+                admission_review_versions: vec!["v1".to_owned()],
+                client_config: client_config(concat!("/", $verb)),
+                namespace_selector: pods::selector(NAMESPACE_NAME, namespace),
+                rules: [api.clone()],
+                match_conditions: [not_the_controller.clone()],
+                // Repairs must go on while the controller's own node is down.
+                failure_policy: "Ignore",
+                side_effects: "None",
+                timeout_seconds: 10,
+            })
+        };
     }
-    Object::new(kind, MACHINE_API, json!({"webhooks": hooks}))
+    let mutate = webhook!(MutatingWebhook, "mutate");
+    let validate = webhook!(ValidatingWebhook, "validate");
+
+    // The ControlPlaneMachineSet operator replaces every Machine that differs from a dry run of its
+    // template. A dry run that passed without its defaults would have the control plane replaced.
+    let strict = MutatingWebhook {
+        name: "control-plane.millwright.dev".into(),
+        rules: Some(vec![RuleWithOperations {
+            resources: Some(vec!["machines".into()]),
+            operations: Some(vec!["CREATE".into()]),
+            ..api
+        }]),
+        match_conditions: Some(vec![build!(MatchCondition {
+            name: "the-control-plane-operator",
+            expression: "request.userInfo.username.endsWith(':control-plane-machine-set-operator')",
+        })]),
+        failure_policy: Some("Fail".into()),
+        ..mutate.clone()
+    };
+    let mutating = build!(MutatingWebhookConfiguration { webhooks: [mutate, strict] });
+    let validating = build!(ValidatingWebhookConfiguration { webhooks: [validate] });
+    [Object::new(MACHINE_API, mutating), Object::new(MACHINE_API, validating)]
 }

@@ -4,24 +4,27 @@
 //! try would go through. This copy is not in `deploy/`, and outlives the operator.
 
 use actuator_api::manifest;
-use serde_json::json;
+use serde::Deserialize;
 
-use super::{MACHINE_API, Object, kinds};
+use super::{MACHINE_API, Object};
+use crate::k8s::*;
 
 const SHIPPED: &str = include_str!("../../../deploy/guard.yaml");
 const SHIPPED_NAMESPACE: &str = "openshift-machine-api";
 
 pub(super) fn objects(namespace: &str) -> [Object; 2] {
     let shipped = manifest::parse(SHIPPED.as_bytes()).expect("deploy/guard.yaml is YAML");
-    let [mut policy, mut binding] = [0, 1].map(|index| shipped[index]["spec"].clone());
-    let namespaces = policy["matchConstraints"]["resourceRules"][0]["resourceNames"].as_array_mut();
-    for name in namespaces.into_iter().flatten().filter(|name| **name == SHIPPED_NAMESPACE) {
-        *name = namespace.into();
-    }
-    binding["paramRef"]["namespace"] = namespace.into();
-    binding["policyName"] = MACHINE_API.into();
+    let mut policy =
+        ValidatingAdmissionPolicySpec::deserialize(&shipped[0]["spec"]).expect("a policy");
+    let rules = policy.match_constraints.iter_mut().flat_map(|it| &mut it.resource_rules).flatten();
+    let names = rules.flat_map(|rule| &mut rule.resource_names).flatten();
+    names.filter(|name| *name == SHIPPED_NAMESPACE).for_each(|name| *name = namespace.into());
+    let mut binding =
+        ValidatingAdmissionPolicyBindingSpec::deserialize(&shipped[1]["spec"]).expect("a binding");
+    binding.param_ref.get_or_insert_default().namespace = Some(namespace.into());
+    binding.policy_name = Some(MACHINE_API.into());
     [
-        Object::new(kinds::POLICY, MACHINE_API, json!({"spec": policy})),
-        Object::new(kinds::POLICY_BINDING, MACHINE_API, json!({"spec": binding})),
+        Object::new(MACHINE_API, build!(ValidatingAdmissionPolicy { spec: policy })),
+        Object::new(MACHINE_API, build!(ValidatingAdmissionPolicyBinding { spec: binding })),
     ]
 }

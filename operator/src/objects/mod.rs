@@ -2,86 +2,100 @@
 
 mod controller;
 mod guard;
-pub(crate) mod kinds;
 mod machine_config;
-mod ownership;
 mod pods;
 mod provider;
 mod termination;
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use kube::{Resource, api::ApiResource};
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use self::kinds::Kind;
-pub(crate) use self::ownership::{MANAGER, OURS, is_ours, is_unmanaged};
 use crate::{
+    k8s::*,
     pki::{Pki, Role},
     setup::Setup,
 };
 
 /// The name of both webhook configurations, of the admission policy and its binding, and of the ClusterOperator.
 pub(crate) const MACHINE_API: &str = "machine-api";
-
 /// The label that tells one component's pods from another's.
 pub(crate) const COMPONENT: &str = "app.kubernetes.io/name";
+/// The label on all that the operator makes.
+pub(crate) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// That label's value, and the field manager of the operator's writes.
+pub(crate) const MANAGER: &str = "millwright-operator";
 
 const CONFORMANCE: &str = "millwright-conformance";
 
+pub(crate) fn kind<K: Resource<DynamicType = ()>>() -> ApiResource {
+    ApiResource::erase::<K>(&())
+}
+
+/// Of the kinds that the operator knows, only those of two groups are cluster-scoped.
+pub(crate) fn is_namespaced(kind: &ApiResource) -> bool {
+    !["admissionregistration.k8s.io", "config.openshift.io"].contains(&kind.group.as_str())
+}
+
 /// Which object, within the operator's namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Id {
-    pub kind: Kind,
+    pub kind: ApiResource,
     pub name: String,
 }
 
 impl Id {
-    pub fn new(kind: Kind, name: &str) -> Self {
-        Self { kind, name: name.into() }
+    pub fn of<K: Resource<DynamicType = ()>>(name: &str) -> Self {
+        Self { kind: kind::<K>(), name: name.into() }
+    }
+
+    pub fn is<K: Resource<DynamicType = ()>>(&self) -> bool {
+        self.kind == kind::<K>()
     }
 }
 
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind.name, self.name)
+        write!(f, "{} {}", self.kind.kind, self.name)
     }
 }
 
-/// An object as it should be. It may hold keys, so it cannot be printed.
+/// An object of any kind, as it should be. It may hold keys, so it cannot be printed.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Object {
     pub id: Id,
-    labels: Value,
-    /// All but its type, metadata and status.
-    content: Value,
+    pub labels: BTreeMap<String, String>,
+    /// The serialized object, whose own metadata is empty.
+    pub content: Value,
 }
 
 impl Object {
-    pub fn new(kind: Kind, name: &str, content: Value) -> Self {
-        Self { id: Id::new(kind, name), labels: json!({OURS.0: OURS.1}), content }
+    pub fn new<K: Resource<DynamicType = ()> + Serialize>(name: &str, object: K) -> Self {
+        Self { id: Id::of::<K>(name), labels: label(MANAGED_BY, MANAGER), content: json!(object) }
     }
 
-    fn of(mut self, component: &str) -> Self {
-        self.labels[COMPONENT] = component.into();
+    pub fn config_map(name: &str, key: &str, text: &str) -> Self {
+        Self::new(name, build!(ConfigMap { data: BTreeMap::from([(key.into(), text.into())]) }))
+    }
+
+    pub fn secret(name: &str, type_: &str, entries: &[(&str, &str)]) -> Self {
+        let data = entries.iter().map(|&(key, text)| (key.to_owned(), ByteString(text.into())));
+        Self::new(name, build!(Secret { type_, data: BTreeMap::from_iter(data) }))
+    }
+
+    fn part_of(mut self, component: &str) -> Self {
+        self.labels.extend(label(COMPONENT, component));
         self
     }
 }
 
-pub(crate) fn encode(text: &str) -> String {
-    BASE64_STANDARD.encode(text)
+fn label(key: &str, value: &str) -> BTreeMap<String, String> {
+    [(key.into(), value.into())].into()
 }
 
-/// The bytes under one key of a ConfigMap or Secret.
-pub(crate) fn entry(kind: Kind, object: &Value, key: &str) -> Option<Vec<u8>> {
-    let decode = |map: &str| BASE64_STANDARD.decode(object[map][key].as_str()?).ok();
-    if kind == kinds::SECRET {
-        return decode("data");
-    }
-    object["data"][key].as_str().map(Into::into).or_else(|| decode("binaryData"))
-}
-
-/// Who has a certificate, and whom that one trusts.
+/// A certificate, the Secret that holds it, and the roles that its holder trusts.
 struct Identity {
     secret: String,
     role: Role,
@@ -131,13 +145,9 @@ pub(crate) fn certificates(setup: &Setup, namespace: &str) -> Vec<(Role, String)
 pub(crate) fn all(setup: &Setup, pki: &Pki, namespace: &str) -> Vec<Object> {
     let secret = |identity: Identity| {
         let pair = pki.pair(identity.role, &identity.name)?;
-        let data = json!({
-            "ca.crt": encode(&pki.bundle(identity.trusts)),
-            "tls.crt": encode(&pair.certificate),
-            "tls.key": encode(&pair.key),
-        });
-        let content = json!({"type": "kubernetes.io/tls", "data": data});
-        Some(Object::new(kinds::SECRET, &identity.secret, content))
+        let ca = pki.bundle(identity.trusts);
+        let entries = [("ca.crt", &*ca), ("tls.crt", &pair.certificate), ("tls.key", &pair.key)];
+        Some(Object::secret(&identity.secret, "kubernetes.io/tls", &entries))
     };
     let mut all: Vec<_> = identities(setup, namespace).into_iter().filter_map(secret).collect();
     for provider in &setup.providers {

@@ -1,139 +1,141 @@
 //! What the pods of all components have in common.
 
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
 
-use super::{COMPONENT, OURS, Object, kinds, tls_secret};
+use super::{COMPONENT, MANAGED_BY, MANAGER, Object, label, tls_secret};
+use crate::k8s::*;
 
 pub(super) const TLS_DIR: &str = "/etc/millwright/tls";
 /// The labels of the control plane's Nodes, and the keys of their taints.
-pub(super) const CONTROL_PLANE: [&str; 2] =
+const CONTROL_PLANE: [&str; 2] =
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 
-/// One component's pod, which has one container.
-pub(super) struct Pod {
-    component: String,
-    pub spec: Value,
-    pub container: Value,
-    volumes: Vec<Value>,
-    mounts: Vec<Value>,
-    env: Vec<Value>,
+/// One component's pod. Its one container has the component's name.
+pub(super) struct PodBuilder {
+    pub spec: PodSpec,
+    pub container: Container,
 }
 
-impl Pod {
-    /// It has no API token, no privilege and nowhere to write.
-    pub fn new(component: &str, image: &str, account: &str) -> Self {
-        // No runAsUser: the images name a user, and OpenShift chooses its own.
-        let spec = json!({
-            "serviceAccountName": account,
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            "priorityClassName": "system-cluster-critical",
-            "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+impl PodBuilder {
+    /// The pod has no API token, no privilege and nowhere to write.
+    pub fn new(name: &str, image: &str, account: &str) -> Self {
+        let seccomp_profile = build!(SeccompProfile { type_: "RuntimeDefault" });
+        let spec = build!(PodSpec {
+            service_account_name: account,
+            automount_service_account_token: false,
+            enable_service_links: false,
+            node_selector: label("kubernetes.io/os", "linux"),
+            // No runAsUser: the images name a user, and OpenShift chooses its own.
+            security_context: build!(PodSecurityContext { run_as_non_root: true, seccomp_profile }),
         });
-        let container = json!({
-            "name": component,
-            "image": image,
-            "resources": {"requests": {"cpu": "10m", "memory": "20Mi"}},
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "securityContext": {
-                "allowPrivilegeEscalation": false,
-                "capabilities": {"drop": ["ALL"]},
-                "readOnlyRootFilesystem": true,
-            },
+        let requests = [("cpu", "10m"), ("memory", "20Mi")]
+            .map(|(resource, amount)| (resource.to_owned(), Quantity(amount.into())));
+        let container = build!(Container {
+            name,
+            image,
+            resources: build!(ResourceRequirements { requests: BTreeMap::from(requests) }),
+            termination_message_policy: "FallbackToLogsOnError",
+            security_context: build!(SecurityContext {
+                allow_privilege_escalation: false,
+                capabilities: build!(Capabilities { drop: ["ALL"] }),
+                read_only_root_filesystem: true,
+            }),
         });
-        let (volumes, mounts, env) = Default::default();
-        Self { component: component.into(), spec, container, volumes, mounts, env }
+        Self { spec, container }
     }
 
     pub fn give_api_token(&mut self) {
-        self.spec["automountServiceAccountToken"] = true.into();
+        self.spec.automount_service_account_token = Some(true);
     }
 
-    pub fn mount(&mut self, name: &str, path: &str, mut source: Value) {
-        source["name"] = name.into();
-        self.volumes.push(source);
-        self.mounts.push(json!({"name": name, "mountPath": path, "readOnly": true}));
+    pub fn mount(&mut self, mount_path: &str, volume: Volume) {
+        let mount = build!(VolumeMount { name: &*volume.name, mount_path, read_only: true });
+        self.container.volume_mounts.get_or_insert_default().push(mount);
+        self.spec.volumes.get_or_insert_default().push(volume);
     }
 
-    pub fn mount_certificates(&mut self, name: &str, path: &str, holder: &str) {
-        self.mount(name, path, json!({"secret": {"secretName": tls_secret(holder)}}));
+    pub fn mount_secret(&mut self, name: &str, path: &str, secret_name: &str) {
+        let secret = build!(SecretVolumeSource { secret_name });
+        self.mount(path, build!(Volume { name, secret }));
     }
 
-    /// The node's whole file system, to write to, with whatever is mounted there later.
-    pub fn mount_node(&mut self, path: &str) {
-        self.volumes.push(json!({"name": "node", "hostPath": {"path": "/"}}));
-        self.mounts.push(
-            json!({"name": "node", "mountPath": path, "mountPropagation": "HostToContainer"}),
-        );
+    pub fn mount_certificates(&mut self, holder: &str) {
+        self.mount_secret("tls", TLS_DIR, &tls_secret(holder));
     }
 
     /// Sets a variable, in place of any earlier one of that name.
     pub fn set_env(&mut self, name: &str, value: &str) {
-        self.env.retain(|variable| variable["name"] != name);
-        self.env.push(json!({"name": name, "value": literal(value)}));
+        let env = self.container.env.get_or_insert_default();
+        env.retain(|variable| variable.name != name);
+        env.push(build!(EnvVar { name, value: literal(value) }));
     }
 
-    pub fn set_env_from(&mut self, name: &str, field: &str) {
-        self.env.push(json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}}));
+    pub fn set_env_from(&mut self, name: &str, field_path: &str) {
+        let field_ref = build!(ObjectFieldSelector { field_path });
+        let variable = build!(EnvVar { name, value_from: build!(EnvVarSource { field_ref }) });
+        self.container.env.get_or_insert_default().push(variable);
     }
 
-    /// The `selector` and `template` of a workload.
-    fn workload(self) -> Value {
-        let Self { component, mut spec, mut container, volumes, mounts, env } = self;
-        (container["volumeMounts"], container["env"]) = (mounts.into(), env.into());
-        (spec["volumes"], spec["containers"]) = (volumes.into(), json!([container]));
-        json!({
-            "selector": selector(&component),
-            "template": {
-                "metadata": {"labels": {COMPONENT: component, OURS.0: OURS.1}},
-                "spec": spec,
-            },
-        })
+    fn template(self, priority_class: &str, tolerations: Vec<Toleration>) -> PodTemplateSpec {
+        let mut labels = label(COMPONENT, &self.container.name);
+        labels.extend(label(MANAGED_BY, MANAGER));
+        let spec = PodSpec {
+            containers: vec![self.container],
+            priority_class_name: Some(priority_class.into()),
+            tolerations: Some(tolerations),
+            ..self.spec
+        };
+        build!(PodTemplateSpec { metadata: build!(ObjectMeta { labels }), spec })
     }
 
-    /// On the network of every Linux node that it selects, however tainted.
+    /// The pod runs on the network of every Linux node that it selects, however tainted.
     pub fn daemon_set(mut self, name: &str) -> Object {
-        self.spec["hostNetwork"] = true.into();
-        self.spec["priorityClassName"] = "system-node-critical".into();
-        self.spec["nodeSelector"]["kubernetes.io/os"] = "linux".into();
-        self.spec["tolerations"] = json!([{"operator": "Exists"}]);
-        let component = self.component.clone();
-        let mut spec = self.workload();
-        spec["updateStrategy"] =
-            json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}});
-        Object::new(kinds::DAEMON_SET, name, json!({"spec": spec})).of(&component)
+        self.spec.host_network = Some(true);
+        let component = self.container.name.clone();
+        let tolerations = vec![build!(Toleration { operator: "Exists" })];
+        let max_unavailable = IntOrString::String("10%".into());
+        let rolling_update = build!(RollingUpdateDaemonSet { max_unavailable });
+        let strategy = build!(DaemonSetUpdateStrategy { type_: "RollingUpdate", rolling_update });
+        let spec = build!(DaemonSetSpec {
+            selector: selector(COMPONENT, &component),
+            template: self.template("system-node-critical", tolerations),
+            update_strategy: strategy,
+        });
+        Object::new(name, build!(DaemonSet { spec })).part_of(&component)
     }
 
     /// One replica, which is stopped only once its successor has been ready for a moment.
     pub fn deployment(mut self, name: &str) -> Object {
-        let on = |key| json!({"weight": 100, "preference": {"matchExpressions": [{"key": key, "operator": "Exists"}]}});
-        self.spec["affinity"] = json!({"nodeAffinity": {
-            "preferredDuringSchedulingIgnoredDuringExecution": CONTROL_PLANE.map(on),
-            // A hollow node would report the pod as ready, and run nothing.
-            "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": [
-                {"key": "topology.kubernetes.io/region", "operator": "NotIn", "values": ["kubemark"]},
-            ]}]},
-        }});
-        self.spec["nodeSelector"] = json!({"kubernetes.io/os": "linux"});
-        let allowed = CONTROL_PLANE
-            .map(|key| json!({"key": key, "operator": "Exists", "effect": "NoSchedule"}));
+        // A hollow node would report the pod as ready, and run nothing.
+        let real = node_term("topology.kubernetes.io/region", "NotIn", Some("kubemark"));
+        let prefer = |preference| PreferredSchedulingTerm { weight: 100, preference };
+        let node_affinity = build!(NodeAffinity {
+            required_during_scheduling_ignored_during_execution: any_of([real]),
+            preferred_during_scheduling_ignored_during_execution: control_plane().map(prefer),
+        });
+        self.spec.affinity = Some(build!(Affinity { node_affinity }));
+        let tolerate = |key, effect| build!(Toleration { key, operator: "Exists", effect });
+        let allowed = CONTROL_PLANE.map(|key| tolerate(key, "NoSchedule"));
         // These pods replace failed nodes, so they leave one sooner than others do.
-        let brief = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].map(
-            |key| json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 120}),
-        );
-        self.spec["tolerations"] = [allowed, brief].concat().into();
+        let brief = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"]
+            .map(|key| Toleration { toleration_seconds: Some(120), ..tolerate(key, "NoExecute") });
         // Until the Service has dropped the pod, callers still come to it.
-        self.container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 2}}});
+        let pre_stop = build!(LifecycleHandler { sleep: SleepAction { seconds: 2 } });
+        self.container.lifecycle = Some(build!(Lifecycle { pre_stop }));
 
-        let component = self.component.clone();
-        let mut spec = self.workload();
-        spec["replicas"] = 1.into();
-        spec["minReadySeconds"] = 3.into();
-        spec["progressDeadlineSeconds"] = 300.into();
-        spec["revisionHistoryLimit"] = 2.into();
-        spec["strategy"] =
-            json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}});
-        Object::new(kinds::DEPLOYMENT, name, json!({"spec": spec})).of(&component)
+        let component = self.container.name.clone();
+        let rolling_update =
+            build!(RollingUpdateDeployment { max_surge: Int(1), max_unavailable: Int(0) });
+        let spec = build!(DeploymentSpec {
+            selector: selector(COMPONENT, &component),
+            template: self.template("system-cluster-critical", [allowed, brief].concat()),
+            replicas: 1,
+            min_ready_seconds: 3,
+            progress_deadline_seconds: 300,
+            revision_history_limit: 2,
+            strategy: build!(DeploymentStrategy { type_: "RollingUpdate", rolling_update }),
+        });
+        Object::new(name, build!(Deployment { spec })).part_of(&component)
     }
 }
 
@@ -142,23 +144,49 @@ pub(super) fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
 
-pub(super) fn selector(component: &str) -> Value {
-    json!({"matchLabels": {COMPONENT: component}})
+pub(super) fn control_plane() -> [NodeSelectorTerm; 2] {
+    CONTROL_PLANE.map(|key| node_term(key, "Exists", None))
 }
 
-pub(super) fn service(name: &str, component: &str, ports: Value) -> Object {
-    let spec = json!({"type": "ClusterIP", "selector": {COMPONENT: component}, "ports": ports});
-    Object::new(kinds::SERVICE, name, json!({"spec": spec})).of(component)
+pub(super) fn any_of(terms: impl Into<Vec<NodeSelectorTerm>>) -> NodeSelector {
+    NodeSelector { node_selector_terms: terms.into() }
 }
 
-/// Lets in only `ingress`. Egress is opened in so many words, since OpenShift's own policy for the
-/// namespace denies it, and no policy can name a cloud's hosts.
-pub(super) fn network_policy(name: &str, component: &str, ingress: Value) -> Object {
-    let spec = json!({
-        "podSelector": selector(component),
-        "policyTypes": ["Ingress", "Egress"],
-        "ingress": ingress,
-        "egress": [{}],
+fn node_term(key: &str, operator: &str, value: Option<&str>) -> NodeSelectorTerm {
+    let values = value.map(|value| vec![value.to_owned()]);
+    let requirement = build!(NodeSelectorRequirement { key, operator, values });
+    build!(NodeSelectorTerm { match_expressions: [requirement] })
+}
+
+pub(super) fn selector(key: &str, value: &str) -> LabelSelector {
+    build!(LabelSelector { match_labels: label(key, value) })
+}
+
+pub(super) fn service(name: &str, component: &str, ports: Vec<ServicePort>) -> Object {
+    let selector = label(COMPONENT, component);
+    let spec = build!(ServiceSpec { type_: "ClusterIP", selector, ports });
+    Object::new(name, build!(Service { spec })).part_of(component)
+}
+
+/// Opens a port to these peers, or to everyone with `None`.
+pub(super) fn ingress(port: i32, from: Option<Vec<NetworkPolicyPeer>>) -> NetworkPolicyIngressRule {
+    let port = build!(NetworkPolicyPort { port: Int(port) });
+    build!(NetworkPolicyIngressRule { ports: [port], from })
+}
+
+/// Lets in only `ingress`. Egress is opened explicitly, since OpenShift's own policy for the
+/// namespace denies it, and no policy can name a cloud's hosts. An empty list must be `None`: the API
+/// server drops one, and so would count every update as a change.
+pub(super) fn network_policy(
+    name: &str,
+    component: &str,
+    ingress: Option<Vec<NetworkPolicyIngressRule>>,
+) -> Object {
+    let spec = build!(NetworkPolicySpec {
+        pod_selector: selector(COMPONENT, component),
+        policy_types: ["Ingress", "Egress"],
+        ingress,
+        egress: [NetworkPolicyEgressRule::default()],
     });
-    Object::new(kinds::NETWORK_POLICY, name, json!({"spec": spec})).of(component)
+    Object::new(name, build!(NetworkPolicy { spec })).part_of(component)
 }

@@ -1,30 +1,32 @@
 //! The handler on each spot instance, and the health check that acts on what it reports.
 
-use serde_json::json;
-
-use super::{Object, kinds, pods::Pod};
+use super::{
+    Object, label,
+    pods::{PodBuilder, selector},
+};
+use crate::k8s::*;
 
 const NAME: &str = "machine-api-termination-handler";
 const COMPONENT: &str = "termination-handler";
 const INTERRUPTIBLE: &str = "machine.openshift.io/interruptible-instance";
 
 pub(super) fn objects(image: &str) -> [Object; 2] {
-    let mut pod = Pod::new(COMPONENT, image, "millwright-termination-handler");
+    let mut pod = PodBuilder::new(COMPONENT, image, "millwright-termination-handler");
     pod.give_api_token();
     pod.set_env_from("NODE_NAME", "spec.nodeName");
-    pod.container["args"] = json!([COMPONENT]);
-    pod.spec["nodeSelector"] = json!({INTERRUPTIBLE: ""});
+    pod.container.args = Some(vec![COMPONENT.into()]);
+    pod.spec.node_selector.get_or_insert_default().extend(label(INTERRUPTIBLE, ""));
 
-    let check = json!({
-        "selector": {"matchLabels": {INTERRUPTIBLE: ""}},
-        "unhealthyConditions": [{"type": "Terminating", "status": "True", "timeout": "0s"}],
-        // The cloud takes them whether or not we hold back, and slow starts are not this check's business.
-        "maxUnhealthy": "100%",
-        "nodeStartupTimeout": "0",
+    let notice = build!(UnhealthyCondition { type_: "Terminating", status: "True", timeout: "0s" });
+    let spec = build!(MachineHealthCheckSpec {
+        selector: selector(INTERRUPTIBLE, ""),
+        unhealthy_conditions: vec![notice],
+        // The cloud takes the instances whether or not we hold back.
+        max_unhealthy: IntOrString::String("100%".into()),
+        // Slow starts are not this check's business.
+        node_startup_timeout: "0",
     });
-    [
-        // Pod networks are kept from the metadata service.
-        pod.daemon_set(NAME),
-        Object::new(kinds::HEALTH_CHECK, NAME, json!({"spec": check})).of(COMPONENT),
-    ]
+    let check = Object::new(NAME, build!(MachineHealthCheck { spec })).part_of(COMPONENT);
+    // The handler needs its node's network, since pod networks are kept from the metadata service.
+    [pod.daemon_set(NAME), check]
 }

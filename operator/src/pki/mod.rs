@@ -11,6 +11,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
+use kit_plan::time::after;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, Error, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose,
@@ -122,8 +123,8 @@ impl Authority {
         let own = Duration::try_from(expires_at.duration_since(made_at)).unwrap_or_default();
         let lifetime = lifetime.min(own);
         match (&self.previous, &self.next) {
-            (None, None) => later(made_at, lifetime / 3),
-            _ => later(self.stepped_at, lifetime / 6),
+            (None, None) => after(made_at, lifetime / 3),
+            _ => after(self.stepped_at, lifetime / 6),
         }
         .min(expires_at)
     }
@@ -152,7 +153,7 @@ impl Generation {
     fn new(role: Role, lifetime: Duration, now: Timestamp) -> Result<Self, Error> {
         let pair = Pair { certificate: String::new(), key: String::new() };
         let name = format!("Millwright {role:?} CA {}", now.as_second());
-        let mut new = Self { name, pair, made_at: now, expires_at: later(now, lifetime) };
+        let mut new = Self { name, pair, made_at: now, expires_at: after(now, lifetime) };
         let key = KeyPair::generate()?;
         let certificate = new.own_params().self_signed(&key)?.pem();
         new.pair = Pair { certificate, key: key.serialize_pem() };
@@ -191,10 +192,6 @@ impl Generation {
         let key = KeyPair::generate()?;
         Ok(Pair { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
     }
-}
-
-fn later(time: Timestamp, by: Duration) -> Timestamp {
-    time.checked_add(by).unwrap_or(Timestamp::MAX)
 }
 
 #[cfg(test)]

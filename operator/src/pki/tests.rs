@@ -62,12 +62,12 @@ fn pods_a_step_apart_always_connect_whatever_the_operators_pauses() {
         let first = renewed(&Pki::default(), &wanted(), LIFETIME, now);
         let (mut pki, mut changed_at) = (first.clone(), now);
         for _ in 0..40 {
-            now = later(now, (LIFETIME / 12).mul_f64(random.f64() * 1.5));
+            now = after(now, (LIFETIME / 12).mul_f64(random.f64() * 1.5));
             let new = renewed(&pki, &wanted(), LIFETIME, now);
             assert!(connects(&pki, &new, now) && connects(&new, &pki, now), "seed {seed}");
             assert!(new.due_at(LIFETIME).unwrap() > now, "seed {seed}");
             if new != pki {
-                assert!(now >= later(changed_at, LIFETIME / 6), "seed {seed}: a step was hurried");
+                assert!(now >= after(changed_at, LIFETIME / 6), "seed {seed}: a step was hurried");
                 (pki, changed_at) = (new, now);
             }
         }
@@ -93,9 +93,9 @@ fn only_a_caller_that_is_switched_on_is_trusted() {
 #[test]
 fn expired_certificates_are_replaced_at_once() {
     let first = renewed(&Pki::default(), &wanted(), LIFETIME, start());
-    let in_mid_rotation = renewed(&first, &wanted(), LIFETIME, later(start(), LIFETIME / 3));
-    for (old, after) in [(&first, 1.1), (&in_mid_rotation, 1.1), (&in_mid_rotation, 5.0)] {
-        let now = later(start(), LIFETIME.mul_f64(after));
+    let in_mid_rotation = renewed(&first, &wanted(), LIFETIME, after(start(), LIFETIME / 3));
+    for (old, lifetimes) in [(&first, 1.1), (&in_mid_rotation, 1.1), (&in_mid_rotation, 5.0)] {
+        let now = after(start(), LIFETIME.mul_f64(lifetimes));
         let new = renewed(old, &wanted(), LIFETIME, now);
         assert!(!connects(old, old, now) && connects(&new, &new, now));
     }
@@ -104,8 +104,8 @@ fn expired_certificates_are_replaced_at_once() {
 #[test]
 fn a_changed_lifetime_rotates_by_the_shorter_of_the_two() {
     let pki = renewed(&Pki::default(), &wanted(), LIFETIME, start());
-    assert_eq!(pki.due_at(LIFETIME * 10), Some(later(start(), LIFETIME / 3)));
-    assert_eq!(pki.due_at(LIFETIME / 10), Some(later(start(), LIFETIME / 30)));
+    assert_eq!(pki.due_at(LIFETIME * 10), Some(after(start(), LIFETIME / 3)));
+    assert_eq!(pki.due_at(LIFETIME / 10), Some(after(start(), LIFETIME / 30)));
 }
 
 #[test]

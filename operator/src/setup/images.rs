@@ -1,5 +1,6 @@
 //! images.json.
 
+use actuator_api::{manifest::MAX_FILE_BYTES, text::decode};
 use serde_json::Value;
 
 use super::{Text, member};
@@ -18,10 +19,10 @@ impl<'a> Images<'a> {
     pub fn read(text: &'a Text) -> Result<Self, String> {
         let bytes = text.bytes()?.ok_or_else(|| text.problem("is missing"))?;
         // Much broken JSON is good YAML, with another meaning.
-        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        if json.trim_ascii_start().starts_with(b"{")
-            && json.len() <= actuator_api::manifest::MAX_FILE_BYTES
-            && let Err(error) = serde_json::from_slice::<Value>(json)
+        if bytes.len() <= MAX_FILE_BYTES
+            && let Ok(json) = decode(bytes)
+            && json.trim_ascii_start().starts_with('{')
+            && let Err(error) = serde_json::from_str::<Value>(&json)
         {
             return Err(text.problem(format!("is not JSON: {error}")));
         }

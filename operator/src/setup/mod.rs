@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use self::images::Images;
 pub(crate) use self::{
-    platform::{BuiltIn, Reach},
+    platform::{BuiltIn, Infrastructure, Reach},
     settings::check_label,
 };
 
@@ -28,8 +28,9 @@ pub(crate) struct Text {
 /// All that decides the [`Setup`].
 #[derive(Clone, Debug)]
 pub(crate) struct Sources {
-    pub infrastructure: Option<Value>,
-    pub proxy: Option<Value>,
+    pub infrastructure: Option<Infrastructure>,
+    /// The status of OpenShift's Proxy, which has what OpenShift has checked and completed.
+    pub proxy: Option<Proxy>,
     pub install_config: Text,
     pub images: Text,
     pub settings: Text,
@@ -51,7 +52,7 @@ pub(crate) struct Setup {
     pub proxy: Proxy,
     pub conformance: bool,
     pub certificate_lifetime: GoDuration,
-    /// Never stored: the word counts only while it stands in the settings.
+    /// Never stored: a takeover is allowed only while the settings say so.
     #[serde(skip)]
     pub take_over: bool,
 }

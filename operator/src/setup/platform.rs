@@ -1,8 +1,27 @@
 //! The cluster's platform and proxy, as OpenShift or its installer states them.
 
-use serde_json::Value;
+use kit_plan::Raw;
+use serde::Deserialize;
 
 use super::{Proxy, Sources, member};
+
+/// What the operator needs of OpenShift's Infrastructure. All but `platform_spec` is from its status.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Infrastructure {
+    platform_status: Platform,
+    /// The deprecated place of the platform's type.
+    platform: String,
+    platform_spec: Platform,
+    #[serde(rename = "apiServerInternalURI")]
+    api_server_internal_uri: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Platform {
+    #[serde(default)]
+    r#type: String,
+}
 
 /// What a provider talks to, which decides the credentials that its pod gets.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,6 +55,13 @@ const BUILT_IN: &[BuiltIn] = &[
     BuiltIn { name: "kubemark", image_key: "clusterAPIControllerKubemark", reach: Reach::Cluster },
 ];
 
+impl Infrastructure {
+    pub fn read(object: &Raw) -> Self {
+        let part = |name| object.part::<Self>(name).unwrap_or_default();
+        Self { platform_spec: part("spec").platform_spec, ..part("status") }
+    }
+}
+
 impl BuiltIn {
     pub fn named(name: &str) -> Option<&'static Self> {
         BUILT_IN.iter().find(|it| it.name.eq_ignore_ascii_case(name))
@@ -52,11 +78,10 @@ pub(super) fn has_no_machines(platform: &str) -> bool {
 
 /// `None` on plain Kubernetes, where neither of OpenShift's objects exists.
 pub(super) fn find(sources: &Sources) -> Result<Option<String>, String> {
-    if let Some(infrastructure) = &sources.infrastructure {
-        let places = ["/status/platformStatus/type", "/status/platform", "/spec/platformSpec/type"];
-        let mut types = places.iter().filter_map(|place| infrastructure.pointer(place)?.as_str());
+    if let Some(it) = &sources.infrastructure {
+        let types = [&it.platform_status.r#type, &it.platform, &it.platform_spec.r#type];
         let silent = "the Infrastructure cluster has no status.platformStatus.type";
-        return Ok(Some(types.find(|name| !name.is_empty()).ok_or(silent)?.into()));
+        return Ok(Some(types.into_iter().find(|name| !name.is_empty()).ok_or(silent)?.clone()));
     }
     let text = &sources.install_config;
     if text.bytes()?.is_none() {
@@ -77,24 +102,17 @@ pub(super) fn find(sources: &Sources) -> Result<Option<String>, String> {
 
 /// Where nodes reach the API servers.
 pub(super) fn internal_host(sources: &Sources) -> Option<String> {
-    let uri: http::Uri = sources.infrastructure.as_ref()?["status"]["apiServerInternalURI"]
-        .as_str()?
-        .parse()
-        .ok()?;
+    let uri: http::Uri = sources.infrastructure.as_ref()?.api_server_internal_uri.parse().ok()?;
     Some(uri.host()?.trim_matches(['[', ']']).to_ascii_lowercase())
         .filter(|host| super::settings::is_host(host))
 }
 
-/// The Proxy's status has what OpenShift has checked and completed.
 pub(super) fn proxy(sources: &Sources) -> Result<Proxy, String> {
-    let stated = match (&sources.proxy, &sources.infrastructure) {
-        (Some(proxy), _) => proxy["status"].clone(),
-        (None, Some(_)) => Value::Null,
-        (None, None) => {
-            member(&sources.install_config.document()?.unwrap_or_default(), "proxy").clone()
-        }
-    };
-    let field = |name| member(&stated, name).as_str().unwrap_or_default().to_owned();
+    if sources.proxy.is_some() || sources.infrastructure.is_some() {
+        return Ok(sources.proxy.clone().unwrap_or_default());
+    }
+    let config = sources.install_config.document()?.unwrap_or_default();
+    let field = |name| member(member(&config, "proxy"), name).as_str().unwrap_or_default().into();
     Ok(Proxy {
         http_proxy: field("httpProxy"),
         https_proxy: field("httpsProxy"),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use actuator_api::{GoDuration, Problems, Severity, spec};
+use kit_plan::names::{is_dns_label, is_object_name};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -83,8 +84,7 @@ impl Settings {
                 refuse("image", why);
             }
             // Each is also a folder's name.
-            let mut parts = provider.secrets.iter().flat_map(|name| name.split('.'));
-            if parts.any(|part| check_label(part, 253).is_err()) {
+            if !provider.secrets.iter().all(|name| is_object_name(name)) {
                 refuse("secrets", "holds something that is not a Secret's name");
             }
         }
@@ -92,14 +92,11 @@ impl Settings {
 }
 
 pub(super) fn is_host(text: &str) -> bool {
-    text.parse::<std::net::IpAddr>().is_ok()
-        || text.split('.').all(|label| check_label(label, 63).is_ok())
+    text.parse::<std::net::IpAddr>().is_ok() || text.split('.').all(is_dns_label)
 }
 
 pub(crate) fn check_label(text: &str, longest: usize) -> Result<(), String> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let fits = (1..=longest).contains(&text.len());
-    if fits && text.chars().all(is_allowed) && text.trim_matches('-') == text {
+    if text.len() <= longest && is_dns_label(text) {
         Ok(())
     } else {
         Err(format!("expected 1 to {longest} lower-case letters, digits and inner hyphens"))

@@ -93,13 +93,18 @@ fn each_problem_names_its_place_and_its_key_or_line() {
 
 #[test]
 fn the_infrastructure_overrules_the_install_config() {
+    let read =
+        |object: Value| Infrastructure::read(&serde_json::from_str(&object.to_string()).unwrap());
     let with = |infrastructure| Sources {
-        infrastructure: Some(infrastructure),
+        infrastructure: Some(read(infrastructure)),
         ..sources("platform: {kubemark: {}}\nproxy: {httpProxy: p}", IMAGES, "")
     };
     assert_eq!(names(&with(json!({"status": {"platformStatus": {"type": "AWS"}}}))), ["aws"]);
     assert_eq!(names(&with(json!({"status": {"platform": "AWS"}}))), ["aws"]);
+    assert_eq!(names(&with(json!({"spec": {"platformSpec": {"type": "AWS"}}}))), ["aws"]);
     assert!(names(&with(json!({"status": {"platformStatus": {"type": "None"}}}))).is_empty());
+    let internal = with(json!({"status": {"apiServerInternalURI": "https://API-int.c:6443"}}));
+    assert_eq!(platform::internal_host(&internal).as_deref(), Some("api-int.c"));
     assert!(with(json!({"status": {}})).resolve().unwrap_err().contains("platformStatus.type"));
 }
 
@@ -133,8 +138,7 @@ fn on_plain_kubernetes_the_first_public_cloud_has_the_termination_handler() {
 fn the_proxy_is_the_settings_or_else_openshifts_or_else_the_installers() {
     let mut sources = sources(&format!("{AWS}\nproxy: {{httpsProxy: installer}}"), IMAGES, "");
     assert_eq!(sources.resolve().unwrap().proxy.https_proxy, "installer");
-    sources.proxy =
-        Some(json!({"spec": {"httpsProxy": "new"}, "status": {"httpsProxy": "checked"}}));
+    sources.proxy = Some(Proxy { https_proxy: "checked".into(), ..Proxy::default() });
     assert_eq!(sources.resolve().unwrap().proxy.https_proxy, "checked");
     sources.settings = text("settings", "proxy: {httpsProxy: own}");
     assert_eq!(sources.resolve().unwrap().proxy.https_proxy, "own");

@@ -9,7 +9,7 @@ const DAEMON: &str = "apps/v1/DaemonSet/machine-config-daemon";
 const THEIRS: &str = "--namespace=openshift-machine-config-operator";
 
 #[tokio::test]
-async fn they_run_while_their_image_is_named_and_never_beside_the_incumbents() -> Result<()> {
+async fn they_run_while_their_image_is_named_and_never_beside_openshifts() -> Result<()> {
     let mut rig = Rig::start(&[]).await?;
     rig.set_settings("providers: []\nmachineConfigHost: FD00::1").await?;
     rig.set_images(r#"{"machineConfigOperator": "config:1"}"#).await?;

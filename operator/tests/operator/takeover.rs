@@ -1,4 +1,4 @@
-//! On a cluster where the incumbent runs.
+//! On a cluster where OpenShift's Machine API runs.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -20,7 +20,7 @@ async fn set_holder(rig: &Rig, lease: &str, holder: &str) -> Result<()> {
 }
 
 #[tokio::test]
-async fn it_waits_for_the_incumbent_and_replaces_it_only_when_told() -> Result<()> {
+async fn it_waits_for_openshifts_machine_api_and_replaces_it_only_when_told() -> Result<()> {
     let mut rig = Rig::start(&[]).await?;
     rig.set_platform("aws").await?;
     set_holder(&rig, "machine-api-operator", "their-operator").await?;
@@ -63,7 +63,7 @@ async fn it_waits_for_the_incumbent_and_replaces_it_only_when_told() -> Result<(
     assert!(hooks["metadata"]["annotations"].is_null(), "{hooks}");
     // Their pod has yet to stop.
     rig.until_says(&["Available=False", "held by their-controller. "]).await?;
-    set_holder(&rig, SETS, &machine_lease::identity()).await?;
+    set_holder(&rig, SETS, "millwright_our-controller").await?;
     rig.until_says(&["Progressing=True RollingOut"]).await?;
     rig.requests().map(drop)
 }

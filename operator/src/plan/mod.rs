@@ -1,0 +1,137 @@
+//! Decides which objects to write and to delete, and what to report, given what exists.
+
+mod write;
+
+use std::collections::HashMap;
+
+use jiff::{SignedDuration, Timestamp};
+use kit_runtime::election::foreign_holder;
+use machine_api::names::OPENSHIFT_LEASES;
+
+pub(crate) use self::write::{Applied, Write, has_our_label};
+use self::write::{is_ours, is_unmanaged};
+use crate::{
+    k8s::*,
+    objects::{Id, Object},
+    setup::Setup,
+    status::{Report, Workload},
+};
+
+/// The Secret that holds the certificate authorities. It is never deleted.
+pub(crate) const CA_SECRET: &str = "millwright-ca";
+
+/// What is in the cluster.
+#[derive(Default)]
+pub(crate) struct Observed {
+    /// The operator's own objects, and whichever others have the name of a desired object.
+    pub objects: HashMap<Id, Raw>,
+    pub leases: Vec<Lease>,
+    pub pods: Vec<Pod>,
+}
+
+pub(crate) struct Plan {
+    desired: Vec<Object>,
+    /// The Leases and objects of another Machine API that are in the way.
+    obstacles: Vec<String>,
+    /// Whether objects may be created, and others' objects replaced.
+    may_add: bool,
+}
+
+impl Plan {
+    pub fn new(setup: &Setup, mut desired: Vec<Object>, seen: &Observed, now: Timestamp) -> Self {
+        let is_foreign = |id: &Id| seen.objects.get(id).is_some_and(|it| !is_ours(it));
+        // OpenShift ships the same health check, and would put its own back.
+        desired.retain(|it| !(it.id.is::<MachineHealthCheck>() && is_foreign(&it.id)));
+
+        let mut obstacles = Vec::new();
+        if !setup.providers.is_empty() {
+            obstacles.extend(seen.leases.iter().filter_map(|lease| held_by_openshift(lease, now)));
+        }
+        if !setup.take_over {
+            let foreign = desired.iter().filter(|it| is_foreign(&it.id));
+            obstacles.extend(foreign.map(|it| format!("{} is not ours", it.id)));
+        }
+        Self { desired, may_add: obstacles.is_empty() || setup.take_over, obstacles }
+    }
+
+    /// The writes to make, in order.
+    pub fn writes<'a>(&'a self, seen: &Observed, applied: &Applied) -> Vec<(&'a Object, Write)> {
+        let write = |object: &'a Object| {
+            let live = seen.objects.get(&object.id);
+            // Our own objects are updated despite any obstacle, or their certificates would expire.
+            let may_write = self.may_add || live.is_some_and(is_ours);
+            if !may_write || live.is_some_and(is_unmanaged) {
+                return None;
+            }
+            Some((object, applied.write_for(object, live)?))
+        };
+        self.desired.iter().filter_map(write).collect()
+    }
+
+    /// The objects to delete once the writes have been tried. After a refused write there are none,
+    /// since the controller may still be calling a provider that is no longer listed.
+    pub fn deletions<'a>(&self, seen: &'a Observed, refusals: &[String]) -> Vec<(&'a Id, &'a Raw)> {
+        let is_due = |live: &Raw| !is_unmanaged(live) && live.metadata.deletion_timestamp.is_none();
+        self.obsolete(seen)
+            .into_iter()
+            .filter(|(_, live)| refusals.is_empty() && is_due(live))
+            .collect()
+    }
+
+    /// `seen` must show the writes that were made.
+    pub fn report(&self, seen: &Observed, refusals: Vec<String>) -> Report {
+        let desired = || self.desired.iter().map(|it| &it.id);
+        let all = desired().chain(self.obsolete(seen).into_iter().map(|(id, _)| id));
+        let workload = |id: &Id| {
+            let mut deployment: Deployment =
+                seen.objects.get(id).map(|it| it.read().0).unwrap_or_default();
+            deployment.metadata.name = Some(id.name.clone());
+            Workload::of(deployment, &seen.pods)
+        };
+        Report {
+            has_setup: true,
+            obstacles: self.obstacles.clone(),
+            refusals,
+            unmanaged: all
+                .filter(|id| seen.objects.get(id).is_some_and(is_unmanaged))
+                .cloned()
+                .collect(),
+            workloads: desired().filter(|id| id.is::<Deployment>()).map(workload).collect(),
+            related: desired().filter(|id| !id.is::<Secret>()).cloned().collect(),
+            ..Report::default()
+        }
+    }
+
+    /// Our objects that the setup no longer calls for.
+    fn obsolete<'a>(&self, seen: &'a Observed) -> Vec<(&'a Id, &'a Raw)> {
+        let ca = Id::of::<Secret>(CA_SECRET);
+        let is_needed = |id: &Id| *id == ca || self.desired.iter().any(|it| it.id == *id);
+        let mut all =
+            Vec::from_iter(seen.objects.iter().filter(|(id, it)| is_ours(it) && !is_needed(id)));
+        all.sort_by_key(|(id, _)| id.to_string());
+        all
+    }
+}
+
+/// Says so if one of OpenShift's machine controllers holds this Lease. The wall clock will do here,
+/// since it is our controller's own election that keeps the two apart.
+fn held_by_openshift(lease: &Lease, now: Timestamp) -> Option<String> {
+    let name = lease.metadata.name.as_deref().filter(|it| OPENSHIFT_LEASES.contains(it))?;
+    let holder = foreign_holder(lease)?;
+    let spec = lease.spec.as_ref()?;
+    let duration = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
+    let is_fresh = now.duration_since(spec.renew_time.as_ref()?.0) < duration;
+    is_fresh.then(|| format!("the Lease {name} is held by {holder}"))
+}
+
+/// Whether a Deployment or DaemonSet is another's, and has or may get pods.
+pub(crate) fn is_running_rival(id: &Id, live: &Raw) -> bool {
+    let (Deployment { spec, status, .. }, _) = live.read();
+    let is_stopped = id.is::<Deployment>()
+        && spec.and_then(|it| it.replicas) == Some(0)
+        && status.and_then(|it| it.replicas) < Some(1);
+    !is_stopped && !is_ours(live)
+}
+
+#[cfg(test)]
+mod tests;
