@@ -210,6 +210,13 @@ impl Cluster {
         Ok(())
     }
 
+    /// Like [`Self::install_crds`], for definitions given as text.
+    pub async fn define(&self, crds: &str) -> Result<()> {
+        let file = tempfile::NamedTempFile::new_in(self.dir())?;
+        fs::write(&file, crds)?;
+        self.install_crds(file.path()).await
+    }
+
     /// The requests answered so far, oldest first. Each is logged just after its reply is sent.
     pub fn audit(&self) -> Result<Vec<audit::Request>> {
         let file = File::open(self.dir().join(AUDIT_LOG));

@@ -11,6 +11,8 @@ pub mod audit;
 mod blank;
 mod cluster;
 mod components;
+mod definitions;
+mod gateway;
 mod kubeconfig;
 mod locate;
 pub mod pki;
@@ -24,6 +26,8 @@ mod wait;
 mod watchdog;
 
 pub use cluster::{Cluster, ClusterBuilder};
+pub use definitions::schemaless_crd;
+pub use gateway::{Fault, Gateway};
 pub use locate::{binary, corpus, free_port, repo_root, tools};
 pub use nix::sys::signal::Signal;
 pub use process::{Process, output};

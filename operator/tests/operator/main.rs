@@ -4,5 +4,6 @@
 mod machine_config;
 mod platforms;
 mod rig;
+mod starting;
 mod takeover;
 mod upkeep;

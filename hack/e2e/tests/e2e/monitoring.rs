@@ -23,28 +23,13 @@ async fn promtool(dir: &Path, args: &[&str], input: Stdio) -> Result<()> {
 
 /// Stands in for one of the Prometheus Operator's definitions, and checks no field.
 fn definition(kind: &str) -> String {
-    let plural = kind.to_lowercase() + "s";
-    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.monitoring.coreos.com")},
-        "spec": {
-            "group": "monitoring.coreos.com",
-            "names": {"kind": kind, "plural": plural},
-            "scope": "Namespaced",
-            "versions": [version],
-        },
-    })
-    .to_string()
+    let name = format!("{}s.monitoring.coreos.com", kind.to_lowercase());
+    lab::schemaless_crd(&name, kind, "Namespaced")
 }
 
 /// Applies `deploy/monitoring/`, and gives its rule file.
 async fn install(rig: &Rig) -> Result<Value> {
-    let definitions = rig.cluster.dir().join("monitoring-crds.json");
-    fs::write(&definitions, ["PrometheusRule", "ServiceMonitor"].map(definition).join("\n"))?;
-    rig.cluster.install_crds(definitions).await?;
+    rig.cluster.define(&["PrometheusRule", "ServiceMonitor"].map(definition).join("\n")).await?;
     let folder = lab::repo_root().join("deploy/monitoring").display().to_string();
     rig.cluster.kubectl(&["apply", "-k", &folder]).await?;
     Ok(serde_json::from_str(

@@ -54,13 +54,13 @@ async fn a_leader_hands_over_at_once_and_a_frozen_one_never_acts_again() -> Resu
 async fn a_leader_that_cannot_renew_stops_before_its_lease_expires() -> Result<()> {
     let mut rig = Setup::default().start().await?;
     rig.controller.kill();
-    let lag = Lag::start(&rig.cluster).await?;
+    let gateway = lab::Gateway::start(&rig.cluster, rig.cluster.kubeconfig()).await?;
     let mut leader = rig.another_controller(
         "cut-off",
-        &["--leader-elect", "--kubeconfig", &lag.kubeconfig, "--provider", &rig.provider_url],
+        &["--leader-elect", "--kubeconfig", &gateway.kubeconfig, "--provider", &rig.provider_url],
     )?;
     says(&rig, &leader, "serving").await;
-    drop(lag);
+    drop(gateway);
 
     assert!(!leader.wait(PATIENCE).await?.success());
     let ended = jiff::Timestamp::now();

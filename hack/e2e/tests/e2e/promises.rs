@@ -114,26 +114,26 @@ async fn promise_3_nothing_is_destroyed_on_a_doubt() -> Result<()> {
 async fn promise_4_a_machine_set_never_overshoots_however_stale_its_cache() -> Result<()> {
     let mut rig = Setup::default().start().await?;
     rig.controller.kill();
-    let lag = Lag::start(&rig.cluster).await?;
+    let gateway = lab::Gateway::start(&rig.cluster, rig.cluster.kubeconfig()).await?;
     // Two at once and with no election, as if a leader had not noticed its successor.
-    let args = ["--kubeconfig", &lag.kubeconfig, "--provider", &rig.provider_url];
+    let args = ["--kubeconfig", &gateway.kubeconfig, "--provider", &rig.provider_url];
     let (first, mut second) =
         (rig.another_controller("first", &args)?, rig.another_controller("second", &args)?);
     rig.until("both to serve", async || {
         holds!([&first, &second].iter().all(|c| c.log().contains("serving")))
     })
     .await;
-    lag.hold(true);
+    gateway.play(lab::Fault::Lag("machines"));
 
     rig.create(Sets, &set("s", 12)).await?;
     rig.until("12 Machines", async || holds!(rig.list(Machines).await?.len() >= 12)).await;
     second.kill();
-    lag.hold(false);
+    gateway.mend();
     let machines = rig.settled("s", 12).await;
     rig.ledger.assert_one_each(12);
 
     // The controller hears of neither the mark nor the deletion, only of the new size.
-    lag.hold(true);
+    gateway.play(lab::Fault::Lag("machines"));
     rig.patch(
         Machines,
         name(&machines[0]),
@@ -143,7 +143,7 @@ async fn promise_4_a_machine_set_never_overshoots_however_stale_its_cache() -> R
     rig.delete(Machines, name(&machines[1])).await?;
     rig.scale("s", 10).await?;
     rig.gone(Machines, name(&machines[0])).await;
-    lag.hold(false);
+    gateway.mend();
     assert_eq!(names(&rig.settled("s", 10).await), names(&machines[2..]));
     rig.ledger.assert_one_each(12);
     Ok(())

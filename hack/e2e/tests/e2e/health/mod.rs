@@ -15,7 +15,7 @@ const OLDER_CHECKS: Kind =
     Other("apis/healthchecking.openshift.io/v1alpha1", "machinehealthchecks");
 const ALLOWED: &str = "RemediationAllowed";
 /// A condition that no kubelet sets, and so none undoes.
-const ILL: &str = "KernelDeadlock";
+pub const ILL: &str = "KernelDeadlock";
 
 /// It selects the set of the same name, and allows [`ILL`] for a second.
 pub fn check(name: &str, spec: Value) -> Value {
@@ -32,7 +32,7 @@ pub fn check(name: &str, spec: Value) -> Value {
 }
 
 /// Gives the Node a condition that began this many seconds ago, and leaves its others.
-async fn report(rig: &Rig, node: &str, type_: &str, status: &str, ago: u64) -> Result<()> {
+pub async fn report(rig: &Rig, node: &str, type_: &str, status: &str, ago: u64) -> Result<()> {
     let since = format!("{:.0}", Timestamp::now() - Duration::from_secs(ago));
     let condition = json!({"type": type_, "status": status, "lastTransitionTime": since});
     let patch = json!({"status": {"conditions": [condition]}});

@@ -105,9 +105,9 @@ async fn checks_hold_back_in_silence_through_a_restart_and_a_stale_cache() -> Re
     };
     heartbeats(&rig).await;
     rig.controller.kill();
-    let (lag, address) =
-        (Lag::start(&rig.cluster).await?, format!("127.0.0.1:{}", lab::free_port()?));
-    let args = ["--kubeconfig", &lag.kubeconfig, "--provider", &rig.provider_url];
+    let gateway = lab::Gateway::start(&rig.cluster, rig.cluster.kubeconfig()).await?;
+    let address = format!("127.0.0.1:{}", lab::free_port()?);
+    let args = ["--kubeconfig", &gateway.kubeconfig, "--provider", &rig.provider_url];
     let args = [&args[..], &["--metrics-bind-address", &address]].concat();
     rig.controller = rig.another_controller("second", &args)?;
     shows(&rig, &address, "short_circuit", "short", 1).await;
@@ -118,12 +118,12 @@ async fn checks_hold_back_in_silence_through_a_restart_and_a_stale_cache() -> Re
     assert_eq!(writes, []);
 
     // The cache shows one Machine ill and no other in trouble, but one is being deleted.
-    lag.hold(true);
+    gateway.play(lab::Fault::Lag("machines"));
     rig.delete(Machines, &stale[0]).await?;
     report(&rig, &stale[1], ILL, "True", 60).await?;
     rig.explained(Checks, "stale", ALLOWED, "TooManyUnhealthy").await;
     assert!(is_kept(&rig, &stale[1]).await?);
-    lag.hold(false);
+    gateway.mend();
 
     // A check with no limit of its own, whose conditions the other does not know.
     for node in &both {

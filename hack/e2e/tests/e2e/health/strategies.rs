@@ -9,19 +9,6 @@ const REQUESTS: Kind = Other(GROUP, "remedies");
 const TEMPLATES: Kind = Other(GROUP, "remedytemplates");
 const STRATEGY: &str = "machine.openshift.io/remediation-strategy";
 
-fn definition(kind: &str, plural: &str) -> String {
-    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
-    let names = json!({"kind": kind, "plural": plural});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.repair.example.com")},
-        "spec": {"group": "repair.example.com", "names": names, "scope": "Namespaced", "versions": [version]},
-    })
-    .to_string()
-}
-
 /// Does what Kubernetes' aggregation controller would, which the lab does not run.
 async fn aggregate(rig: &Rig) -> Result<()> {
     let read =
@@ -40,7 +27,10 @@ async fn aggregate(rig: &Rig) -> Result<()> {
 async fn start() -> Result<Rig> {
     let mut rig = Setup::default().start().await?;
     rig.controller.kill();
-    let kinds = [definition("Remedy", "remedies"), definition("RemedyTemplate", "remedytemplates")];
+    let kinds =
+        [("remedies", "Remedy"), ("remedytemplates", "RemedyTemplate")].map(|(plural, kind)| {
+            lab::schemaless_crd(&format!("{plural}.repair.example.com"), kind, "Namespaced")
+        });
     let rule = |resource, verbs: &[&str]| json!({"apiGroups": ["repair.example.com"], "resources": [resource], "verbs": verbs});
     let labels = json!({"rbac.ext-remediation/aggregate-to-ext-remediation": "true"});
     let role = json!({

@@ -1,7 +1,6 @@
 //! A control plane with the controller and kubemark running on it.
 
 mod api;
-mod lag;
 mod ledger;
 pub mod objects;
 pub mod tap;
@@ -14,7 +13,6 @@ pub use serde_json::{Value, json};
 
 pub use self::{
     api::{Kind, Kind::*, http_get},
-    lag::Lag,
     objects::*,
 };
 use self::{ledger::Ledger, tap::Tap};
