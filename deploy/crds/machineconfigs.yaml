@@ -1,4 +1,4 @@
-# Generated from machine-config/api; see machine-controller/api/tests/crds.rs.
+# Generated from machine-config/api by `UPDATE=1 hack/test crds`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,4 +1,4 @@
-# Generated from machine-controller/api; see its tests/crds.rs.
+# Generated from machine-controller/api by `UPDATE=1 hack/test crds`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,8 +1,18 @@
 //! What a release promised, and the archive that it comes in.
 
-use std::{collections::BTreeSet, fs, path::Path, process::Command};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+    process::Command,
+};
 
-use crate::rig::*;
+use actuator_api::ErrorKind;
+
+use crate::{
+    health,
+    rig::{tap::Fault, *},
+};
 
 /// The text of every Rust file of the product in these folders.
 fn source(folders: &[&str]) -> Result<String> {
@@ -29,13 +39,21 @@ fn keys(text: &str, quote: char) -> BTreeSet<String> {
 #[test]
 fn released_annotations_stay_and_the_reference_has_them_all() -> Result<()> {
     let used = keys(
-        &source(&["machine-controller", "machine-config", "operator", "kubectl-machine"])?,
+        &source(&[
+            "controller-kit",
+            "machine-controller",
+            "machine-config",
+            "operator",
+            "kubectl-machine",
+        ])?,
         '"',
     );
     for key in stored::samples::<String>("keys under millwright.dev/") {
         assert!(used.contains(&key), "{key} is gone");
     }
-    assert_eq!(keys(&fs::read_to_string(lab::repo_root().join("docs/reference.md"))?, '`'), used);
+    let page = |path: &str| fs::read_to_string(lab::repo_root().join(path));
+    let pages = page("docs/reference.md")? + &page("docs/contributing/annotations.md")?;
+    assert_eq!(keys(&pages, '`'), used);
     Ok(())
 }
 
@@ -58,6 +76,52 @@ async fn released_flags_stay_and_every_program_knows_its_version() -> Result<()>
         }
         assert_says(&run(&program, &["--version"], &dir).await?, &[env!("CARGO_PKG_VERSION")]);
     }
+    Ok(())
+}
+
+/// The names of each metric's labels, by the name of its series.
+fn series(scrape: &str) -> BTreeMap<String, BTreeSet<String>> {
+    let lines = scrape.lines().filter(|line| !line.starts_with('#'));
+    let parse = |line: &str| {
+        let (name, labels) = line.split_once(['{', ' '])?;
+        let before_values = labels.split('"').step_by(2);
+        let names = before_values.filter_map(|it| it.trim_start_matches(',').strip_suffix('='));
+        Some((name.into(), names.map(Into::into).collect()))
+    };
+    lines.filter_map(parse).collect()
+}
+
+#[tokio::test]
+async fn the_metrics_are_those_recorded_label_for_label() -> Result<()> {
+    let address = format!("127.0.0.1:{}", lab::free_port()?);
+    let flag = format!("--metrics-bind-address={address}").leak();
+    let rig = Setup { controller: vec![flag], ..Setup::tapped() }.start().await?;
+    rig.create(Sets, &set("s", 0)).await?;
+    rig.create(Checks, &health::check("s", json!({}))).await?;
+    tokio::try_join!(rig.run(machine("updated")), rig.run(machine("deleted")))?;
+
+    // Some series appear only once a call has failed.
+    let failure = Fault::Refuse(ErrorKind::Unavailable.because("a test"));
+    rig.tap.spoil(move |seen| {
+        let machine = seen.request.machine.name.as_str();
+        [("Create", "created"), ("Update", "updated"), ("Delete", "deleted")]
+            .contains(&(seen.verb, machine))
+            .then(|| failure.clone())
+    });
+    rig.create(Machines, &machine("created")).await?;
+    rig.patch(Machines, "updated", provider_spec(json!({"edited": true}))).await?;
+    rig.delete(Machines, "deleted").await?;
+
+    let recorded: BTreeMap<_, _> =
+        stored::samples::<(String, BTreeSet<String>)>("metrics").into_iter().collect();
+    rig.until("the metrics to be those in hack/stored/samples", async || {
+        let reply = http_get(&address, "/metrics").await?;
+        let served = series(reply.split_once("\r\n\r\n").context("no body")?.1);
+        let lost: Vec<_> = recorded.iter().filter(|it| served.get(it.0) != Some(it.1)).collect();
+        let new: Vec<_> = served.iter().filter(|it| recorded.get(it.0) != Some(it.1)).collect();
+        holds!(served == recorded, "lost: {lost:?}; not recorded: {new:?}")
+    })
+    .await;
     Ok(())
 }
 
@@ -96,7 +160,7 @@ async fn an_archive_does_the_main_job_outside_the_checkout() -> Result<()> {
 #[test]
 fn each_file_that_the_manuals_commands_name_exists() -> Result<()> {
     let (root, mut named) = (lab::repo_root(), 0);
-    for folder in [".", "docs", "docs/providers", "examples/python"] {
+    for folder in [".", "docs", "docs/contributing", "docs/providers", "examples/python"] {
         for entry in fs::read_dir(root.join(folder))? {
             let page = entry?.path();
             if page.extension().is_none_or(|it| it != "md") {

@@ -1,7 +1,7 @@
 //! `deploy/crds/` is generated from the types.
-//! `UPDATE=1 cargo test -p machine-api --test crds` writes it anew.
+//! `UPDATE=1 hack/test crds` writes it anew.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use kube::CustomResourceExt;
 use machine_api::{
@@ -9,6 +9,8 @@ use machine_api::{
     join::JoinConfig,
 };
 use serde_json::Value;
+
+use crate::{Result, in_checkout};
 
 /// Fields that embed Kubernetes' own types, whose long descriptions `kubectl explain` has already.
 const EMBEDDED: [&str; 11] = [
@@ -48,7 +50,7 @@ fn trim(schema: &mut Value, embedded: bool) {
 }
 
 #[test]
-fn the_checked_in_definitions_match_the_types() -> Result<(), Box<dyn std::error::Error>> {
+fn the_checked_in_definitions_match_the_types() -> Result<()> {
     let own = [
         Machine::crd(),
         MachineSet::crd(),
@@ -60,18 +62,13 @@ fn the_checked_in_definitions_match_the_types() -> Result<(), Box<dyn std::error
         let older = if crd.spec.versions[0].name == "v1alpha1" { "-v1alpha1" } else { "" };
         let is_config =
             crd.spec.versions[0].name == "v1" && crd.spec.group.ends_with("openshift.io");
-        let source = if is_config {
-            "machine-config/api; see machine-controller/api/"
-        } else {
-            "machine-controller/api; see its "
-        };
-        let name = format!("../../deploy/crds/{}{older}.yaml", crd.spec.names.plural);
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
+        let source = if is_config { "machine-config/api" } else { "machine-controller/api" };
+        let path = in_checkout(&format!("deploy/crds/{}{older}.yaml", crd.spec.names.plural));
         let mut crd = serde_json::to_value(crd)?;
         let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         trim(schema, false);
         let yaml = serde_saphyr::to_string(&crd)?;
-        let fresh = format!("# Generated from {source}tests/crds.rs.\n{yaml}");
+        let fresh = format!("# Generated from {source} by `UPDATE=1 hack/test crds`.\n{yaml}");
         if std::env::var_os("UPDATE").is_some() {
             fs::write(&path, &fresh)?;
         }
