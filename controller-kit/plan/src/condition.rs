@@ -39,8 +39,7 @@ impl Condition {
             type_: type_.into(),
             status: status.into(),
             severity: severity.into(),
-            // The API server keeps whole seconds.
-            last_transition_time: Time(Timestamp::from_second(now.as_second()).unwrap_or(now)),
+            last_transition_time: Time(crate::time::whole_seconds(now)),
             reason: String::new(),
             message: String::new(),
         }

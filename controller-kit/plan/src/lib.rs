@@ -9,6 +9,7 @@
 mod condition;
 pub mod drain;
 mod event;
+pub mod meta;
 pub mod patch;
 pub mod pdb;
 mod portion;

@@ -31,6 +31,16 @@ pub fn conditional(mut patch: Value, on: &ObjectMeta) -> Value {
     patch
 }
 
+/// The conditional patch for the status subresource, if `old` and `new` differ.
+pub fn status<T: Serialize>(old: &T, new: &T, on: &ObjectMeta) -> Option<Value> {
+    Some(conditional(json!({"status": difference(old, new)?}), on))
+}
+
+/// The conditional patch that sets these annotations, and removes those that are null.
+pub fn annotations(annotations: Value, on: &ObjectMeta) -> Value {
+    conditional(json!({"metadata": {"annotations": annotations}}), on)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
