@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A part of what is on a node.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "machineconfiguration.openshift.io",
@@ -22,24 +23,19 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct MachineConfigSpec {
     /// An Ignition config of version 2.2, or 3.0 to 3.5, with all contents in data URLs.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<RawJson>,
     /// Added to the kernel's command line.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kernel_arguments: Option<Vec<String>>,
     /// Sets of packages to add, such as usbguard.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub extensions: Option<Vec<String>>,
     /// Whether nodes boot in FIPS mode. It cannot change on a running node.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fips: Option<bool>,
     /// default, realtime or 64k-pages.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kernel_type: Option<String>,
     /// The container image to boot.
-    #[serde(rename = "osImageURL", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "osImageURL")]
     pub os_image_url: Option<String>,
     /// Not used: packages come from the node's own repositories.
-    #[serde(rename = "baseOSExtensionsContainerImage", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "baseOSExtensionsContainerImage")]
     pub extensions_image: Option<String>,
 }

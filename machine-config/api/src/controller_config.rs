@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What the base configs are made from. OpenShift's further fields are kept, and not read.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "machineconfiguration.openshift.io",
@@ -20,51 +21,44 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct ControllerConfigSpec {
     /// The address of the cluster's DNS Service.
-    #[serde(rename = "clusterDNSIP", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "clusterDNSIP")]
     pub cluster_dns_ip: Option<String>,
     /// The CAs of those who may call a kubelet: PEM, in base64.
-    #[serde(rename = "kubeAPIServerServingCAData", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "kubeAPIServerServingCAData")]
     pub kubelet_ca_data: Option<String>,
     /// The cluster's root CA: PEM, in base64.
-    #[serde(rename = "rootCAData", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "rootCAData")]
     pub root_ca_data: Option<String>,
     /// The CAs of the cloud's API: PEM, in base64.
-    #[serde(rename = "cloudProviderCAData", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "cloudProviderCAData")]
     pub cloud_ca_data: Option<String>,
     /// More CAs for the node to trust: PEM, in base64.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub additional_trust_bundle: Option<String>,
     /// The text of /etc/kubernetes/cloud.conf.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cloud_provider_config: Option<String>,
     /// The Secret whose .dockerconfigjson nodes pull images with.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pull_secret: Option<ObjectReference>,
     /// For the kubelet and the container runtime.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub proxy: Option<Proxy>,
     /// The container image to boot.
-    #[serde(rename = "baseOSContainerImage", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "baseOSContainerImage")]
     pub base_os_container_image: Option<String>,
     /// The same, where baseOSContainerImage is not set.
-    #[serde(rename = "osImageURL", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "osImageURL")]
     pub os_image_url: Option<String>,
     /// OpenShift's Infrastructure. Its status.platformStatus.type says whether the cluster has a
     /// cloud controller manager.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub infra: Option<RawJson>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Proxy {
     /// The proxy's URL, for HTTP.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub http_proxy: Option<String>,
     /// The proxy's URL, for HTTPS.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub https_proxy: Option<String>,
     /// Hosts and ranges to reach directly, with commas between.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub no_proxy: Option<String>,
 }

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The kubelet's settings, and the pools that get them.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "machineconfiguration.openshift.io",
@@ -20,33 +21,27 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct KubeletConfigSpec {
     /// The pools, by their labels. Empty, it selects all; missing, none.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub machine_config_pool_selector: Option<LabelSelector>,
     /// Fields of Kubernetes' KubeletConfiguration.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kubelet_config: Option<RawJson>,
     /// The kubelet's verbosity.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 10))]
     pub log_level: Option<i32>,
     /// The TLS that the kubelet serves: a type of Old, Intermediate, Modern or Custom, and for the
     /// last, custom.ciphers and custom.minTLSVersion.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub tls_security_profile: Option<RawJson>,
     /// Not supported, and refused if true. Set kubeletConfig.systemReserved.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub auto_sizing_reserved: Option<bool>,
 }
 
 /// What the controller last saw.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct KubeletConfigStatus {
     /// The generation of the spec that this describes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Success, or Failure with the cause.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(schema_with = "crate::conditions")]
     pub conditions: Conditions,
 }

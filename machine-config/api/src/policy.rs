@@ -26,18 +26,16 @@ pub struct MachineConfigurationSpec {
     pub node_disruption_policy: Policy,
 }
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Policy {
     /// Rules for files. The longest path that matches counts.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 50))]
     pub files: Vec<FileRule>,
     /// Rules for units, with their drop-ins.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 50))]
     pub units: Vec<UnitRule>,
     /// The rule for SSH keys. The default is None.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub sshkey: KeyRule,
 }
 
@@ -67,6 +65,7 @@ pub struct KeyRule {
     pub actions: Vec<Action>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "has(self.reload) == (self.type == 'Reload')", "message": "reload goes with the type Reload"},
@@ -78,10 +77,8 @@ pub struct Action {
     #[schemars(extend("enum" = ["None", "DaemonReload", "Reload", "Restart", "Drain", "Reboot"]))]
     pub type_: String,
     /// The unit to reload.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reload: Option<Service>,
     /// The unit to restart.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub restart: Option<Service>,
 }
 

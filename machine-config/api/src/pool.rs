@@ -23,6 +23,7 @@ pub const NODE_DEGRADED: &str = "NodeDegraded";
 pub const WAITING: &str = "Waiting";
 
 /// Which nodes get which MachineConfigs, and how fast.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "machineconfiguration.openshift.io",
@@ -46,26 +47,19 @@ pub const WAITING: &str = "Waiting";
 #[serde(rename_all = "camelCase")]
 pub struct MachineConfigPoolSpec {
     /// The MachineConfigs to merge. Missing or empty, it selects none.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub machine_config_selector: Option<LabelSelector>,
     /// The Nodes to configure. Missing or empty, it selects none.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<LabelSelector>,
     /// How many Nodes may be unavailable at once, for whatever reason: a number, or a percentage
     /// rounded down. The default, and the least, is 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_unavailable: Option<IntOrString>,
     /// No further Node starts an update. Those under way finish.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
     /// The newest rendered config. The controller sets it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub configuration: Configuration,
     /// Not supported, and reported if set.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub os_image_stream: Option<Named>,
     /// Not supported, and reported if set.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub pinned_image_sets: Vec<Named>,
 }
 
@@ -75,43 +69,35 @@ pub struct Named {
     pub name: String,
 }
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Configuration {
     /// The rendered MachineConfig.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub name: String,
     /// The MachineConfigs that it was merged from, in that order.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub source: Vec<ObjectReference>,
 }
 
 /// What the controller last saw.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineConfigPoolStatus {
     /// The generation of the spec that this describes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// The last config that every Node had.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub configuration: Configuration,
     /// The pool's Nodes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub machine_count: Option<i32>,
     /// Those that have the newest config.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub updated_machine_count: Option<i32>,
     /// Those that have it and are in service.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_machine_count: Option<i32>,
     /// Those that are updating, cordoned, being repaired or not Ready.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub unavailable_machine_count: Option<i32>,
     /// Those that have failed, drifted, or cannot take the config.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub degraded_machine_count: Option<i32>,
     /// Degraded and Waiting say what is wrong, and the way out.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(schema_with = "crate::conditions")]
     pub conditions: Conditions,
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Conditions, RawJson, is_default};
 
 /// What providers are told about the cluster.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "machine.openshift.io",
@@ -27,35 +28,29 @@ use crate::{Conditions, RawJson, is_default};
 pub struct ClusterSpec {
     /// Goes into the cluster tag of instances whose Machine has no cluster label. The default is the
     /// Cluster's name.
-    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "clusterID")]
     #[schemars(length(max = 63), regex(pattern = r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$"))]
     pub cluster_id: Option<String>,
     /// The cluster's address ranges.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub cluster_network: ClusterNetwork,
     /// Where the Kubernetes API is. The first is for people, the last for Nodes.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub api_endpoints: Vec<ApiEndpoint>,
     /// Settings by platform, such as aws, each with the fields that OpenShift's Infrastructure has
     /// for it under status.platformStatus.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub platforms: BTreeMap<String, RawJson>,
 }
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterNetwork {
     /// The Machines' own addresses.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub machines: Ranges,
     /// Pods' addresses.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub pods: Ranges,
     /// Services' addresses.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub services: Ranges,
     /// The DNS domain of Services.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub service_domain: String,
 }
 
@@ -84,13 +79,13 @@ pub struct ApiEndpoint {
 }
 
 /// What the controller last saw.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterStatus {
     /// The ID that this Cluster gives.
-    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "clusterID")]
     pub cluster_id: Option<String>,
     /// InUse says whether providers are told of this Cluster, or why not.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Conditions,
 }

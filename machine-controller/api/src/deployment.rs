@@ -19,10 +19,10 @@ pub const REVISION: &str = "millwright.dev/revision";
 /// Annotation on a set and its Machines: a digest of the deployment's template that it stands for.
 pub const TEMPLATE_DIGEST: &str = "millwright.dev/template-digest";
 
-/// Annotation on a set: when it was last resized against creates or deletes that it had yet to make.
+/// Annotation on a set: when a resize last cancelled creates or deletes that the set had yet to make.
 pub const REVERSED_AT: &str = "millwright.dev/reversed-at";
 
-/// Annotation on a set, from such a resize or any shrinking, until nothing planned before is on its way.
+/// Annotation on a set that was scaled down or reversed. The set removes it once it has no pending writes.
 pub const CALLING_OFF: &str = "millwright.dev/calling-off";
 
 /// Annotation on a set: how many available Machines it must keep as it shrinks.
@@ -35,6 +35,7 @@ pub const ROLLED_DOWN: &str = "millwright.dev/rolled-down";
 pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 
 /// How many Machines are wanted, of what sort, and how to get there from another sort.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "machine.openshift.io",
@@ -62,38 +63,32 @@ pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 pub struct MachineDeploymentSpec {
     /// How many Machines to keep.
     #[serde(default = "one")]
+    #[serde_with(skip_apply)]
     pub replicas: i32,
     /// The sets and Machines that belong to the deployment. It must match the template's labels.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub selector: LabelSelector,
     /// What Machines are made from. An edit starts a rollout.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub template: MachineTemplate,
     /// How old Machines give way to new ones.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub strategy: Strategy,
     /// How long a Node must have been Ready for its Machine to count as available.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub min_ready_seconds: i32,
     /// How many emptied sets to keep for undoing. The default is 10.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub revision_history_limit: Option<i32>,
     /// Holds a rollout where it is. Scaling goes on.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
     /// How long a rollout may make no progress before it is called stuck. The default is 1800.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub progress_deadline_seconds: Option<i32>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Strategy {
     /// RollingUpdate, the default, or OnDelete.
-    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "type")]
     pub type_: Option<StrategyType>,
     /// The limits of a rolling update.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rolling_update: Option<RollingUpdate>,
 }
 
@@ -104,52 +99,42 @@ pub enum StrategyType {
     OnDelete,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RollingUpdate {
     /// How many Machines there may be beyond replicas, counting those being deleted: a number, or a
     /// percentage rounded up. The default is 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_surge: Option<IntOrString>,
     /// How many of replicas may be unavailable: a number, or a percentage rounded down. The default
     /// is 0.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_unavailable: Option<IntOrString>,
 }
 
 /// What the controller last saw.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineDeploymentStatus {
     /// The generation of the spec that these figures describe.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// The deployment's Machines, not counting those being deleted.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
     /// Those made from the present template.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub updated_replicas: Option<i32>,
     /// Those whose Node is Ready.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_replicas: Option<i32>,
     /// Those whose Node has been Ready for minReadySeconds.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub available_replicas: Option<i32>,
     /// How many more would have to be available for all to be.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub unavailable_replicas: Option<i32>,
     /// The selector as text, for the scale subresource.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub label_selector: Option<String>,
     /// The revision of the set that has the present template.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<i64>,
     /// The furthest that the rollout has come, while its deadline runs.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Milestone>,
     /// Available, Progressing, and Waiting while something holds the deployment up.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Conditions,
 }
 

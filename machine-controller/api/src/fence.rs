@@ -18,15 +18,12 @@ pub const PROGRESS: &str = "millwright.dev/fence-progress";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fence {
+    /// A health check or a person has asked for fencing.
     Requested,
     /// The provider has confirmed that the instance is off, so its Node may be deleted.
-    Off {
-        since: Timestamp,
-    },
+    Off { since: Timestamp },
     /// The instance has been started again, and its Node is awaited.
-    On {
-        since: Timestamp,
-    },
+    On { since: Timestamp },
 }
 
 impl Fence {

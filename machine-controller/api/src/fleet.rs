@@ -36,6 +36,7 @@ pub struct Provider {
 }
 
 /// An instance that bears this cluster's tag and belongs to no Machine.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Orphan {
@@ -53,12 +54,10 @@ pub struct Orphan {
     /// The cloud's word for its state.
     pub state: String,
     /// Its Node, which may still run pods.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
     /// When it was first seen to have no Machine.
     pub since: Timestamp,
     /// Why it has not been deleted, though a person has asked.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
 

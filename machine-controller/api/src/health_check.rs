@@ -29,6 +29,7 @@ pub(crate) const DURATION: &str = r"^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$";
 const DURATION_OR_ZERO: &str = r"^0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$";
 
 /// Which Machines to watch, what makes one unhealthy, and when to stop repairing.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "machine.openshift.io",
@@ -48,62 +49,53 @@ const DURATION_OR_ZERO: &str = r"^0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$";
 #[serde(rename_all = "camelCase")]
 pub struct MachineHealthCheckSpec {
     /// The Machines to watch, in the check's namespace. An empty selector matches them all.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub selector: LabelSelector,
     /// A Node is unhealthy once any of these has held for its timeout.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1))]
     pub unhealthy_conditions: Vec<UnhealthyCondition>,
     /// Nothing is repaired while more Machines than this are not healthy: a number, or a
     /// percentage rounded down.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("default" = DEFAULT_MAX_UNHEALTHY, "pattern" = PORTION))]
     pub max_unhealthy: Option<IntOrString>,
     /// How long a Machine may go without a Node, such as 10m. "0" sets no limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("default" = DEFAULT_NODE_STARTUP_TIMEOUT, "pattern" = DURATION_OR_ZERO))]
     pub node_startup_timeout: Option<String>,
     /// Hands repairs to another controller, through objects made from this template.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub remediation_template: Option<ObjectReference>,
 }
 
 /// A state of a Node that must not last.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UnhealthyCondition {
     /// The type of the Node's condition, such as Ready.
-    #[serde(rename = "type", default, skip_serializing_if = "String::is_empty")]
+    #[serde(rename = "type")]
     #[schemars(length(min = 1))]
     pub type_: String,
     /// "True", "False" or "Unknown".
-    #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(min = 1))]
     pub status: String,
     /// How long it may last, such as 300s or 1h30m.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("pattern" = DURATION))]
     pub timeout: Option<String>,
 }
 
 /// What the controller last saw.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineHealthCheckStatus {
     /// The Machines that the selector matches.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub expected_machines: Option<i32>,
     /// Those that have a Node with no unhealthy condition, and are not being deleted or repaired.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub current_healthy: Option<i32>,
     /// How many more may be unhealthy before repairs stop.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub remediations_allowed: Option<i32>,
     /// `RemediationAllowed` says whether the check may repair, and `Waiting` which Machines it
     /// leaves alone, and why.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Conditions,
 }
 

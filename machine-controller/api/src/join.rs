@@ -12,6 +12,7 @@ use crate::{Conditions, health_check::DURATION, is_default};
 pub const READY: &str = "Ready";
 
 /// How a Machine's instance becomes a Node.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "millwright.dev",
@@ -30,32 +31,25 @@ pub const READY: &str = "Ready";
 #[serde(rename_all = "camelCase")]
 pub struct JoinConfigSpec {
     /// What reads the user data in the image: CloudInit, the default, or Ignition.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<Format>,
     /// Where Nodes reach the API server, as HOST:PORT. The default is the server in the ConfigMap
     /// kube-public/cluster-info.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 300))]
     pub endpoint: Option<String>,
     /// The PEM certificates with which Nodes verify the API server. The default is those in the
     /// ConfigMap kube-public/cluster-info.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32768))]
     pub ca_bundle: Option<String>,
     /// Settings for `kubeadm join`, which is the method unless there is a template.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kubeadm: Option<Kubeadm>,
     /// User data of your own that joins the Node, in place of kubeadm. It may hold the placeholders
     /// {{token}}, {{nodeName}}, {{taints}}, {{endpoint}}, {{caBundleBase64}} and {{caCertHash}}.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 65536))]
     pub template: Option<String>,
     /// How long a bootstrap token stays valid if the controller stops renewing it. The default is 15m.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("pattern" = DURATION))]
     pub token_lifetime: Option<String>,
     /// How long a bootstrap token is renewed for, once its instance runs. The default is 1h.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("pattern" = DURATION))]
     pub join_timeout: Option<String>,
 }
@@ -68,34 +62,30 @@ pub enum Format {
     Ignition,
 }
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Kubeadm {
     /// The kubelet's flags, without their dashes, such as `cloud-provider: external`.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("maxProperties" = 64))]
     pub kubelet_extra_args: BTreeMap<String, String>,
     /// The container runtime's socket, where the image has more than one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub cri_socket: Option<String>,
     /// kubeadm's preflight checks that may fail, such as Swap.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 64))]
     pub ignore_preflight_errors: Vec<String>,
 }
 
 /// What the controller last saw.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct JoinConfigStatus {
     /// The generation that this status is about.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Where new Nodes are sent.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<String>,
     /// Ready says whether Machines can be made with this JoinConfig, or why not.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Conditions,
 }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::{
     api::core::v1::{NodeAddress, ObjectReference, Taint},
     apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
 };
+use kit_plan::meta;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Conditions, RawJson, is_default, names};
 
 /// The server that is wanted, and what its Node should carry.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "machine.openshift.io",
@@ -35,59 +38,49 @@ use crate::{Conditions, RawJson, is_default, names};
 #[serde(rename_all = "camelCase")]
 pub struct MachineSpec {
     /// Labels and annotations for the Node.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub metadata: TemplateMeta,
     /// Others' holds on the Machine's deletion.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub lifecycle_hooks: LifecycleHooks,
     /// Taints for the Node. They are added beside those that it has.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<Taint>,
     /// What to ask the cloud for.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub provider_spec: ProviderSpec,
     /// The instance's name, as its Node has it. Set by the controller.
-    #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "providerID")]
     pub provider_id: Option<String>,
     /// The API that should manage this Machine: MachineAPI, the default, or ClusterAPI.
-    #[serde(rename = "authoritativeAPI", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "authoritativeAPI")]
     pub authoritative_api: Option<String>,
 }
 
 /// Metadata for another object.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TemplateMeta {
     /// Labels to give it.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
     /// Annotations to give it.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
     /// Has no effect.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// Has no effect.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub generate_name: Option<String>,
     /// Has no effect.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     /// Has no effect.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub owner_references: Vec<OwnerReference>,
 }
 
 /// Holds on a Machine's deletion. Each lasts until its owner removes it.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LifecycleHooks {
     /// These hold back the drain, and all that follows it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub pre_drain: Vec<Hook>,
     /// These hold back the instance's removal, once the Node is drained.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub pre_terminate: Vec<Hook>,
 }
@@ -112,52 +105,42 @@ pub struct ProviderSpec {
 }
 
 /// What the controller last saw.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineStatus {
     /// Provisioning, Provisioned, Running, Deleting or Failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<String>,
     /// The Node that the instance became.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node_ref: Option<ObjectReference>,
     /// The instance's addresses.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<NodeAddress>,
     /// The provider's own account of the instance.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub provider_status: Option<RawJson>,
     /// The condition `Waiting` says what holds the Machine up, if anything does.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Conditions,
     /// Why the Machine has failed, in one word.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error_reason: Option<String>,
     /// Why the Machine has failed, for people.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error_message: Option<String>,
     /// When this status last changed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_updated: Option<Time>,
     /// Kept for other implementations.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_operation: Option<LastOperation>,
     /// The API that manages this Machine. Anything but MachineAPI pauses the controller.
-    #[serde(rename = "authoritativeAPI", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "authoritativeAPI")]
     pub authoritative_api: Option<String>,
 }
 
 /// The last thing that another implementation did to a Machine.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LastOperation {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_updated: Option<Time>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
-    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "type")]
     pub type_: Option<String>,
 }
 
@@ -194,8 +177,12 @@ impl Machine {
 
     /// `namespace/name`, as a Node's annotation has it.
     pub fn key(&self) -> String {
-        let (namespace, name) = (&self.metadata.namespace, &self.metadata.name);
-        format!("{}/{}", namespace.as_deref().unwrap_or(""), name.as_deref().unwrap_or(""))
+        kit_plan::key(&self.metadata)
+    }
+
+    /// When the Machine was created, by the clock that dates Nodes and certificate requests too.
+    pub fn created(&self) -> Timestamp {
+        meta::created(&self.metadata)
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -236,7 +223,7 @@ impl Machine {
 
     /// The owner that controls it.
     pub fn controller(&self) -> Option<&OwnerReference> {
-        self.metadata.owner_references.iter().flatten().find(|o| o.controller == Some(true))
+        meta::controller(&self.metadata)
     }
 
     /// The API that manages it, if that is someone else's.

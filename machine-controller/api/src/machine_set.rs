@@ -1,6 +1,7 @@
 //! The MachineSet resource.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
+use kit_plan::meta;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Conditions, MachineSpec, TemplateMeta, is_default};
 
 /// How many Machines are wanted, and of what sort.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "machine.openshift.io",
@@ -33,21 +35,18 @@ use crate::{Conditions, MachineSpec, TemplateMeta, is_default};
 pub struct MachineSetSpec {
     /// How many Machines to keep.
     #[serde(default = "one")]
+    #[serde_with(skip_apply)]
     pub replicas: i32,
     /// How long a Node must have been Ready for its Machine to count as available.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub min_ready_seconds: i32,
     /// Which Machines go first when the set shrinks: Random, the default, Newest or Oldest.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub delete_policy: Option<DeletePolicy>,
     /// The Machines that belong to the set. It must match the template's labels.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub selector: LabelSelector,
     /// What new Machines are made from. An edit leaves existing ones as they are.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub template: MachineTemplate,
     /// The API that should manage this set: MachineAPI, the default, or ClusterAPI.
-    #[serde(rename = "authoritativeAPI", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "authoritativeAPI")]
     pub authoritative_api: Option<String>,
 }
 
@@ -64,53 +63,49 @@ pub enum DeletePolicy {
 }
 
 /// What a new Machine is made from.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MachineTemplate {
     /// Labels and annotations for the Machine.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub metadata: TemplateMeta,
     /// The Machine's spec.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub spec: MachineSpec,
 }
 
 /// What the controller last saw.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineSetStatus {
     /// The set's Machines, not counting those being deleted.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
     /// Those that have all of the template's labels.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fully_labeled_replicas: Option<i32>,
     /// Those whose Node is Ready.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_replicas: Option<i32>,
     /// Those whose Node has been Ready for minReadySeconds.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub available_replicas: Option<i32>,
     /// The generation of the spec that these figures describe.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// The selector as text, for the scale subresource.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub label_selector: Option<String>,
     /// The condition `ReplicaFailure` says why Machines are failing, if any are.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Conditions,
     /// Why the set cannot act, in one word.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error_reason: Option<String>,
     /// Why the set cannot act, for people.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error_message: Option<String>,
     /// The API that manages this set. Anything but MachineAPI pauses the controller.
-    #[serde(rename = "authoritativeAPI", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "authoritativeAPI")]
     pub authoritative_api: Option<String>,
 }
 
 impl MachineSet {
+    /// The owner that controls it.
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        meta::controller(&self.metadata)
+    }
+
     /// The API that manages it, if that is someone else's.
     pub fn other_authority(&self) -> Option<&str> {
         let status = self.status.as_ref().and_then(|status| status.authoritative_api.as_ref());

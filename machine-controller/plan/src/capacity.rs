@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use actuator_api::Resources;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kit_plan::{names::is_label_value, patch};
+use kit_plan::{meta, names::is_label_value, patch};
 use machine_api::RawJson;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::Digest;
 
@@ -25,7 +25,8 @@ const LABELS: &str = "capacity.cluster-autoscaler.kubernetes.io/labels";
 /// One entry of the list under [`LABELS`], whose other entries are the user's.
 const ARCH: &str = "kubernetes.io/arch";
 
-/// The spellings of each fact. The autoscaler prefers the new one, so ours would overrule a user's old.
+/// The old and new keys of each fact. The autoscaler prefers the new key, so if a user has set either,
+/// we write neither.
 const FACTS: [&[&str]; 5] =
     [&[OLD_CPU, CPU], &[OLD_MEMORY, MEMORY], &[OLD_GPUS, GPUS], &[GPU_TYPE], &[ARCH]];
 /// OpenShift's controllers write these, and overwrite whatever a user puts there.
@@ -46,10 +47,6 @@ struct Note {
 }
 
 impl Note {
-    fn of(meta: &ObjectMeta) -> Option<Self> {
-        serde_json::from_str(meta.annotations.as_ref()?.get(NOTE)?).ok()
-    }
-
     fn value(&self, key: &str) -> Option<String> {
         let mebibytes = self.memory_bytes >> 20;
         match key {
@@ -65,17 +62,19 @@ impl Note {
     }
 }
 
-/// What the provider said of this very spec, if it has been asked.
+/// The capacity that the provider gave for this very spec, if it has been asked.
 pub fn known(meta: &ObjectMeta, spec: &RawJson) -> Option<Resources> {
     let Note { cpus, memory_bytes, gpus, architecture, .. } =
-        Note::of(meta).filter(|note| note.of == Digest::of([spec.as_str()]))?;
+        meta::json_annotation::<Note>(meta, NOTE)
+            .filter(|note| note.of == Digest::of([spec.as_str()]))?;
     Some(Resources { cpus, memory_bytes, gpus, architecture })
 }
 
 /// The patch that makes the annotations say what `spec` offers. If that is unknown, it removes the
 /// figures of an earlier spec.
 pub fn annotate(meta: &ObjectMeta, spec: &RawJson, offers: Option<Resources>) -> Option<Value> {
-    let (old, last) = (meta.annotations.clone().unwrap_or_default(), Note::of(meta));
+    let old = meta.annotations.clone().unwrap_or_default();
+    let last: Option<Note> = meta::json_annotation(meta, NOTE);
     let mut note = offers.map(|Resources { cpus, memory_bytes, gpus, architecture }| {
         let of = Digest::of([spec.as_str()]);
         Note { of, cpus, memory_bytes, gpus, architecture, wrote: BTreeSet::new() }
@@ -101,8 +100,7 @@ pub fn annotate(meta: &ObjectMeta, spec: &RawJson, offers: Option<Resources>) ->
         }
     }
     put(&mut new, NOTE, note.and_then(|note| serde_json::to_string(&note).ok()));
-    let annotations = patch::difference(&old, &new)?;
-    Some(patch::conditional(json!({"metadata": {"annotations": annotations}}), meta))
+    Some(patch::annotations(patch::difference(&old, &new)?, meta))
 }
 
 fn labels(annotations: &Annotations) -> impl Iterator<Item = &str> {

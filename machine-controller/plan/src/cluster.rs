@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use actuator_api::documents;
 use jiff::Timestamp;
-use kit_plan::{Raw, names::is_label_value, patch};
+use kit_plan::{Raw, meta, names::is_label_value, patch};
+use kube::ResourceExt;
 use machine_api::{
     Condition,
     cluster::{ApiEndpoint, Cluster, ClusterStatus},
@@ -26,26 +27,24 @@ pub struct Observed<'a> {
     pub has_infrastructure: bool,
 }
 
-fn name(cluster: &Cluster) -> &str {
-    cluster.metadata.name.as_deref().unwrap_or_default()
-}
-
-/// `None` if it would be the name, and that is too long for a label.
+/// The cluster ID. `None` if the spec gives none, and the Cluster's name is too long for a label.
 pub fn id(cluster: &Cluster) -> Option<&str> {
-    Some(cluster.spec.cluster_id.as_deref().unwrap_or(name(cluster)))
+    Some(cluster.spec.cluster_id.as_deref().unwrap_or(meta::name(&cluster.metadata)))
         .filter(|id| is_label_value(id))
 }
 
-/// The oldest, so that a Cluster applied by mistake changes nothing.
+/// The oldest Cluster is used, so that a Cluster applied by mistake changes nothing.
 pub fn in_use(seen: Observed<'_>) -> Option<&Cluster> {
     let usable = seen.clusters.iter().filter(|c| !seen.has_infrastructure && id(c).is_some());
-    // Creation times are whole seconds.
+    // Creation times are whole seconds. In a tie, the Cluster that is already in use stays so.
     let is_idle = |cluster: &Cluster| {
         let condition = cluster.status.as_ref().and_then(|status| status.conditions.get(IN_USE));
         !condition.is_some_and(Condition::is_true)
     };
-    let born = |cluster: &Cluster| cluster.metadata.creation_timestamp.as_ref().map(|time| time.0);
-    usable.map(AsRef::as_ref).min_by_key(|&c| (born(c), is_idle(c), name(c)))
+
+    usable
+        .map(AsRef::as_ref)
+        .min_by_key(|&c| (meta::created(&c.metadata), is_idle(c), &c.metadata.name))
 }
 
 /// The context documents. One has the Infrastructure's shape, so that providers need know only that.
@@ -77,21 +76,22 @@ pub fn documents(cluster: &Cluster) -> BTreeMap<String, String> {
 pub fn report(cluster: &Cluster, seen: Observed<'_>, now: Timestamp) -> Option<Value> {
     let idle = |reason, why: &str| Condition::new(IN_USE, Some(false), now).because(reason, why);
     let condition = match in_use(seen) {
-        Some(chosen) if name(chosen) == name(cluster) => Condition::new(IN_USE, Some(true), now),
+        Some(chosen) if chosen.metadata.name == cluster.metadata.name => {
+            Condition::new(IN_USE, Some(true), now)
+        }
         _ if seen.has_infrastructure => {
             idle("InfrastructureExists", "OpenShift's Infrastructure is used instead")
         }
         Some(other) if id(cluster).is_some() => idle(
             "AnotherCluster",
-            &format!("The older Cluster {} is used instead; delete one of them", name(other)),
+            &format!("The older Cluster {} is used instead; delete one of them", other.name_any()),
         ),
         _ => idle("NoClusterID", "spec.clusterID: is required, as the name is over 63 characters"),
     };
     let old = cluster.status.clone().unwrap_or_default();
     let mut new = ClusterStatus { cluster_id: id(cluster).map(Into::into), ..old.clone() };
     new.conditions.set(condition);
-    let status = patch::difference(&old, &new)?;
-    Some(patch::conditional(json!({"status": status}), &cluster.metadata))
+    patch::status(&old, &new, &cluster.metadata)
 }
 
 /// The objects that the context is made from, besides a Cluster. Each overrules those before it.

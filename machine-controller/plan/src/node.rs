@@ -1,4 +1,4 @@
-//! Which Node a Machine became, and what that Node should carry.
+//! Which Node a Machine became, and which labels, annotations and taints that Node should have.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -33,7 +33,7 @@ pub struct Node {
     pub cordoned: bool,
     pub health: Health,
     /// The kubelet's own words, while it says that the Node is not Ready.
-    pub complaint: Option<Box<str>>,
+    pub not_ready_message: Option<Box<str>>,
     pub conditions: Vec<NodeCondition>,
     pub volumes_attached: usize,
 }
@@ -83,7 +83,7 @@ impl From<core::Node> for Node {
                 Some(("Unknown", _)) => Health::Unreachable,
                 _ => Health::NotReady,
             },
-            complaint: (ready.filter(|c| c.status == "False"))
+            not_ready_message: (ready.filter(|c| c.status == "False"))
                 .map(|c| c.message.as_deref().or(c.reason.as_deref()).unwrap_or("nothing"))
                 .map(|words| shorten(words.into()).into()),
             conditions: (status.conditions.iter().flatten())
@@ -105,7 +105,7 @@ impl Node {
 
     /// Whether its kubelet still reports, Ready or not.
     pub fn is_alive(&self) -> bool {
-        self.is_ready() || self.complaint.is_some()
+        self.is_ready() || self.not_ready_message.is_some()
     }
 
     /// Names this version of the Node in a request.
@@ -154,11 +154,6 @@ pub(crate) enum Origin {
     },
 }
 
-/// When the Machine was created, by the clock that dates Nodes and certificate requests too.
-pub(crate) fn born(machine: &Machine) -> Timestamp {
-    machine.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default()
-}
-
 /// The names under which a Machine's kubelet may register.
 pub fn likely_names(machine: &Machine, addresses: &[NodeAddress]) -> Vec<String> {
     let host_names = addresses.iter().filter(|a| !a.type_.ends_with("IP"));
@@ -170,7 +165,7 @@ pub fn likely_names(machine: &Machine, addresses: &[NodeAddress]) -> Vec<String>
     names
 }
 
-/// The Machine's Node. It will be drained and deleted with the Machine, so a doubt is no match.
+/// The Machine's Node. That Node is drained and deleted with the Machine, so a doubtful match does not count.
 /// `confirmed` says that the provider has vouched for the Machine's provider ID and addresses.
 pub(crate) fn find(
     machine: &Machine,
@@ -179,7 +174,7 @@ pub(crate) fn find(
     origin: Origin,
     nodes: &dyn Nodes,
 ) -> Result<Option<Arc<Node>>, Blocked> {
-    // By UID: once an instance has gone, another may take its address and so its Node's name.
+    // The UID must match too: once an instance has gone, another may take its address and its Node's name.
     let linked = machine.node_ref().and_then(|to| {
         let node = nodes.named(to.name.as_deref()?)?;
         (to.uid.as_ref() == Some(&node.uid) && !contradicts(machine, &node)).then_some(node)
@@ -235,8 +230,8 @@ fn with_address(
     for ip in internal_ips(addresses) {
         let mut found = nodes.with_internal_ip(ip);
         found.retain(|node| !contradicts(machine, node));
-        // To take the address's last holder for its Node would cost the instance its token.
-        found.retain(|node| origin == Origin::Unknown || node.created >= Some(born(machine)));
+        // An older Node is the address's previous holder. Linking to it would remove the bootstrap token too soon.
+        found.retain(|node| origin == Origin::Unknown || node.created >= Some(machine.created()));
         if found.len() > 1 {
             let mut nodes: Vec<String> = found.iter().map(|node| node.name.clone()).collect();
             nodes.sort();
@@ -257,9 +252,9 @@ fn contradicts(machine: &Machine, node: &Node) -> bool {
     both.is_some_and(|(ours, theirs)| last(ours) != last(theirs))
 }
 
-/// The patch that gives the Node what the Machine says it should carry. It removes nothing:
+/// The patch that gives the Node the Machine's labels, annotations and taints. It removes nothing:
 /// others label and taint Nodes too.
-pub(crate) fn carry(machine: &Machine, node: &Node, gives_id: bool) -> Option<Value> {
+pub(crate) fn sync_patch(machine: &Machine, node: &Node, gives_id: bool) -> Option<Value> {
     let id = machine.provider_id().filter(|_| gives_id && node.provider_id.is_none());
     let wanted = &machine.spec.metadata;
     let mut annotations = wanted.annotations.clone();

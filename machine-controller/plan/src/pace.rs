@@ -29,9 +29,9 @@ impl Account {
     }
 }
 
-/// Whether a call may go out.
+/// When an account's next call may go out.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Admission {
+pub enum NextCall {
     Now,
     /// When a call under way has ended.
     Full,
@@ -46,7 +46,7 @@ pub struct Pace {
     /// Until the credentials are known to work, one call at a time: a burst of bad logins locks accounts.
     trusted: bool,
     successes: usize,
-    strikes: u32,
+    streak: u32,
     pause: Option<Pause>,
 }
 
@@ -59,14 +59,15 @@ struct Pause {
 
 impl Pace {
     pub fn new(most: usize) -> Self {
-        Self { most, limit: most, trusted: false, successes: 0, strikes: 0, pause: None }
+        Self { most, limit: most, trusted: false, successes: 0, streak: 0, pause: None }
     }
 
-    pub fn admit(&self, under_way: usize, now: Timestamp) -> Admission {
+    pub fn next_call(&self, under_way: usize, now: Timestamp) -> NextCall {
+        let limit = if self.trusted { self.limit } else { 1 };
         match &self.pause {
-            Some(pause) if now < pause.until => Admission::At(pause.until),
-            _ if under_way < if self.trusted { self.limit } else { 1 } => Admission::Now,
-            _ => Admission::Full,
+            Some(pause) if now < pause.until => NextCall::At(pause.until),
+            _ if under_way < limit => NextCall::Now,
+            _ => NextCall::Full,
         }
     }
 
@@ -83,7 +84,8 @@ impl Pace {
         }
         let (cause, first) = match error.map(|error| (error, error.kind)) {
             Some((error, ErrorKind::Throttled)) => {
-                (self.trusted, self.limit) = (true, (self.limit / 2).max(1));
+                self.trusted = true;
+                self.limit = (self.limit / 2).max(1);
                 (error, Duration::from_millis(500))
             }
             Some((error, ErrorKind::NotAuthorised)) => {
@@ -92,17 +94,21 @@ impl Pace {
             }
             _ => return self.speed_up(),
         };
-        (self.strikes, self.successes) = (self.strikes.saturating_add(1), 0);
-        let delay = backoff(first, Duration::from_secs(60), self.strikes);
+        self.streak = self.streak.saturating_add(1);
+        self.successes = 0;
+        let delay = backoff(first, Duration::from_secs(60), self.streak);
         let until = after(now, delay.max(cause.retry_after.unwrap_or_default()));
         self.pause = Some(Pause { began: now, until, cause: cause.clone() });
     }
 
     fn speed_up(&mut self) {
-        (self.trusted, self.strikes, self.pause) = (true, 0, None);
+        self.trusted = true;
+        self.streak = 0;
+        self.pause = None;
         self.successes += 1;
         if self.successes >= self.limit {
-            (self.limit, self.successes) = ((self.limit + 1).min(self.most), 0);
+            self.limit = (self.limit + 1).min(self.most);
+            self.successes = 0;
         }
     }
 }
@@ -116,7 +122,7 @@ mod tests {
     }
 
     fn width(pace: &Pace, now: Timestamp) -> usize {
-        (0..).take_while(|n| pace.admit(*n, now) == Admission::Now).count()
+        (0..).take_while(|n| pace.next_call(*n, now) == NextCall::Now).count()
     }
 
     #[test]
@@ -147,7 +153,7 @@ mod tests {
         for _ in 0..64 {
             pace.note(at(0), Some(&refusal), at(100));
         }
-        assert_eq!(pace.admit(0, at(200)), Admission::At(at(3100)));
+        assert_eq!(pace.next_call(0, at(200)), NextCall::At(at(3100)));
         assert_eq!(width(&pace, at(3100)), 32);
         for _ in 0..2000 {
             pace.note(at(4000), None, at(4000));

@@ -93,7 +93,7 @@ impl Place {
         secret_version: impl Fn(&str) -> Option<String>,
     ) -> Result<Option<Access>, Blocked> {
         if verdict.problems.as_error().is_some()
-            || machine::flaw(verdict, &self.namespace).is_some()
+            || machine::why_disallowed(verdict, &self.namespace).is_some()
         {
             return Ok(None);
         }

@@ -79,9 +79,10 @@ fn may_belong_to(node: &Node, machine: &Machine) -> bool {
 
 /// Whether `other` may take its Node out at any moment, as far as `asking` must assume.
 ///
-/// If fencing is asked for on two Machines at once, each counts the other as gone, and both are held.
-/// So the one with the later name gives way, for as long as its status says that it is held. It removes
-/// that condition, and is judged again, before it powers anything off.
+/// 1. Fencing is requested on two control-plane Machines at once.
+/// 2. Each counts the other as gone, so both are held, and their statuses say so.
+/// 3. The Machine with the earlier name sees that the other is held, stops counting it as gone, and goes ahead.
+/// 4. A held Machine removes its condition, and is judged again, before it powers anything off.
 fn is_leaving(other: &Machine, outage: Outage, asking: &Machine) -> bool {
     let gives_way = is_held(other) && (outage == Outage::Deletion || other.key() > asking.key());
     other.is_deleting()

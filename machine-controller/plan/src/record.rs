@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Digest, join::Recipe};
 
 /// All that must outlive a crash for a Machine to have one instance and leak none.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     /// The Machine that it was written for. Empty from a set, which cannot know the UID yet.
@@ -30,32 +31,28 @@ pub struct Record {
     pub number: u32,
     pub state: State,
     /// Where the instance is, so that no later edit of the Machine can hide it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub home: Option<Home>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub checkpoint: String,
     /// What the attempt, and so its instance, has in place of parts of the Machine's providerSpec.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fallback: Option<Fallback>,
     /// The keys of `spec.metadata.labels` that the provider gave. No template overrules or removes them.
     #[serde(default, rename = "nodeLabels", skip_serializing_if = "BTreeSet::is_empty")]
     pub node_labels: BTreeSet<String>,
     /// Present if the latest attempt's user data came from a JoinConfig.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub join: Option<Join>,
 }
 
 /// How an instance joins the cluster.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Join {
     /// The JoinConfig's name.
     pub config: String,
     /// Dropped once no call will carry user data any more.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub recipe: Option<Recipe>,
     /// When the instance was first seen to run, from which its time to join is counted.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub running_since: Option<Timestamp>,
 }
 
@@ -77,14 +74,12 @@ pub struct Home {
     pub secrets: Vec<SecretRef>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum State {
     /// The cloud is known to hold nothing for this Machine.
-    Clear {
-        #[serde(skip_serializing_if = "Option::is_none")]
-        rejected: Option<Rejection>,
-    },
+    Clear { rejected: Option<Rejection> },
     /// A create with this spec may have been sent, and may take effect until `not_after`.
     Open {
         spec: RawJson,
@@ -93,21 +88,15 @@ pub enum State {
         not_after: Timestamp,
     },
     /// No instance will come of it, and what it left is being deleted.
-    Abandoned {
-        spec: RawJson,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        rejected: Option<Rejection>,
-    },
+    Abandoned { spec: RawJson, rejected: Option<Rejection> },
     /// The record was dropped, as by `kubectl replace`. A create of which nothing is known may take
     /// effect until `not_after`.
     Lost { not_after: Timestamp },
     /// The instance has been seen, and the Machine has its provider ID.
     Settled {
         /// Before this time, "absent" and "gone" prove nothing.
-        #[serde(skip_serializing_if = "Option::is_none")]
         visible_by: Option<Timestamp>,
         /// The spec and context with which set-up was last complete.
-        #[serde(skip_serializing_if = "Option::is_none")]
         synced: Option<Digest>,
     },
 }
@@ -136,7 +125,8 @@ impl Record {
             // Another implementation has been at work since a set wrote this.
             State::Clear { .. } if has_id || (record.number == 0 && has_traces(machine)) => false,
             State::Clear { .. } => is_own || record.uid.is_empty(),
-            // Beside a provider ID another UID is a restored backup; without, a copied manifest.
+            // A record under another UID is from a restored backup if the Machine has a provider ID.
+            // Otherwise it is from a copied manifest.
             _ => is_own || has_id,
         };
         if !is_own && let State::Settled { synced, .. } = &mut record.state {
@@ -171,7 +161,7 @@ pub(crate) fn joins(machine: &Machine) -> bool {
     Record::of(machine).is_ok_and(|record| record.is_some_and(|record| record.join.is_some()))
 }
 
-/// Whether any controller has told of an instance on this Machine.
+/// Whether any controller has recorded an instance on this Machine.
 pub(crate) fn has_traces(machine: &Machine) -> bool {
     machine.provider_id().is_some()
         || machine.status.as_ref().is_some_and(|status| {

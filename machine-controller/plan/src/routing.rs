@@ -16,7 +16,7 @@ pub struct Provider {
     /// Why it is not answering.
     pub down: Option<String>,
     /// Counts the times that it has come up, each of which is a reason to retry at once.
-    pub comebacks: u64,
+    pub reconnects: u64,
 }
 
 /// The index and description of the provider for `kind`. A spec that names no kind goes to the only
@@ -41,7 +41,7 @@ pub fn route<'a>(
             urls: [providers[a].url.clone(), providers[b].url.clone()],
         }),
         (None, _) => Err(match providers.iter().find(|p| p.description.is_none()) {
-            // It may be the one.
+            // A provider that has never answered may turn out to serve this kind.
             Some(silent) => silent.blocked(),
             None => Blocked::NoProvider {
                 kind,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use actuator_api::{OptionalCall, Resources};
-use kit_plan::{Event, Parsed, time::backoff};
+use kit_plan::{Event, Parsed, meta, time::backoff};
 use kit_runtime::{Failure, Reconciler, Requeue, WorkItem, driver::drive};
 use kube::Resource;
 use machine_api::MachineTemplate;
@@ -55,7 +55,7 @@ impl<K: Resource<DynamicType = ()>> Reconciler for Annotator<'_, K> {
         let Some(spec) = &template.spec.provider_spec.value else { return Ok(Requeue::OnChange) };
 
         let mut offers = capacity::known(object.meta(), spec);
-        let namespace = object.meta().namespace.as_deref().unwrap_or_default();
+        let namespace = meta::namespace(object.meta());
         if offers.is_none()
             && let Some(place) = Place::of_template(namespace, template, &cache.cluster())
         {
@@ -83,7 +83,7 @@ impl<K: Resource<DynamicType = ()>> Annotator<'_, K> {
         if last.is_some_and(|last| Instant::now() < last.retry_at) {
             return None;
         }
-        let (provider, access) = cloud.reach(&place).await.ok()?;
+        let (provider, access) = cloud.resolve(&place).await.ok()?;
         let access = access.filter(|_| provider.answers(OptionalCall::Capacity))?;
         let error = match cloud.capacity(access).await {
             Ok(offers) => return Some(self.answer.insert((place, offers)).1.clone()),

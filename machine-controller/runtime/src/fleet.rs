@@ -10,7 +10,7 @@ use kit_plan::time::{after, last_tick};
 use kit_runtime::{Failure, Reconciler, Requeue, driver};
 use machine_api::fleet::{CONFIG_MAP, Orphan};
 use machine_plan::{
-    fleet::{Census, Finding, Observed, Order, Update},
+    fleet::{DeleteCall, Listing, Observed, OrphanTracker, Update},
     node::Nodes,
     place::Place,
 };
@@ -21,14 +21,14 @@ use tokio::time::timeout;
 use crate::Controller;
 
 /// An account that is paused gives no turn, and must not keep the others from being searched.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const AT_ONCE: usize = 8;
 
 /// `namespace` is the watched one, or empty for all.
 pub(crate) async fn work(controller: &Controller, namespace: &str, own_namespace: &str) {
-    let census = &Census::resume(&controller.cache.fleet_report()).into();
-    let surveyor = || Surveyor { controller, census, namespace, requests: Vec::new(), due: None };
-    let reporter = || Reporter { controller, census, namespace: own_namespace };
+    let tracker = &OrphanTracker::resume(&controller.cache.fleet_report()).into();
+    let surveyor = || Surveyor { controller, tracker, namespace, requests: Vec::new(), due: None };
+    let reporter = || Reporter { controller, tracker, namespace: own_namespace };
     let changed = &controller.cache.fleet_changed;
     tokio::join!(
         driver::singleton("orphans", changed, surveyor),
@@ -39,7 +39,7 @@ pub(crate) async fn work(controller: &Controller, namespace: &str, own_namespace
 /// Lists each account once a resync period, and at once when a person asks for an orphan's deletion.
 struct Surveyor<'a> {
     controller: &'a Controller,
-    census: &'a Mutex<Census>,
+    tracker: &'a Mutex<OrphanTracker>,
     namespace: &'a str,
     /// As the last survey knew them.
     requests: Vec<Orphan>,
@@ -60,7 +60,7 @@ impl Reconciler for Surveyor<'_> {
         // Machines want a listing at each tick too, so one serves all.
         let now = Timestamp::now();
         let tick = after(last_tick(now, *resync), *resync);
-        let due = self.census.lock().due(&self.requests, now).map_or(tick, |due| due.min(tick));
+        let due = self.tracker.lock().due(&self.requests, now).map_or(tick, |due| due.min(tick));
         Ok(Requeue::At(*self.due.get_or_insert(due)))
     }
 }
@@ -69,72 +69,76 @@ impl Surveyor<'_> {
     async fn survey(&self, requests: &[Orphan], began: Timestamp) {
         let Controller { api, cache, .. } = self.controller;
         let (machines, sets) = (cache.machines.objects_in(""), cache.sets.objects_in(""));
-        let places = self.census.lock().places(&machines, &sets, &cache.cluster(), began);
+        let places = self.tracker.lock().places(&machines, &sets, &cache.cluster(), began);
         drop(machines);
-        let findings = self.look_in(places, began).await;
+        let listings = self.look_in(places, began).await;
 
         // A Machine that has just been restored from a backup may not be in the cache yet.
         let may_delete = !requests.is_empty() && {
             let listed = api.relist(&cache.machines, self.namespace).await;
             listed.inspect_err(|error| tracing::warn!(%error, "cannot list Machines")).is_ok()
         };
-        let orders = {
+        let delete_calls = {
             let machines = cache.machines.objects_in("");
             let seen = Observed { machines: &machines, nodes: &**cache, namespace: self.namespace };
-            let mut census = self.census.lock();
-            census.count(findings, seen, began);
-            if may_delete || requests.is_empty() { census.orders(requests) } else { Vec::new() }
+            let mut tracker = self.tracker.lock();
+            tracker.record_survey(listings, seen, began);
+            if may_delete || requests.is_empty() {
+                tracker.delete_calls(requests)
+            } else {
+                Vec::new()
+            }
         };
-        futures::stream::iter(orders)
-            .for_each_concurrent(AT_ONCE, |order| self.delete(order))
+        futures::stream::iter(delete_calls)
+            .for_each_concurrent(AT_ONCE, |call| self.delete(call))
             .await;
     }
 
-    async fn look_in(&self, places: Vec<Place>, tick: Timestamp) -> Vec<(Place, Finding)> {
+    async fn look_in(&self, places: Vec<Place>, tick: Timestamp) -> Vec<(Place, Listing)> {
         let cloud = &self.controller.cloud;
-        let (mut findings, mut accounts, mut listings) = (Vec::new(), HashSet::new(), Vec::new());
+        let (mut listings, mut accounts, mut pending) = (Vec::new(), HashSet::new(), Vec::new());
         for place in places {
-            match cloud.reach(&place).await {
-                Err(blocked) => findings.push((place, Finding::Blind(blocked.to_string()))),
+            match cloud.resolve(&place).await {
+                Err(blocked) => listings.push((place, Listing::Failed(blocked.to_string()))),
                 Ok((provider, _)) if !provider.answers(OptionalCall::List) => {
                     let why = format!("The provider {} cannot list its instances", provider.name);
-                    findings.push((place, Finding::Blind(why)));
+                    listings.push((place, Listing::Failed(why)));
                 }
                 Ok((provider, Some(access))) if accounts.insert(access.account) => {
-                    listings.push(async move {
+                    pending.push(async move {
                         let name = &provider.name;
-                        let finding = match timeout(PATIENCE, cloud.listing(access, tick)).await {
-                            Ok(Ok(rows)) => Finding::Rows(provider, rows),
+                        let listing = match timeout(TIMEOUT, cloud.listing(access, tick)).await {
+                            Ok(Ok(rows)) => Listing::Rows(provider, rows),
                             // Without the message, whose request ID would make each report differ.
-                            Ok(Err(error)) => Finding::Blind(format!(
+                            Ok(Err(error)) => Listing::Failed(format!(
                                 "List failed at {name}: {} {}",
                                 error.kind.as_str(),
                                 error.code
                             )),
-                            Err(_) => Finding::Blind(format!("List got no turn at {name}")),
+                            Err(_) => Listing::Failed(format!("List got no turn at {name}")),
                         };
-                        (place, finding)
+                        (place, listing)
                     });
                 }
                 Ok(_) => {}
             }
         }
-        findings.extend(futures::future::join_all(listings).await);
-        findings
+        listings.extend(futures::future::join_all(pending).await);
+        listings
     }
 
-    async fn delete(&self, Order { orphan, place, request }: Order) {
+    async fn delete(&self, DeleteCall { orphan, place, request }: DeleteCall) {
         let cloud = &self.controller.cloud;
         tracing::info!(provider_id = orphan.provider_id, "deleting an orphan on request");
         let call = async {
-            match cloud.reach(&place).await {
+            match cloud.resolve(&place).await {
                 Ok((_, Some(access))) => cloud.delete_orphan(access, request).await,
                 Ok(_) => Err(ErrorKind::InvalidSpec.because("no valid spec leads to it")).into(),
                 Err(blocked) => Err(ErrorKind::Unavailable.because(blocked.to_string())).into(),
             }
         };
         let late = |_| Err(ErrorKind::Unavailable.because("Delete got no turn")).into();
-        let mut reply = timeout(PATIENCE, call).await.unwrap_or_else(late);
+        let mut reply = timeout(TIMEOUT, call).await.unwrap_or_else(late);
         // The Node goes before the orphan is forgotten, so that a failure is tried again.
         if matches!(reply.outcome, Ok(Deletion::Gone))
             && let Err(failure) = self.delete_nodes(&orphan).await
@@ -142,7 +146,7 @@ impl Surveyor<'_> {
             let why = format!("it is gone, but its Node cannot be deleted: {failure}");
             reply.outcome = Err(ErrorKind::Unavailable.because(why));
         }
-        self.census.lock().absorb(&orphan, reply);
+        self.tracker.lock().record_reply(&orphan, reply);
     }
 
     async fn delete_nodes(&self, orphan: &Orphan) -> Result<(), Failure> {
@@ -160,7 +164,7 @@ impl Surveyor<'_> {
 /// Keeps the ConfigMap of the fleet report.
 struct Reporter<'a> {
     controller: &'a Controller,
-    census: &'a Mutex<Census>,
+    tracker: &'a Mutex<OrphanTracker>,
     namespace: &'a str,
 }
 
@@ -168,20 +172,16 @@ impl Reconciler for Reporter<'_> {
     async fn reconcile(&mut self) -> Result<Requeue, Failure> {
         let Controller { api, cache, cloud, metrics, .. } = self.controller;
         let (stored, providers) = (cache.fleet_report(), cloud.providers.seen());
-        let update = self.census.lock().update(&stored, &providers);
-        metrics.count_orphans(&providers, self.census.lock().orphans());
+        let update = self.tracker.lock().update(&stored, &providers);
+        metrics.count_orphans(&providers, self.tracker.lock().orphans());
         let Some(Update { patch, events }) = update else { return Ok(Requeue::OnChange) };
         if stored.metadata.uid.is_some() {
             api.patch(&cache.fleet, &stored.metadata, &patch).await?;
         } else {
             let (name, namespace) = (Some(CONFIG_MAP.into()), Some(self.namespace.into()));
             let metadata = ObjectMeta { name, namespace, ..ObjectMeta::default() };
-            api.create(
-                &cache.fleet,
-                &metadata,
-                &json!({"metadata": metadata, "data": patch["data"]}),
-            )
-            .await?;
+            let config_map = json!({"metadata": metadata, "data": patch["data"]});
+            api.create(&cache.fleet, &metadata, &config_map).await?;
         }
         let about = kit_plan::reference(cache.fleet.kind(), &cache.fleet_report().metadata);
         events.into_iter().for_each(|event| api.record_event(about.clone(), event));

@@ -9,7 +9,7 @@ use actuator_api::{ErrorKind, Reply};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kit_plan::{Event, Parsed};
+use kit_plan::{Event, Parsed, meta};
 use kit_runtime::{Failure, WorkItem, drain, driver::sleep_until};
 use kube::Resource;
 use machine_api::{
@@ -25,7 +25,7 @@ use tokio::task::JoinHandle;
 
 use crate::{
     Controller,
-    cloud::{Gate, Turn},
+    cloud::{AccountQueue, Turn},
     join,
 };
 
@@ -42,7 +42,7 @@ struct Worker {
     memory: Memory,
     call: Option<(Verb, JoinHandle<Reply<Found>>)>,
     /// Kept across wake-ups, so that they do not cost the Machine its place.
-    queue: Option<(Arc<Gate>, BoxFuture<'static, Turn>)>,
+    queue: Option<(Arc<AccountQueue>, BoxFuture<'static, Turn>)>,
     turn: Option<Turn>,
     pods: Option<BoxStream<'static, ()>>,
 }
@@ -99,7 +99,8 @@ impl Worker {
                 drop(slot.take_if(|_| !is_request));
                 // This future is large, and a Machine spends its life at rest or in a queue.
                 Box::pin(self.take(step, &machine)).await;
-                (lock, slot, steps) = (None, None, steps + 1);
+                (lock, slot) = (None, None);
+                steps += 1;
                 if steps > STEPS_IN_A_ROW {
                     tokio::time::sleep(SLOWED_STEP).await;
                 }
@@ -122,7 +123,7 @@ impl Worker {
 
     fn plan(&mut self, machine: &Machine) -> Step {
         let Controller { cache, cloud, resync, .. } = &*self.controller;
-        let namespace = machine.metadata.namespace.as_deref().unwrap_or_default();
+        let namespace = meta::namespace(&machine.metadata);
         // The spec of an unreadable set is blank, which is not what it says.
         let set = machine
             .controller()
@@ -142,7 +143,7 @@ impl Worker {
             cluster: &cache.cluster(),
             secret_version: &|name| cloud.secret_version(machine, name),
             turn: self.turn.as_ref().map(Turn::account),
-            slowed_by: &|account| cloud.gates.slowed_by(account),
+            slowed_by: &|account| cloud.queues.slowed_by(account),
             resync: *resync,
         };
         self.memory.next(seen, now)
@@ -152,7 +153,8 @@ impl Worker {
         let controller = self.controller.clone();
         let Controller { api, cache, cloud, rights, .. } = &*controller;
         let (request, meta) = (step.request(), &machine.metadata);
-        let (outcome, events) = match step {
+        let mut events = Vec::new();
+        let outcome = match step {
             Step::Rest { .. } => return,
             Step::Validate { provider, key, spec, context } => {
                 let verdict = cloud.providers.validate(provider, key, spec, context).await;
@@ -169,48 +171,41 @@ impl Worker {
                 }
                 return;
             }
-            Step::Patch { patch, events } => {
-                (api.patch(&cache.machines, meta, &patch).await, events)
+            Step::Patch { patch, events: of_patch } => {
+                events = of_patch;
+                api.patch(&cache.machines, meta, &patch).await
             }
-            Step::PatchStatus { patch, events } => {
+            Step::PatchStatus { patch, events: of_patch } => {
+                events = of_patch;
                 let outcome = api.patch_subresource(&cache.machines, "status", meta, &patch).await;
                 if let (Ok(()), Some(phase)) = (&outcome, patch["status"]["phase"].as_str()) {
                     controller.metrics.entered(machine, phase);
                 }
-                (outcome, events)
+                outcome
             }
             Step::PatchNode { node, patch, .. } => {
-                (api.patch(&cache.nodes, &node.identity(), &patch).await, Vec::new())
+                api.patch(&cache.nodes, &node.identity(), &patch).await
             }
-            Step::DeleteNode(node) => {
-                (api.delete(&cache.nodes, &node.identity()).await, Vec::new())
-            }
+            Step::DeleteNode(node) => api.delete(&cache.nodes, &node.identity()).await,
             Step::CreateClaim(claim) => {
-                (api.create(&cache.claims, &claim.metadata, &claim).await.map(drop), Vec::new())
+                api.create(&cache.claims, &claim.metadata, &claim).await.map(drop)
             }
             Step::PatchClaim { claim, patch } => {
-                (api.patch(&cache.claims, &claim.metadata, &patch).await, Vec::new())
+                api.patch(&cache.claims, &claim.metadata, &patch).await
             }
-            Step::DeleteClaim(claim) => {
-                (api.delete(&cache.claims, &claim.metadata).await, Vec::new())
+            Step::DeleteClaim(claim) => api.delete(&cache.claims, &claim.metadata).await,
+            Step::ReadAddress { claim, name } => self.read_address(&claim, &name).await,
+            Step::WriteToken { token, terms } => {
+                rights.note(cache, join::write_token(api, machine, &token, terms).await)
             }
-            Step::ReadAddress { claim, name } => {
-                (self.read_address(&claim, &name).await, Vec::new())
+            Step::DeleteToken(id) => join::delete_token(api, &id).await,
+            Step::Approve { request, patch, unless_node } => {
+                rights.note(cache, join::approve(api, cache, &request, &patch, unless_node).await)
             }
-            Step::WriteToken { token, terms } => (
-                rights.note(cache, join::write_token(api, machine, &token, terms).await),
-                Vec::new(),
-            ),
-            Step::DeleteToken(id) => (join::delete_token(api, &id).await, Vec::new()),
-            Step::Approve { request, patch, unless_node } => (
-                rights.note(cache, join::approve(api, cache, &request, &patch, unless_node).await),
-                Vec::new(),
-            ),
-            Step::FetchNodes(names) => (self.fetch_nodes(names).await, Vec::new()),
-            Step::ListPods { node } => (
-                drain::list(api, &node).await.map(|pods| self.memory.drain.listed(pods)),
-                Vec::new(),
-            ),
+            Step::FetchNodes(names) => self.fetch_nodes(names).await,
+            Step::ListPods { node } => {
+                drain::list(api, &node).await.map(|pods| self.memory.drain.listed(pods))
+            }
         };
         let outcome = match outcome {
             Err(Failure::Stale) => return,
@@ -239,7 +234,7 @@ impl Worker {
 
     async fn read_address(&mut self, claim: &Claim, name: &str) -> Result<(), Failure> {
         let api = &self.controller.api;
-        let namespace = claim.metadata.namespace.as_deref().unwrap_or_default();
+        let namespace = meta::namespace(&claim.metadata);
         let addresses = kube::Api::<Address>::namespaced(api.client().clone(), namespace);
         let address = api.send(addresses.get(name)).await?;
         self.memory.address_read(claim, &address.spec).map_err(Failure::Other)
@@ -253,22 +248,24 @@ impl Worker {
         watch_pods: Option<String>,
     ) {
         self.turn = None;
-        if self.queue.as_ref().map(|(gate, _)| gate.account()) != queue {
-            let gate = queue.map(|account| self.controller.cloud.gates.of(account));
+        if self.queue.as_ref().map(|(account_queue, _)| account_queue.account()) != queue {
+            let account_queue = queue.map(|account| self.controller.cloud.queues.of(account));
             // Spawned, since a place at the head of the queue must move on while this worker writes.
-            self.queue = gate.map(|gate| (gate.clone(), in_background(gate.turn())));
+            self.queue = account_queue
+                .map(|account_queue| (account_queue.clone(), in_background(account_queue.turn())));
         }
         self.pods = watch_pods.map(|node| {
             self.pods.take().unwrap_or_else(|| drain::watch(&self.controller.api, &node))
         });
 
-        let (gate, turn) = self.queue.as_mut().map(|(gate, turn)| (&*gate, turn)).unzip();
+        let (account_queue, turn) =
+            self.queue.as_mut().map(|(account_queue, turn)| (&*account_queue, turn)).unzip();
         tokio::select! {
             () = self.item.wakeups.next() => {}
             () = sleep_until(until) => {}
-            Some(()) = maybe(gate.map(|gate| gate.slowed.notified())) => {}
+            Some(()) = maybe(account_queue.map(|account_queue| account_queue.slowed.notified())) => {}
             Some(turn) = maybe(turn) => (self.turn, self.queue) = (Some(turn), None),
-            Some(_) = maybe(self.pods.as_mut().map(StreamExt::next)) => self.memory.drain.stir(),
+            Some(_) = maybe(self.pods.as_mut().map(StreamExt::next)) => self.memory.drain.pods_changed(),
             Some(reply) = maybe(self.call.as_mut().map(|(_, reply)| reply)) => {
                 let reply = reply.unwrap_or_else(|crash| Err(ErrorKind::Unavailable.because(crash.to_string())).into());
                 if let Some(((verb, _), error)) = self.call.take().zip(reply.outcome.as_ref().err()) {

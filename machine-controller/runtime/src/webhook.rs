@@ -20,7 +20,7 @@ use crate::{cache::Cache, cloud::Providers};
 /// An object and its old version, of at most 3 MiB each, and the rest.
 const LARGEST_REQUEST: usize = 7 << 20;
 /// For a request's body to arrive, and again for providers. The API server waits 10 s.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub(crate) struct Webhook {
@@ -49,7 +49,7 @@ impl Webhook {
         stage: Stage,
         http: extract::Request,
     ) -> Result<Json<Value>, (StatusCode, String)> {
-        let body = timeout(PATIENCE, Bytes::from_request(http, &()))
+        let body = timeout(TIMEOUT, Bytes::from_request(http, &()))
             .await
             .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into()))?
             .map_err(|rejection| (rejection.status(), rejection.body_text()))?;
@@ -58,7 +58,7 @@ impl Webhook {
     }
 
     async fn review(&self, stage: Stage, request: &Request) -> Response {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         let (providers, cluster) = (self.providers.seen(), self.cache.whole_cluster());
         let cluster = cluster.as_deref().map_err(String::as_str);
         let mut verdicts = Verdicts::new();
@@ -70,7 +70,7 @@ impl Webhook {
                     let asked = self.providers.validate(provider, key, spec, context);
                     let verdict = match timeout_at(deadline, asked).await {
                         Ok(verdict) => verdict.map_err(|error| error.message),
-                        Err(_) => Err(format!("no reply in {PATIENCE:?}")),
+                        Err(_) => Err(format!("no reply in {TIMEOUT:?}")),
                     };
                     verdicts.insert(key, verdict);
                 }

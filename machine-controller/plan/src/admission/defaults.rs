@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 /// Which parts of a spec get defaults.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reach {
+pub(super) enum Fill {
     /// Absent fields outside lists. This is for templates, which people apply again and again:
     /// `kubectl apply` compares a list whole, so it would take a default in one for an edit.
     Absent,
@@ -17,16 +17,16 @@ pub(super) enum Reach {
 }
 
 /// Fills `spec` in from `defaulted`, and gives the JSON Patch that does the same at `pointer`.
-pub(super) fn fill(spec: &mut Value, defaulted: &Value, reach: Reach, pointer: &str) -> Vec<Value> {
+pub(super) fn fill(spec: &mut Value, defaulted: &Value, mode: Fill, pointer: &str) -> Vec<Value> {
     match (spec, defaulted) {
         (Value::Object(written), Value::Object(defaults)) => {
-            fill_fields(written, defaults, reach, pointer)
+            fill_fields(written, defaults, mode, pointer)
         }
-        _ if reach == Reach::Absent => Vec::new(),
+        _ if mode == Fill::Absent => Vec::new(),
         (Value::Array(written), Value::Array(defaults)) if written.len() == defaults.len() => {
             let mut patch = Vec::new();
             for (index, (item, default)) in written.iter_mut().zip(defaults).enumerate() {
-                patch.extend(fill(item, default, reach, &format!("{pointer}/{index}")));
+                patch.extend(fill(item, default, mode, &format!("{pointer}/{index}")));
             }
             patch
         }
@@ -43,7 +43,7 @@ pub(super) fn fill(spec: &mut Value, defaulted: &Value, reach: Reach, pointer: &
 fn fill_fields(
     written: &mut Map<String, Value>,
     defaults: &Map<String, Value>,
-    reach: Reach,
+    mode: Fill,
     pointer: &str,
 ) -> Vec<Value> {
     let mut patch = Vec::new();
@@ -52,7 +52,7 @@ fn fill_fields(
         let mut spellings = written.iter_mut().filter(|(given, _)| given.eq_ignore_ascii_case(key));
         match (spellings.next(), spellings.next()) {
             (Some((given, value)), None) => {
-                patch.extend(fill(value, default, reach, &member(given)));
+                patch.extend(fill(value, default, mode, &member(given)));
             }
             (Some(_), Some(_)) => {}
             (None, _) => {

@@ -16,7 +16,7 @@ use machine_api::RawJson;
 use serde_json::{Map, Value};
 
 pub use self::review::{Request, Response};
-pub(crate) use self::subject::tidy;
+pub(crate) use self::subject::normalized;
 use self::subject::{Object, Subject};
 use crate::{
     Blocked, Digest, machine,
@@ -26,7 +26,7 @@ use crate::{
 /// Which of its two calls the API server is making.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// Finds no fault: the object has yet to meet its schema and other webhooks.
+    /// Reports no error in the spec, since the schema and other webhooks have yet to see the object.
     Mutate,
     Validate,
 }
@@ -46,12 +46,8 @@ pub struct Observed<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// Call `Validate`, add the outcome to the verdicts under `key`, and ask again.
-    Validate {
-        provider: usize,
-        key: Digest,
-        spec: RawJson,
-        context: Context,
-    },
+    Validate { provider: usize, key: Digest, spec: RawJson, context: Context },
+    /// Answer the API server.
     Respond(Response),
 }
 
@@ -79,30 +75,30 @@ pub fn next(stage: Stage, request: &Request, seen: Observed<'_>) -> Step {
         Ok(None) | Err(_) => return Step::Respond(Response::default()),
     };
     let namespace = request.namespace.as_deref().unwrap_or_default();
-    let case = Case { subject, namespace, seen };
+    let review = Review { subject, namespace, seen };
     match stage {
-        Stage::Mutate => match case.defaults() {
-            Ok(patch) => case.mutate(patch),
-            // Without defaults, its dry run would differ from every Machine of the control plane,
-            // and it would replace them. After an error it just asks again.
+        Stage::Mutate => match review.defaults() {
+            Ok(patch) => review.mutate(patch),
+            // That operator compares each control-plane Machine with a dry run. Without defaults they would
+            // all differ, and it would replace them. After an error it just asks again.
             Err(Pending::Unchecked(why)) if request.is_from_control_plane_operator() => {
                 let errors = vec![format!("its defaults cannot be filled in. {why}")];
                 Step::Respond(Response { errors, ..Response::default() })
             }
-            Err(Pending::Unchecked(_)) => case.mutate(Vec::new()),
+            Err(Pending::Unchecked(_)) => review.mutate(Vec::new()),
             Err(Pending::Ask(question)) => question,
         },
-        Stage::Validate => case.judge(),
+        Stage::Validate => review.judge(),
     }
 }
 
-struct Case<'a> {
+struct Review<'a> {
     subject: Subject,
     namespace: &'a str,
     seen: Observed<'a>,
 }
 
-impl Case<'_> {
+impl Review<'_> {
     /// The response that fills in these defaults, and whatever a replace would drop.
     fn mutate(&self, mut patch: Vec<Value>) -> Step {
         if let Subject { new: Object::Machine(new), old: Some(Object::Machine(old)) } =
@@ -150,8 +146,8 @@ impl Case<'_> {
         response.errors.extend(validation.problems.of(Severity::Error).map(line));
         response.warnings.extend(validation.problems.of(Severity::Warning).map(line));
         if response.errors.is_empty() {
-            let flaw = machine::flaw(validation, self.namespace);
-            response.errors.extend(flaw.map(|why| format!("{root}: {why}")));
+            let why_disallowed = machine::why_disallowed(validation, self.namespace);
+            response.errors.extend(why_disallowed.map(|why| format!("{root}: {why}")));
         }
         if self.cluster_id().is_none() {
             response.warnings.push(Blocked::NoClusterId.to_string());
@@ -178,16 +174,16 @@ impl Case<'_> {
         };
         let Some(source) = source else { return Ok(Vec::new()) };
         let pointer = format!("/{}", new.provider_spec_path().replace('.', "/"));
-        let patch = defaults::fill(&mut filled, &source, new.reach_of_defaults(), &pointer);
+        let patch = defaults::fill(&mut filled, &source, new.fill_mode(), &pointer);
         if patch.is_empty() || (old.is_some() && filled != source) {
             return Ok(Vec::new());
         }
-        // Defaults that hang together may mean something else when only some can be added.
+        // Some defaults depend on others, so adding only some of them may change what the spec means.
         let now = self.verdict(&RawJson::from(&filled), &id)?;
         let is_known = |problem| written.problems.iter().any(|known| known == problem);
         let is_same = meaning(now).is_some_and(|now| Some(now) == meaning(written))
             && now.problems.iter().all(is_known)
-            && machine::flaw(now, self.namespace).is_none();
+            && machine::why_disallowed(now, self.namespace).is_none();
         Ok(if is_same { patch } else { Vec::new() })
     }
 
@@ -217,7 +213,7 @@ impl Case<'_> {
         own.or_else(|| self.seen.cluster.ok()?.id.clone())
     }
 
-    /// What the controller would be told of `spec`, and under the same key.
+    /// The provider's verdict on `spec`, under the key by which the controller caches it too.
     fn verdict(&self, spec: &RawJson, id: &str) -> Result<&Validation, Pending> {
         let cluster = self.cluster()?;
         let kind = self.subject.home().map(|home| home.kind);

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use kube::Resource;
 use machine_api::{Hook, Machine, MachineSet, RawJson, deployment::MachineDeployment, names};
 
-use super::{Request, defaults::Reach};
+use super::{Request, defaults::Fill};
 use crate::{
     deployment,
     record::{self, Home, Record},
@@ -123,10 +123,10 @@ impl Object {
         }
     }
 
-    pub fn reach_of_defaults(&self) -> Reach {
+    pub fn fill_mode(&self) -> Fill {
         match self {
-            Self::Machine(_) => Reach::Empty,
-            Self::Set(_) | Self::Deployment(_) => Reach::Absent,
+            Self::Machine(_) => Fill::Empty,
+            Self::Set(_) | Self::Deployment(_) => Fill::Absent,
         }
     }
 
@@ -174,7 +174,7 @@ fn late_hooks(new: &Machine, old: &Machine) -> Vec<String> {
 fn set_errors(new: &MachineSet, old: Option<&MachineSet>) -> Vec<String> {
     // A deployment narrows the selector of a set that it has taken over.
     let is_taken_over = old.into_iter().chain([new]).any(deployment::has_deployment);
-    let form = if is_taken_over { deployment::without_hash } else { tidy };
+    let form = if is_taken_over { deployment::without_hash } else { normalized };
     if old.is_some_and(|old| form(&old.spec.selector) != form(&new.spec.selector)) {
         return vec!["spec.selector: cannot be changed; make a new set instead".into()];
     }
@@ -184,7 +184,7 @@ fn set_errors(new: &MachineSet, old: Option<&MachineSet>) -> Vec<String> {
 }
 
 fn deployment_errors(new: &MachineDeployment, old: &MachineDeployment) -> Vec<String> {
-    if tidy(&old.spec.selector) != tidy(&new.spec.selector) {
+    if normalized(&old.spec.selector) != normalized(&new.spec.selector) {
         return vec!["spec.selector: cannot be changed; make a new deployment instead".into()];
     }
     let known = deployment::faults(old);
@@ -192,7 +192,7 @@ fn deployment_errors(new: &MachineDeployment, old: &MachineDeployment) -> Vec<St
 }
 
 /// Go's clients drop the empty maps and lists that a manifest may have.
-pub(crate) fn tidy(selector: &LabelSelector) -> LabelSelector {
+pub(crate) fn normalized(selector: &LabelSelector) -> LabelSelector {
     let mut selector = selector.clone();
     selector.match_labels.get_or_insert_default();
     for expression in selector.match_expressions.get_or_insert_default() {

@@ -8,37 +8,21 @@ use serde_json::{Value, json};
 
 use crate::round::Write;
 
-/// One write. Its event is to be told of the deployment once it is made.
+/// One write. Its Event is recorded on the deployment once the write is made.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
-    Create {
-        set: Arc<MachineSet>,
-        event: Event,
-    },
+    /// Create a set, for the present template or for the Machines of a deleted set.
+    Create { set: Arc<MachineSet>, event: Event },
     /// Adopt, resize or otherwise edit a set.
-    Edit {
-        old: Arc<MachineSet>,
-        new: Arc<MachineSet>,
-        event: Option<Event>,
-    },
+    Edit { old: Arc<MachineSet>, new: Arc<MachineSet>, event: Option<Event> },
     /// Mark a Machine as the first for its set to remove, or take that mark off.
-    Mark {
-        old: Arc<Machine>,
-        new: Arc<Machine>,
-    },
+    Mark { old: Arc<Machine>, new: Arc<Machine> },
     /// Edit a Machine's owners, labels or annotations, so that it outlives its set.
-    Keep {
-        old: Arc<Machine>,
-        new: Arc<Machine>,
-    },
+    Keep { old: Arc<Machine>, new: Arc<Machine> },
     /// Delete an empty set, if it still has this resourceVersion.
     Prune(Arc<MachineSet>),
     /// Set the deployment's own `spec.replicas`.
-    Scale {
-        deployment: Arc<MachineDeployment>,
-        replicas: i32,
-        event: Event,
-    },
+    Scale { deployment: Arc<MachineDeployment>, replicas: i32, event: Event },
 }
 
 impl Change {
@@ -75,7 +59,7 @@ impl Change {
         }
     }
 
-    /// Whether it may cost a Machine its life, and so rests on what Nodes say.
+    /// Whether it may lead to the deletion of a Machine, and so needs a fresh read of the Nodes.
     pub fn removes_machines(&self) -> bool {
         match self {
             Self::Edit { old, new, .. } => new.spec.replicas < old.spec.replicas,

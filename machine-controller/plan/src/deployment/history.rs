@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use machine_api::{MachineSet, deployment::CHANGE_CAUSE};
 use serde_json::{Value, json};
 
-use super::{Observed, family, template};
+use super::{Observed, children, template};
 
 /// One of a deployment's sets.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,9 +23,9 @@ pub struct Revision {
 
 /// The deployment's sets, oldest revision first.
 pub fn revisions(seen: Observed<'_>) -> Vec<Revision> {
-    let (sets, current) = family::sets(seen);
+    let (sets, current) = children::sets(seen);
     let revision = |(index, set): (usize, &Arc<MachineSet>)| Revision {
-        number: family::revision(set),
+        number: children::revision(set),
         set: set.clone(),
         change_cause: set.annotations().get(CHANGE_CAUSE).cloned(),
         is_current: current == Some(index),
@@ -36,7 +36,8 @@ pub fn revisions(seen: Observed<'_>) -> Vec<Revision> {
 /// The conditional merge patch that gives the deployment the template and change cause of revision
 /// `to`, or else of the newest that is not current. A paused deployment stays paused.
 pub fn undo(seen: Observed<'_>, to: Option<i64>) -> Result<Value, String> {
-    let (deployment, revisions) = (seen.deployment, revisions(seen));
+    let deployment = seen.deployment;
+    let revisions = revisions(seen);
     let name = deployment.name_any();
     let target = match to {
         Some(number) => revisions.iter().find(|r| r.number == number).ok_or_else(|| {
@@ -47,7 +48,8 @@ pub fn undo(seen: Observed<'_>, to: Option<i64>) -> Result<Value, String> {
         None => (revisions.iter().rfind(|revision| !revision.is_current))
             .ok_or_else(|| format!("{name} has no earlier revision to go back to"))?,
     };
-    let (from, back) = (&deployment.spec.template, template::plain(&target.set.spec.template));
+    let from = &deployment.spec.template;
+    let back = template::plain(&target.set.spec.template);
     if target.is_current || template::digest(from) == template::digest(&back) {
         return Err(format!("{name} already has the template of revision {}", target.number));
     }

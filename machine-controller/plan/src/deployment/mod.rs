@@ -8,15 +8,15 @@
 //!                 ─> undo      ─> a merge patch for the deployment, or why there is none
 //! ```
 //!
-//! Everything is counted from Machines and Nodes. Sets' statuses lag, and only lend their words.
+//! Everything is counted from Machines and Nodes. Sets' statuses lag, so only their messages are used.
 
 mod change;
-mod custody;
-mod cuts;
-mod family;
+mod children;
 mod history;
 mod round;
 mod rules;
+mod scale_down;
+mod second_owner;
 mod sizes;
 mod status;
 mod template;
@@ -26,9 +26,10 @@ mod waiting;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use kit_plan::meta;
 use machine_api::{Machine, MachineSet, deployment::MachineDeployment};
 
-use self::family::Family;
+use self::children::Children;
 pub use self::{
     change::Change,
     history::{Revision, revisions, undo},
@@ -37,14 +38,14 @@ pub use self::{
     status::{AVAILABLE, PROGRESSING, Progress, Report, progress, report},
 };
 pub(crate) use self::{
-    custody::{is_deployment, keep_from_birth, lets_adopt},
     rules::faults,
+    second_owner::{is_deployment, keep_new_machine, lets_adopt},
     template::without_hash,
 };
 use crate::{node::Nodes, round::View};
 
-/// How long a create or delete may take to land once its sender has died. A rollout that has called
-/// any off waits this long, and until the set says that it has none on its way.
+/// How long a create or delete may take to land once its sender has died. After a resize that
+/// cancels pending creates or deletes, a rollout waits this long, and until the set reports none pending.
 pub const SETTLING: Duration = Duration::from_secs(5);
 
 /// A deployment and its surroundings.
@@ -61,42 +62,42 @@ pub struct Observed<'a> {
 /// The next round of writes; any part of it is safe without the rest. [`DeploymentRound`] says what must be read first.
 pub fn plan(seen: Observed<'_>, now: Timestamp) -> Vec<Change> {
     let Ok(rules) = rules::Rules::of(seen.deployment) else { return Vec::new() };
-    let family = Family::of(seen, now);
-    if seen.deployment.metadata.deletion_timestamp.is_some() || family.obstacle().is_some() {
+    let children = Children::of(seen, now);
+    if seen.deployment.metadata.deletion_timestamp.is_some() || children.obstacle().is_some() {
         return Vec::new();
     }
     let stages = [
         upkeep::adopt,
-        custody::rehome,
+        second_owner::replace_deleted_set,
         upkeep::align,
         upkeep::create,
         sizes::resize,
-        custody::keep,
-        upkeep::tidy,
+        second_owner::keep,
+        upkeep::clean_up,
     ];
-    let mut rounds = stages.into_iter().map(|stage| stage(&family, &rules));
+    let mut rounds = stages.into_iter().map(|stage| stage(&children, &rules));
     rounds.find(|changes| !changes.is_empty()).unwrap_or_default()
 }
 
 /// When the passing of time alone may change the plan.
 pub fn changes_at(seen: Observed<'_>, now: Timestamp) -> Option<Timestamp> {
-    Family::of(seen, now).changes_at()
+    Children::of(seen, now).changes_at()
 }
 
 /// Whether the deployment controls the set.
 pub fn owns(deployment: &MachineDeployment, set: &MachineSet) -> bool {
-    family::controller(set).is_some_and(|o| deployment.metadata.uid.as_ref() == Some(&o.uid))
+    set.controller().is_some_and(|o| deployment.metadata.uid.as_ref() == Some(&o.uid))
 }
 
 /// The name of the set's deployment, if that does not exist. The set was then restored with a stale
 /// owner, and the garbage collector is about to delete it, along with any Machine that it adopts.
 pub(crate) fn missing_owner<'a>(set: &'a MachineSet, view: &impl View) -> Option<&'a str> {
-    let owner = family::controller(set).filter(|owner| is_deployment(owner))?;
-    let key = format!("{}/{}", set.metadata.namespace.as_deref().unwrap_or_default(), owner.name);
+    let owner = set.controller().filter(|owner| is_deployment(owner))?;
+    let key = format!("{}/{}", meta::namespace(&set.metadata), owner.name);
     view.deployment(&key).is_none_or(|found| !owns(&found, set)).then_some(&owner.name)
 }
 
 /// Whether any deployment controls the set.
 pub fn has_deployment(set: &MachineSet) -> bool {
-    family::controller(set).is_some_and(is_deployment)
+    set.controller().is_some_and(is_deployment)
 }

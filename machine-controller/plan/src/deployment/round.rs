@@ -6,7 +6,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kit_plan::Report;
+use kit_plan::{Report, meta};
 use machine_api::{Machine, deployment::MachineDeployment};
 
 use super::{Change, Observed, rules::is_rolling};
@@ -22,7 +22,7 @@ const HASTE_ON_DELETE: u32 = 10;
 pub struct DeploymentRound {
     subject: Subject,
     stage: Stage,
-    /// That of the deployment as the writes were planned for it.
+    /// The deployment's generation that the writes were planned for.
     generation: Option<i64>,
     /// Listing the Nodes is costly, so it is done only when the plan from the cache removes Machines.
     reads_nodes: bool,
@@ -45,7 +45,7 @@ fn observe<T>(
     deployment: &MachineDeployment,
     plan: impl FnOnce(Observed<'_>) -> T,
 ) -> T {
-    let namespace = deployment.metadata.namespace.as_deref().unwrap_or_default();
+    let namespace = meta::namespace(&deployment.metadata);
     let (sets, machines) = (view.sets_in(namespace), view.machines_in(namespace));
     plan(Observed { deployment, sets: &sets, machines: &machines, nodes: view })
 }

@@ -20,9 +20,9 @@ pub(super) struct Rules {
     pub is_rolling: bool,
     pub is_paused: bool,
     /// The most Machines that a rollout may have.
-    pub ceiling: usize,
+    pub max_total: usize,
     /// The fewest that it must leave available.
-    pub floor: usize,
+    pub min_available: usize,
     pub history: usize,
     pub deadline: Duration,
 }
@@ -32,7 +32,8 @@ impl Rules {
         check(deployment)?;
         let spec = &deployment.spec;
         let count = |number: i32| usize::try_from(number).unwrap_or(0);
-        let (replicas, is_rolling) = (count(spec.replicas), is_rolling(deployment));
+        let replicas = count(spec.replicas);
+        let is_rolling = is_rolling(deployment);
         let (surge, unavailable) = limits(deployment)?;
         let (surge, unavailable) = (surge.rounded_up(replicas), unavailable.rounded_down(replicas));
         // A percentage that rounds down to nothing must not leave a rollout without a move.
@@ -43,8 +44,8 @@ impl Rules {
             replicas,
             is_rolling,
             is_paused: spec.paused,
-            ceiling: replicas.saturating_add(surge),
-            floor: replicas.saturating_sub(unavailable.max(least)),
+            max_total: replicas.saturating_add(surge),
+            min_available: replicas.saturating_sub(unavailable.max(least)),
             history: count(spec.revision_history_limit.unwrap_or(HISTORY)),
             deadline: Duration::from_secs(deadline as u64),
         })
@@ -54,7 +55,7 @@ impl Rules {
 /// The deployment's selector, or what is wrong with it.
 pub fn selector(deployment: &MachineDeployment) -> Result<Selector, String> {
     let spec = &deployment.spec;
-    if without_hash(&spec.selector) != crate::admission::tidy(&spec.selector) {
+    if without_hash(&spec.selector) != crate::admission::normalized(&spec.selector) {
         return Err(format!("spec.selector: {TEMPLATE_HASH} is the controller's; leave it out"));
     }
     crate::set::owner_selector(&spec.selector, &spec.template, spec.replicas)

@@ -4,102 +4,105 @@ use machine_api::names;
 
 use super::{
     Change,
-    cuts::{
-        Cuts,
+    children::{ChildSet, Children},
+    rules::Rules,
+    scale_down::{
+        ScaleDown,
         Victims::{self, Marked, Ready, Tainted, Unmade, Unready},
         resized,
     },
-    family::{Family, Group},
-    rules::Rules,
 };
 
 const CHEAPEST_FIRST: &[Victims] = &[Unmade, Unready, Ready];
 
 /// Either shrinks sets or grows one. Room that a shrink frees is used only once it is seen to be free.
-pub(super) fn resize(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
-    let Some(lead) = lead(family, rules) else { return Vec::new() };
-    let others = || family.others(Some(lead));
-    let is_limited = rules.is_rolling && family.is_rolling_to(lead);
-    if is_limited && !family.groups.iter().all(Group::is_settled) {
+pub(super) fn resize(children: &Children<'_>, rules: &Rules) -> Vec<Change> {
+    let Some(lead) = lead(children, rules) else { return Vec::new() };
+    let others = || children.others(Some(lead));
+    let is_limited = rules.is_rolling && children.is_rolling_to(lead);
+    if is_limited && !children.sets.iter().all(ChildSet::is_settled) {
         return Vec::new();
     }
-    let resize = |group: &Group<'_>, size| resized(family, group, size, 0).into_iter().collect();
-    let is_alone = others().all(|group| group.size() == 0);
-    if is_alone && family.groups[lead].wanted > rules.replicas {
-        return resize(&family.groups[lead], rules.replicas);
+    let resize =
+        |child: &ChildSet<'_>, size| resized(children, child, size, 0).into_iter().collect();
+    let is_alone = others().all(|child| child.size() == 0);
+    if is_alone && children.sets[lead].wanted > rules.replicas {
+        return resize(&children.sets[lead], rules.replicas);
     }
-    if !is_alone && family.sum(Group::surplus) == 0 {
-        let changes = shrink(family, rules, lead);
+    if !is_alone && children.sum(ChildSet::surplus) == 0 {
+        let changes = shrink(children, rules, lead);
         if !changes.is_empty() {
             return changes;
         }
     }
-    let (group, more) = growth(family, rules, lead);
-    if group.surplus() > 0 && (is_limited || !is_alone) {
+    let (child, more) = growth(children, rules, lead);
+    if child.surplus() > 0 && (is_limited || !is_alone) {
         // To grow it now would call off the removals that it was just given.
         return Vec::new();
     }
-    let room = rules.ceiling.saturating_sub(family.sum(Group::footprint));
-    resize(group, group.wanted + if is_limited { more.min(room) } else { more })
+    let room = rules.max_total.saturating_sub(children.sum(ChildSet::footprint));
+    resize(child, child.wanted + if is_limited { more.min(room) } else { more })
 }
 
-/// The set that new Machines go to. In a pause that is the newest that is known to work.
-fn lead(family: &Family<'_>, rules: &Rules) -> Option<usize> {
+/// The set that new Machines go to. While paused, that is the newest set that is known to work.
+fn lead(children: &Children<'_>, rules: &Rules) -> Option<usize> {
     if !rules.is_paused {
-        return family.current;
+        return children.current;
     }
-    let usable = family.groups.iter().enumerate().filter(|(_, group)| !group.is_deleting());
-    let best = usable.max_by_key(|(_, g)| (g.wanted > 0, g.available() > 0, g.size() > 0));
+    let usable = children.sets.iter().enumerate().filter(|(_, child)| !child.is_deleting());
+    let best = usable.max_by_key(|(_, it)| (it.wanted > 0, it.available() > 0, it.size() > 0));
     best.map(|(index, _)| index)
 }
 
 /// The set to grow, and by how much if there is room.
-fn growth<'a>(family: &'a Family<'a>, rules: &Rules, lead: usize) -> (&'a Group<'a>, usize) {
-    let group = &family.groups[lead];
-    let elsewhere: usize = family.others(Some(lead)).map(|other| other.wanted).sum();
+fn growth<'a>(children: &'a Children<'a>, rules: &Rules, lead: usize) -> (&'a ChildSet<'a>, usize) {
+    let child = &children.sets[lead];
+    let elsewhere: usize = children.others(Some(lead)).map(|other| other.wanted).sum();
     if rules.is_paused || !rules.is_rolling {
-        return (group, rules.replicas.saturating_sub(group.wanted + elsewhere));
+        return (child, rules.replicas.saturating_sub(child.wanted + elsewhere));
     }
-    // Capacity that is asked for during a trial must not hang on a template that may never work.
-    let is_on_trial = group.wanted > 0 && group.available() == 0;
-    let proven = family.old().rfind(|old| old.wanted > 0 && old.available() > 0);
-    match proven.filter(|_| is_on_trial && elsewhere < rules.floor) {
-        Some(old) => (old, rules.floor - elsewhere),
-        None => (group, rules.replicas.saturating_sub(group.wanted)),
+    // No Machine of the new template is available yet, and none may ever be. If the deployment is scaled up
+    // meanwhile, an old set that works provides the capacity.
+    let is_unproven = child.wanted > 0 && child.available() == 0;
+    let proven = children.old().rfind(|old| old.wanted > 0 && old.available() > 0);
+    match proven.filter(|_| is_unproven && elsewhere < rules.min_available) {
+        Some(old) => (old, rules.min_available - elsewhere),
+        None => (child, rules.replicas.saturating_sub(child.wanted)),
     }
 }
 
-fn shrink(family: &Family<'_>, rules: &Rules, lead: usize) -> Vec<Change> {
-    let all: Vec<usize> = (0..family.groups.len()).collect();
+fn shrink(children: &Children<'_>, rules: &Rules, lead: usize) -> Vec<Change> {
+    let all: Vec<usize> = (0..children.sets.len()).collect();
     let old: Vec<usize> = all.iter().copied().filter(|index| *index != lead).collect();
-    let mut cuts = Cuts::new(family, rules.is_rolling.then_some(rules.floor));
+    let mut plan = ScaleDown::new(children, rules.is_rolling.then_some(rules.min_available));
 
     if !rules.is_rolling && !rules.is_paused {
         for index in &old {
-            // What an old set made before it could be stopped was born with our mark.
-            let members = &family.groups[*index].members;
-            cuts.take(&[Unmade], &[*index], usize::MAX);
-            cuts.take(&[Marked], &[*index], members.iter().filter(|m| m.has_our_mark()).count());
+            // An old set may have replaced a deleted Machine before it was scaled down. The replacement got
+            // our mark from the template, and is removed again.
+            let members = &children.sets[*index].members;
+            plan.take(&[Unmade], &[*index], usize::MAX);
+            plan.take(&[Marked], &[*index], members.iter().filter(|m| m.has_our_mark()).count());
         }
     }
     // An autoscaler marks the Machine that it has drained, in whichever set, and then scales down.
-    let marks_tell = |index: &usize| {
-        let template = &family.groups[*index].set.spec.template.metadata;
+    let marks_are_meaningful = |index: &usize| {
+        let template = &children.sets[*index].set.spec.template.metadata;
         *index != lead
             || !names::DELETE_MACHINE.iter().any(|k| template.annotations.contains_key(*k))
     };
-    let marked: Vec<usize> = all.iter().copied().filter(marks_tell).collect();
-    cuts.take(&[Tainted, Marked], &marked, cuts.total().saturating_sub(rules.replicas));
+    let marked: Vec<usize> = all.iter().copied().filter(marks_are_meaningful).collect();
+    plan.take(&[Tainted, Marked], &marked, plan.total().saturating_sub(rules.replicas));
 
     if rules.is_paused || !rules.is_rolling {
-        cuts.take(CHEAPEST_FIRST, &all, cuts.total().saturating_sub(rules.ceiling));
-        return cuts.changes();
+        plan.take(CHEAPEST_FIRST, &all, plan.total().saturating_sub(rules.max_total));
+        return plan.changes();
     }
-    // An old Machine that is not Ready may come back, so even it goes only as new ones take over.
-    let standing = cuts.total() - cuts.kept(lead) + cuts.kept_available(lead);
-    cuts.take(CHEAPEST_FIRST, &old, standing.saturating_sub(rules.floor));
+    // An old Machine that is not Ready may come back, so it too goes only as new Machines become available.
+    let standing = plan.total() - plan.kept(lead) + plan.kept_available(lead);
+    plan.take(CHEAPEST_FIRST, &old, standing.saturating_sub(rules.min_available));
 
-    let excess = cuts.total().saturating_sub(rules.ceiling);
-    cuts.take(CHEAPEST_FIRST, &[lead], excess.max(cuts.kept(lead).saturating_sub(rules.replicas)));
-    cuts.changes()
+    let excess = plan.total().saturating_sub(rules.max_total);
+    plan.take(CHEAPEST_FIRST, &[lead], excess.max(plan.kept(lead).saturating_sub(rules.replicas)));
+    plan.changes()
 }

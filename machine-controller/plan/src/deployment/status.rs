@@ -11,15 +11,15 @@ use machine_api::{
     Condition,
     deployment::{MachineDeploymentStatus, Milestone},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     Observed,
-    family::{Family, Group, revision},
+    children::{ChildSet, Children, revision},
     rules::Rules,
     waiting,
 };
-use crate::conditions::{INVALID_CONFIGURATION, WAITING};
+use crate::conditions::{INVALID_CONFIGURATION, put_waiting};
 
 /// True while at most `maxUnavailable` of `replicas` are unavailable.
 pub const AVAILABLE: &str = "Available";
@@ -49,7 +49,7 @@ pub struct Report {
     pub progress: Progress,
     /// A merge patch for the status subresource, if anything has changed.
     pub patch: Option<Value>,
-    /// To be told once the patch is made.
+    /// To be recorded once the patch is made.
     pub event: Option<Event>,
     /// When to plan and report again, even if nothing else changes.
     pub again_at: Option<Timestamp>,
@@ -62,17 +62,18 @@ pub fn progress(seen: Observed<'_>, now: Timestamp) -> Progress {
 
 /// `refusal` is why the API server refused the deployment's last round of changes, if it did.
 pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Report {
-    let (deployment, family) = (seen.deployment, Family::of(seen, now));
+    let deployment = seen.deployment;
+    let children = Children::of(seen, now);
     let old = deployment.status.clone().unwrap_or_default();
-    let mut new = counted(&family, old.clone());
+    let mut new = counted(&children, old.clone());
 
     let (progress, progressing, waiting, deadline) = match Rules::of(deployment) {
         Ok(rules) => {
             new.label_selector = Some(rules.selector.to_string());
-            new.conditions.set(availability(&family, &rules));
-            let (progress, progressing) = advance(&family, &rules, &old, &mut new);
+            new.conditions.set(availability(&children, &rules));
+            let (progress, progressing) = advance(&children, &rules, &old, &mut new);
             let deadline = new.progress.as_ref().map(|last| after(last.time.0, rules.deadline));
-            (progress, progressing, waiting::why(&family, &rules, refusal), deadline)
+            (progress, progressing, waiting::why(&children, &rules, refusal), deadline)
         }
         Err(why) => {
             new.progress = None;
@@ -83,8 +84,8 @@ pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Repo
         }
     };
 
-    let was = |type_| old.conditions.get(type_).map(|condition| condition.reason.as_str());
-    let is_news = was(PROGRESSING) != Some(&progressing.reason);
+    let is_news =
+        old.conditions.get(PROGRESSING).is_none_or(|was| was.reason != progressing.reason);
     let event = match progress {
         Progress::Complete if is_news || old.revision != new.revision => {
             Some(Event::normal("RolloutComplete", &progressing.message))
@@ -96,18 +97,10 @@ pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Repo
         _ => None,
     };
     new.conditions.set(progressing);
-    // Its time is when the present reason began.
-    if waiting.as_ref().map(|(reason, _)| *reason) != was(WAITING) {
-        new.conditions.put(WAITING, None);
-    }
-    if let Some((reason, message)) = waiting {
-        let condition = Condition::new(WAITING, Some(true), now);
-        new.conditions.set(condition.because(reason, shorten(message)));
-    }
+    put_waiting(&mut new.conditions, waiting, now);
 
-    let patch = patch::difference(&old, &new)
-        .map(|status| patch::conditional(json!({"status": status}), &deployment.metadata));
-    let again_at = sooner(family.changes_at(), deadline.filter(|at| now < *at));
+    let patch = patch::status(&old, &new, &deployment.metadata);
+    let again_at = sooner(children.changes_at(), deadline.filter(|at| now < *at));
     Report { status: new, progress, patch, event, again_at }
 }
 
@@ -115,50 +108,50 @@ fn number(count: usize) -> i32 {
     count.try_into().unwrap_or(i32::MAX)
 }
 
-fn counted(family: &Family<'_>, old: MachineDeploymentStatus) -> MachineDeploymentStatus {
-    let deployment = family.seen.deployment;
-    let available = number(family.sum(Group::available));
-    let ready = family.sum(|group| group.members.iter().filter(|m| m.is_ready()).count());
+fn counted(children: &Children<'_>, old: MachineDeploymentStatus) -> MachineDeploymentStatus {
+    let deployment = children.seen.deployment;
+    let available = number(children.sum(ChildSet::available));
+    let ready = children.sum(|child| child.members.iter().filter(|m| m.is_ready()).count());
     MachineDeploymentStatus {
         observed_generation: deployment.metadata.generation,
-        replicas: Some(number(family.sum(|group| group.members.len()))),
-        updated_replicas: Some(number(family.current().map_or(0, |group| group.members.len()))),
+        replicas: Some(number(children.sum(|child| child.members.len()))),
+        updated_replicas: Some(number(children.current().map_or(0, |child| child.members.len()))),
         ready_replicas: Some(number(ready)),
         available_replicas: Some(available),
         unavailable_replicas: Some(deployment.spec.replicas.saturating_sub(available).max(0)),
-        revision: family.current().map(|group| revision(group.set)),
+        revision: children.current().map(|child| revision(child.set)),
         ..old
     }
 }
 
-fn availability(family: &Family<'_>, rules: &Rules) -> Condition {
-    let (available, floor) = (family.sum(Group::available), rules.floor);
-    let condition = Condition::new(AVAILABLE, Some(available >= floor), family.now);
-    if available >= floor {
+fn availability(children: &Children<'_>, rules: &Rules) -> Condition {
+    let (available, min_available) = (children.sum(ChildSet::available), rules.min_available);
+    let condition = Condition::new(AVAILABLE, Some(available >= min_available), children.now);
+    if available >= min_available {
         condition.because("MinimumReplicasAvailable", "Enough Machines are available")
     } else {
-        let message = format!("{available} Machines are available, and {floor} should be");
+        let message = format!("{available} Machines are available, and {min_available} should be");
         condition.because("MinimumReplicasUnavailable", message)
     }
 }
 
 /// Moves the milestone on, and gives the condition `Progressing`.
 fn advance(
-    family: &Family<'_>,
+    children: &Children<'_>,
     rules: &Rules,
     old: &MachineDeploymentStatus,
     new: &mut MachineDeploymentStatus,
 ) -> (Progress, Condition) {
     let condition = |holds, reason: &str, message: String| {
-        Condition::new(PROGRESSING, holds, family.now).because(reason, message)
+        Condition::new(PROGRESSING, holds, children.now).because(reason, message)
     };
     let is_same_rollout =
         old.observed_generation == new.observed_generation && old.revision == new.revision;
     let last = new.progress.take().filter(|_| is_same_rollout);
 
-    // An old Machine takes two steps, since its drain can last as long as another's start.
-    let to_go: usize = family.old().map(|group| group.size() + group.footprint()).sum();
-    let (size, available) = family.current().map_or((0, 0), |g| (g.size(), g.available()));
+    // An old Machine counts twice, for its deletion and for its drain, which can last as long as a boot.
+    let to_go: usize = children.old().map(|child| child.size() + child.footprint()).sum();
+    let (size, available) = children.current().map_or((0, 0), |it| (it.size(), it.available()));
     let steps_left =
         to_go + rules.replicas.saturating_sub(available) + size.saturating_sub(rules.replicas);
     // A Node that fails afterwards does not open a rollout again.
@@ -172,13 +165,14 @@ fn advance(
         let message = "The rollout is paused".into();
         return (Progress::Paused, condition(None, "DeploymentPaused", message));
     }
-    if waiting::is_up_to_the_user(family, rules) {
+    if waiting::is_up_to_the_user(children, rules) {
         let message = "Old Machines are replaced as they are deleted".into();
         return (Progress::Moving, condition(None, waiting::ON_DELETE, message));
     }
 
     // Only a new best counts, so Machines that keep failing and being replaced gain no time.
-    let (steps_left, now) = (number(steps_left), family.now);
+    let steps_left = number(steps_left);
+    let now = children.now;
     let milestone = last.filter(|last| last.steps_left <= steps_left).unwrap_or(Milestone {
         steps_left,
         // Stored in whole seconds; rounded up, so that the deadline never comes early.

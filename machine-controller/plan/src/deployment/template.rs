@@ -2,6 +2,7 @@
 
 use actuator_api::spec::drop_nulls;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kit_plan::meta;
 use machine_api::{
     MachineTemplate,
     deployment::{MachineDeployment, TEMPLATE_HASH},
@@ -28,18 +29,18 @@ pub(super) fn plain(template: &MachineTemplate) -> MachineTemplate {
 
 /// A set's selector without what its deployment added, in a form that can be compared.
 pub(crate) fn without_hash(selector: &LabelSelector) -> LabelSelector {
-    let mut selector = crate::admission::tidy(selector);
+    let mut selector = crate::admission::normalized(selector);
     selector.match_labels.get_or_insert_default().remove(TEMPLATE_HASH);
     selector.match_expressions.get_or_insert_default().retain(|term| term.key != TEMPLATE_HASH);
     selector
 }
 
-/// It is stored, and a new one starts a rollout, so the form that it is taken of never changes.
+/// Digests are stored, and a different digest starts a rollout. So what is hashed here must never change.
 pub(super) fn digest(template: &MachineTemplate) -> Digest {
     let template = plain(template);
     match serde_json::to_value(&template) {
         Ok(mut value) => {
-            // A create stores them and a merge patch does not.
+            // A create stores nulls, and a merge patch does not.
             drop_nulls(&mut value);
             value.sort_all_objects();
             Digest::of([value.to_string()])
@@ -105,7 +106,7 @@ pub(super) fn names(
     deployment: &MachineDeployment,
     digest: Digest,
 ) -> impl Iterator<Item = (String, String)> {
-    let name = deployment.metadata.name.as_deref().unwrap_or_default();
+    let name = meta::name(&deployment.metadata);
     let prefix = name[..name.floor_char_boundary(LONGEST_PREFIX)].trim_end_matches(['-', '.']);
     let seed = Digest::of([name]).and(digest);
     (0..).map(move |collisions| {

@@ -2,11 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
-    LabelSelectorRequirement, ObjectMeta, OwnerReference,
-};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelectorRequirement, ObjectMeta};
 use kit_plan::{Event, text::some_of};
-use kube::{Resource, ResourceExt, core::SelectorExt};
+use kube::{ResourceExt, core::SelectorExt};
 use machine_api::{
     MachineSet, MachineSetSpec, MachineTemplate,
     deployment::{CHANGE_CAUSE, MachineDeployment, REVISION, TEMPLATE_DIGEST, TEMPLATE_HASH},
@@ -14,10 +12,11 @@ use machine_api::{
 };
 
 use super::{
-    Change, Observed, custody,
-    cuts::mark,
-    family::{Family, Group, controller, own_digest, revision, stands_for},
+    Change, Observed,
+    children::{ChildSet, Children, own_digest, revision, stands_for},
     rules::Rules,
+    scale_down::mark,
+    second_owner,
     template::{self, MARK, without_hash},
 };
 use crate::{
@@ -27,25 +26,20 @@ use crate::{
 };
 
 /// The deployment's annotations that its sets act on.
-const CARRIED: [&str; 3] = [names::REPLACE_FAILED, fallback::ANNOTATION, propagation::ANNOTATION];
-
-fn owner(deployment: &MachineDeployment) -> Option<OwnerReference> {
-    let owner = deployment.controller_owner_ref(&())?;
-    Some(OwnerReference { block_owner_deletion: Some(true), ..owner })
-}
+const INHERITED: [&str; 3] = [names::REPLACE_FAILED, fallback::ANNOTATION, propagation::ANNOTATION];
 
 /// Takes over one ownerless set, the likeliest to be current first.
 ///
 /// Matching labels are not enough, since an adopted set with another template is rolled away: a
 /// selector of the cluster's label alone would do that to every set there is.
-pub(super) fn adopt(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
-    let deployment = family.seen.deployment;
+pub(super) fn adopt(children: &Children<'_>, rules: &Rules) -> Vec<Change> {
+    let deployment = children.seen.deployment;
     let wanted = &deployment.spec.template;
     let digest = template::digest(wanted);
     let extras = |set: &MachineSet| template::extras(&set.spec.template, wanted);
-    let remembered = |set: &MachineSet| custody::remembered_digest(family.seen, set);
-    let candidates = family.seen.sets.iter().filter(|set| {
-        controller(set).is_none()
+    let remembered = |set: &MachineSet| second_owner::remembered_digest(children.seen, set);
+    let candidates = children.seen.sets.iter().filter(|set| {
+        set.controller().is_none()
             && set.metadata.deletion_timestamp.is_none()
             && set.other_authority().is_none()
             && rules.selector.matches(&set.spec.template.metadata.labels)
@@ -59,9 +53,9 @@ pub(super) fn adopt(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
         let is_alike = is_exact || extras(set).is_some();
         (is_alike, set.spec.replicas > 0, is_exact, revision(set), &set.metadata.name)
     });
-    let (Some(old), Some(owner)) = (best, owner(deployment)) else { return Vec::new() };
+    let (Some(old), Some(owner)) = (best, set::owner(deployment)) else { return Vec::new() };
 
-    if family.groups.is_empty()
+    if children.sets.is_empty()
         && remembered(old).is_none()
         && let Some(change) = inherit_size(deployment, old)
     {
@@ -69,14 +63,15 @@ pub(super) fn adopt(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
     }
 
     let is_exact = stands_for(old, digest);
-    // Only here is a field that one side lacks taken for a default. From now on it is an edit.
-    let is_alike = family.groups.is_empty() && extras(old).is_some();
+    // A field that only one of the templates has is taken for a webhook's default, but only when the first
+    // set is adopted. Afterwards such a difference is an edit.
+    let is_alike = children.sets.is_empty() && extras(old).is_some();
     let standing = match remembered(old) {
         Some(remembered) if !is_exact => remembered,
         _ if is_exact || is_alike => digest,
         _ => own_digest(old),
     };
-    let kept = custody::keep_before_adoption(family.seen, old, standing);
+    let kept = second_owner::keep_before_adoption(children.seen, old, standing);
     if !kept.is_empty() {
         return kept;
     }
@@ -86,7 +81,7 @@ pub(super) fn adopt(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
     new.owner_references_mut().push(owner);
     new.annotations_mut().insert(TEMPLATE_DIGEST.into(), standing.to_string());
     if revision(old) == 0 {
-        new.annotations_mut().insert(REVISION.into(), family.revision_for(standing).to_string());
+        new.annotations_mut().insert(REVISION.into(), children.revision_for(standing).to_string());
     }
     let mut message = format!("Took over MachineSet {}", old.name_any());
     let defaults = extras(old).filter(|_| !is_exact).unwrap_or_default();
@@ -118,41 +113,41 @@ fn inherit_size(deployment: &MachineDeployment, set: &MachineSet) -> Option<Chan
 }
 
 /// Gives each set what it shares with the deployment, and the current one the newest revision.
-pub(super) fn align(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
-    let deployment = family.seen.deployment;
-    let aligned = |(index, group): (usize, &Group<'_>)| {
-        let is_current = family.current == Some(index);
-        let mut set = MachineSet::clone(group.set);
+pub(super) fn align(children: &Children<'_>, rules: &Rules) -> Vec<Change> {
+    let deployment = children.seen.deployment;
+    let aligned = |(index, child): (usize, &ChildSet<'_>)| {
+        let is_current = children.current == Some(index);
+        let mut set = MachineSet::clone(child.set);
         let mut event = None;
         share(deployment, &mut set);
         if is_current && !rules.is_paused {
             copy(deployment, &mut set, CHANGE_CAUSE);
             let own = revision(&set);
-            if own == 0 || family.old().any(|other| revision(other.set) >= own) {
-                let next = family.next_revision();
+            if own == 0 || children.old().any(|other| revision(other.set) >= own) {
+                let next = children.next_revision();
                 set.annotations_mut().insert(REVISION.into(), next.to_string());
                 event = Some(rolling_out(&set));
             }
         }
-        if !is_current || family.groups.len() > 1 {
-            narrow(group, &mut set);
+        if !is_current || children.sets.len() > 1 {
+            narrow(child, &mut set);
         }
         // Under OnDelete an old set may replace a deleted Machine before it is shrunk.
-        let is_retired = !is_current && !rules.is_rolling && !rules.is_paused && group.wanted > 0;
+        let is_retired = !is_current && !rules.is_rolling && !rules.is_paused && child.wanted > 0;
         let annotations = &mut set.spec.template.metadata.annotations;
         annotations.retain(|key, value| (key.as_str(), value.as_str()) != MARK);
         if is_retired {
             annotations.entry(MARK.0.into()).or_insert(MARK.1.into());
         }
-        Change::edit(group.set, set, event)
+        Change::edit(child.set, set, event)
     };
-    let groups = family.groups.iter().enumerate();
-    groups.filter(|(_, group)| !group.is_deleting()).filter_map(aligned).collect()
+    let sets = children.sets.iter().enumerate();
+    sets.filter(|(_, child)| !child.is_deleting()).filter_map(aligned).collect()
 }
 
 fn share(deployment: &MachineDeployment, set: &mut MachineSet) {
     set.spec.min_ready_seconds = deployment.spec.min_ready_seconds;
-    CARRIED.into_iter().for_each(|key| copy(deployment, set, key));
+    INHERITED.into_iter().for_each(|key| copy(deployment, set, key));
 }
 
 fn copy(deployment: &MachineDeployment, set: &mut MachineSet, key: &str) {
@@ -166,18 +161,18 @@ fn copy(deployment: &MachineDeployment, set: &mut MachineSet, key: &str) {
 /// Keeps an adopted set from selecting the other sets' Machines, should they lose their owner. While
 /// it has Machines it selects those without a hash, so none has to be relabelled and none can be
 /// missed. Once empty it gets a hash like the others.
-fn narrow(group: &Group<'_>, set: &mut MachineSet) {
+fn narrow(child: &ChildSet<'_>, set: &mut MachineSet) {
     if set.spec.template.metadata.labels.contains_key(TEMPLATE_HASH) {
         return;
     }
-    if group.is_empty() {
+    if child.is_empty() {
         if let Some(terms) = &mut set.spec.selector.match_expressions {
             terms.retain(|term| term.key != TEMPLATE_HASH);
         }
         set.spec.selector.match_expressions.take_if(|terms| terms.is_empty());
         label(set, Digest::of(&set.metadata.name).to_string());
     } else if !set::selects_by(set, TEMPLATE_HASH)
-        && group.members.iter().all(|member| member.machine.label(TEMPLATE_HASH).is_none())
+        && child.members.iter().all(|member| member.machine.label(TEMPLATE_HASH).is_none())
     {
         set.spec.selector.match_expressions.get_or_insert_default().push(
             LabelSelectorRequirement {
@@ -201,27 +196,28 @@ fn rolling_out(set: &MachineSet) -> Event {
     Event::normal("NewRevision", format!("Revision {revision} is MachineSet {name}"))
 }
 
-/// Makes the present template's set. It asks for no new Machine, since a create is not conditional.
-pub(super) fn create(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
-    if family.current.is_some() || rules.is_paused {
+/// Creates the present template's set. The set asks for no new Machine yet, since a create, unlike a resize,
+/// cannot be made conditional on what was read.
+pub(super) fn create(children: &Children<'_>, rules: &Rules) -> Vec<Change> {
+    if children.current.is_some() || rules.is_paused {
         return Vec::new();
     }
-    let wanted = &family.seen.deployment.spec.template;
-    let Some(mut set) = new_set(family, wanted, template::digest(wanted)) else {
+    let wanted = &children.seen.deployment.spec.template;
+    let Some(mut set) = new_set(children, wanted, template::digest(wanted)) else {
         return Vec::new();
     };
-    copy(family.seen.deployment, &mut set, CHANGE_CAUSE);
-    size_for_adoption(family.seen, &mut set);
+    copy(children.seen.deployment, &mut set, CHANGE_CAUSE);
+    size_for_adoption(children.seen, &mut set);
     vec![Change::Create { event: rolling_out(&set), set: Arc::new(set) }]
 }
 
 /// A set of no size with this template, which stands for `digest`.
 pub(super) fn new_set(
-    family: &Family<'_>,
+    children: &Children<'_>,
     template: &MachineTemplate,
     digest: Digest,
 ) -> Option<MachineSet> {
-    let (seen, deployment) = (family.seen, family.seen.deployment);
+    let (seen, deployment) = (children.seen, children.seen.deployment);
     let is_free = |name: &String| seen.sets.iter().all(|s| s.metadata.name.as_ref() != Some(name));
     let (name, hash) = template::names(deployment, digest).find(|(name, _)| is_free(name))?;
     let template = template::plain(template);
@@ -231,10 +227,10 @@ pub(super) fn new_set(
             namespace: deployment.metadata.namespace.clone(),
             labels: Some(template.metadata.labels.clone()),
             annotations: Some(BTreeMap::from([
-                (REVISION.into(), family.revision_for(digest).to_string()),
+                (REVISION.into(), children.revision_for(digest).to_string()),
                 (TEMPLATE_DIGEST.into(), digest.to_string()),
             ])),
-            owner_references: Some(vec![owner(deployment)?]),
+            owner_references: Some(vec![set::owner(deployment)?]),
             ..ObjectMeta::default()
         },
         spec: MachineSetSpec {
@@ -258,18 +254,18 @@ pub(super) fn size_for_adoption(seen: Observed<'_>, set: &mut MachineSet) {
 
 /// What can wait until the sizes are right: history, marks left by a rollout that was called off,
 /// and a current set whose template someone has edited.
-pub(super) fn tidy(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
-    let Some(current) = family.current().filter(|_| !rules.is_paused) else { return Vec::new() };
-    let emptied = family.old().rev().filter(|group| group.is_empty() && !group.is_deleting());
+pub(super) fn clean_up(children: &Children<'_>, rules: &Rules) -> Vec<Change> {
+    let Some(current) = children.current().filter(|_| !rules.is_paused) else { return Vec::new() };
+    let emptied = children.old().rev().filter(|child| child.is_empty() && !child.is_deleting());
     let mut changes: Vec<Change> =
-        emptied.skip(rules.history).map(|group| Change::Prune(group.set.clone())).collect();
+        emptied.skip(rules.history).map(|child| Change::Prune(child.set.clone())).collect();
 
-    if current.surplus() == 0 && family.old().all(|group| group.size() == 0) {
+    if current.surplus() == 0 && children.old().all(|child| child.size() == 0) {
         let marked = current.members.iter().filter(|m| m.has_our_mark() && m.is_ours());
         changes.extend(marked.map(|member| mark(member.machine, false)));
     }
 
-    let (has, wanted) = (&current.set.spec.template, &family.seen.deployment.spec.template);
+    let (has, wanted) = (&current.set.spec.template, &children.seen.deployment.spec.template);
     let covers = template::extras(has, wanted).is_some_and(|e| e.of_deployment.is_empty());
     if !covers && template::digest(has) != template::digest(wanted) {
         let mut set = MachineSet::clone(current.set);
@@ -277,11 +273,8 @@ pub(super) fn tidy(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
         let hash = has.metadata.labels.get_key_value(TEMPLATE_HASH);
         set.spec.template.metadata.labels.extend(hash.map(|(k, v)| (k.clone(), v.clone())));
         let message = format!("Gave MachineSet {} the deployment's template", set.name_any());
-        changes.extend(Change::edit(
-            current.set,
-            set,
-            Some(Event::normal("RestoredTemplate", message)),
-        ));
+        let event = Event::normal("RestoredTemplate", message);
+        changes.extend(Change::edit(current.set, set, Some(event)));
     }
     changes
 }

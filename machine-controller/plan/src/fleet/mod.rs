@@ -1,7 +1,7 @@
 //! Orphans: instances that bear a Machine's UID, and have no Machine.
 //!
 //! ```text
-//! places ─ List ─> suspects ─ listed again ─> orphans ─ a person's request ─> Delete
+//! places ─ List ─> candidates ─ listed again ─> orphans ─ a person's request ─> Delete
 //! ```
 
 mod report;
@@ -41,28 +41,28 @@ pub struct Observed<'a> {
 }
 
 /// What came of looking in one place.
-pub enum Finding {
+pub enum Listing {
     Rows(Arc<Description>, Arc<[Listed]>),
     /// Why it could not be listed.
-    Blind(String),
+    Failed(String),
 }
 
 /// A call to delete an orphan. Its scope is that of the place.
 #[derive(Clone, Debug)]
-pub struct Order {
+pub struct DeleteCall {
     pub orphan: Orphan,
     pub place: Place,
     pub request: Request,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Suspect {
+struct Candidate {
     orphan: Orphan,
     /// `None` for one read from the stored report, until it is listed again.
     place: Option<Place>,
-    /// While it may only be a deleted Machine's instance in a listing that lags.
-    doubt_until: Option<Timestamp>,
-    /// The checkpoint, once `Delete` has been called. Its parts may outlive its row.
+    /// Until this time it may be just a deleted Machine's instance, in a listing that lags.
+    unconfirmed_until: Option<Timestamp>,
+    /// The provider's checkpoint, once `Delete` has been called. Disks and NICs may outlive the listed instance.
     deleting: Option<String>,
     /// Whether it is a Ready Node of the control plane.
     is_control_plane: bool,
@@ -70,10 +70,10 @@ struct Suspect {
 
 /// What is remembered from one survey to the next.
 #[derive(Debug, Default)]
-pub struct Census {
-    /// When a Machine or set last named each.
+pub struct OrphanTracker {
+    /// The places to search, each with when a Machine or set last named it.
     places: HashMap<Place, Timestamp>,
-    suspects: Vec<Suspect>,
+    candidates: Vec<Candidate>,
     blind_spots: Vec<String>,
     /// Requests that have had their answer, until they are taken out of the ConfigMap.
     answered: Vec<(Orphan, Answer)>,
@@ -85,7 +85,7 @@ enum Answer {
     Declined,
 }
 
-/// The UIDs and provider IDs of all Machines.
+/// The UIDs and provider IDs of all Machines, either of which claims an instance.
 struct Owners<'a>(HashSet<&'a str>, Observed<'a>);
 
 impl<'a> Owners<'a> {
@@ -106,13 +106,13 @@ impl<'a> Owners<'a> {
     }
 }
 
-impl Census {
+impl OrphanTracker {
     /// Goes on from what an earlier leader reported.
     pub fn resume(stored: &Stored) -> Self {
-        let known = |orphan| Suspect { orphan, ..Suspect::default() };
+        let known = |orphan| Candidate { orphan, ..Candidate::default() };
         let report = stored.report();
-        let suspects = report.orphans.into_iter().map(known).collect();
-        Self { suspects, blind_spots: report.blind_spots, ..Self::default() }
+        let candidates = report.orphans.into_iter().map(known).collect();
+        Self { candidates, blind_spots: report.blind_spots, ..Self::default() }
     }
 
     /// The places to look in, those still in use first. One listing serves all of an account.
@@ -131,76 +131,83 @@ impl Census {
         };
         let named = machines.filter_map(|machine| Place::of_machine(machine, cluster));
         self.places.extend(named.chain(sets.iter().filter_map(of_set)).map(|place| (place, now)));
-        let suspects = &self.suspects;
+        let candidates = &self.candidates;
         self.places
-            .retain(|place, named| now < after(*named, PLACE_KEPT) || any_in(suspects, place));
+            .retain(|place, named| now < after(*named, PLACE_KEPT) || any_in(candidates, place));
         let mut places: Vec<_> = self.places.iter().collect();
         places.sort_by_key(|(place, named)| (std::cmp::Reverse(**named), place.spec.as_str()));
         places.into_iter().map(|(place, _)| place.clone()).collect()
     }
 
     /// Takes in a survey of the places that were given at `began`.
-    pub fn count(&mut self, findings: Vec<(Place, Finding)>, seen: Observed<'_>, began: Timestamp) {
+    pub fn record_survey(
+        &mut self,
+        listings: Vec<(Place, Listing)>,
+        seen: Observed<'_>,
+        began: Timestamp,
+    ) {
         let owners = Owners::of(seen);
-        let mut before = std::mem::take(&mut self.suspects);
+        let mut before = std::mem::take(&mut self.candidates);
         let mut unseen = Vec::new();
         self.blind_spots.clear();
-        for (place, finding) in findings {
-            match finding {
-                Finding::Rows(provider, rows) => {
-                    for orphan in rows.iter().filter_map(|row| stray(row, &owners)) {
-                        let (provider, window) =
-                            (provider.name.clone(), provider.behaviour.visibility_window);
+        for (place, listing) in listings {
+            match listing {
+                Listing::Rows(provider, rows) => {
+                    for orphan in rows.iter().filter_map(|row| unowned(row, &owners)) {
+                        let window = provider.behaviour.visibility_window;
+                        let provider = provider.name.clone();
                         let namespace = place.namespace.clone();
                         let orphan = Orphan { provider, namespace, since: began, ..orphan };
                         self.note(orphan, &place, window, &mut before);
                     }
                 }
                 // Credentials that nothing names any more must not go on failing to log in.
-                Finding::Blind(_)
+                Listing::Failed(_)
                     if self.places.get(&place) != Some(&began) && !any_in(&before, &place) =>
                 {
                     self.places.remove(&place);
                 }
-                Finding::Blind(why) => {
+                Listing::Failed(why) => {
                     self.blind_spots.push(shorten(why));
                     unseen.push(place.namespace);
                 }
             }
         }
-        let may_remain = |s: &Suspect| {
-            s.deleting.is_some() || s.doubt_until.is_none() && unseen.contains(&s.orphan.namespace)
+        let may_remain = |it: &Candidate| {
+            it.deleting.is_some()
+                || it.unconfirmed_until.is_none() && unseen.contains(&it.orphan.namespace)
         };
-        self.suspects.extend(before.into_iter().filter(may_remain));
-        self.suspects.retain(|s| !owners.own(&s.orphan.machine_uid, &s.orphan.provider_id));
-        for suspect in &mut self.suspects {
-            let nodes = seen.nodes.with_provider_id(&suspect.orphan.provider_id);
-            suspect.is_control_plane =
+        self.candidates.extend(before.into_iter().filter(may_remain));
+        self.candidates.retain(|it| !owners.own(&it.orphan.machine_uid, &it.orphan.provider_id));
+        for candidate in &mut self.candidates {
+            let nodes = seen.nodes.with_provider_id(&candidate.orphan.provider_id);
+            candidate.is_control_plane =
                 nodes.iter().any(|it| it.is_control_plane() && it.is_ready());
         }
         self.blind_spots.sort();
         self.blind_spots.dedup();
     }
 
-    fn note(&mut self, new: Orphan, place: &Place, window: Duration, before: &mut Vec<Suspect>) {
+    fn note(&mut self, new: Orphan, place: &Place, window: Duration, before: &mut Vec<Candidate>) {
         // Two accounts may see one instance.
-        if self.suspects.iter().any(|suspect| suspect.orphan.is_same(&new)) {
+        if self.candidates.iter().any(|it| it.orphan.is_same(&new)) {
             return;
         }
-        let (place, now) = (Some(place.clone()), new.since);
-        self.suspects.push(match before.iter().position(|old| old.orphan.is_same(&new)) {
+        let place = Some(place.clone());
+        let now = new.since;
+        self.candidates.push(match before.iter().position(|old| old.orphan.is_same(&new)) {
             Some(index) => {
                 let old = before.swap_remove(index);
-                Suspect {
+                Candidate {
                     orphan: Orphan { since: old.orphan.since, error: old.orphan.error, ..new },
                     place,
-                    doubt_until: old.doubt_until.filter(|until| now < *until),
+                    unconfirmed_until: old.unconfirmed_until.filter(|until| now < *until),
                     ..old
                 }
             }
             None => {
-                let doubt_until = Some(after(now, window.max(PAUSE)));
-                Suspect { orphan: new, place, doubt_until, ..Suspect::default() }
+                let unconfirmed_until = Some(after(now, window.max(PAUSE)));
+                Candidate { orphan: new, place, unconfirmed_until, ..Candidate::default() }
             }
         });
     }
@@ -212,54 +219,58 @@ impl Census {
 
     /// When to survey again, if sooner than at the next resync.
     pub fn due(&self, requests: &[Orphan], now: Timestamp) -> Option<Timestamp> {
-        let doubted = self.suspects.iter().filter_map(|suspect| suspect.doubt_until).min();
-        sooner(doubted, (!self.open(requests).is_empty()).then(|| after(now, PAUSE)))
+        let unconfirmed = self.candidates.iter().filter_map(|it| it.unconfirmed_until).min();
+        sooner(unconfirmed, (!self.open(requests).is_empty()).then(|| after(now, PAUSE)))
     }
 
-    /// The calls that `requests` ask for. The survey just counted must have been made after they were
+    /// The calls that `requests` ask for. The latest survey must have been made after the requests were
     /// read, and against Machines read from the API server.
-    pub fn orders(&mut self, requests: &[Orphan]) -> Vec<Order> {
-        for suspect in &mut self.suspects {
-            if !requests.iter().any(|request| request.is_same(&suspect.orphan)) {
-                suspect.deleting = None;
+    pub fn delete_calls(&mut self, requests: &[Orphan]) -> Vec<DeleteCall> {
+        for candidate in &mut self.candidates {
+            if !requests.iter().any(|request| request.is_same(&candidate.orphan)) {
+                candidate.deleting = None;
             }
         }
-        let mut orders = Vec::<Order>::new();
+        let mut calls = Vec::<DeleteCall>::new();
         for request in self.open(requests) {
-            match self.suspects.iter_mut().find(|suspect| suspect.orphan.is_same(request)) {
-                Some(Suspect { doubt_until: Some(_), .. }) => {}
-                Some(Suspect { orphan, is_control_plane: true, deleting: None, .. }) => {
+            match self.candidates.iter_mut().find(|it| it.orphan.is_same(request)) {
+                Some(Candidate { unconfirmed_until: Some(_), .. }) => {}
+                Some(Candidate { orphan, is_control_plane: true, deleting: None, .. }) => {
                     let why = "It is a Ready Node of the control plane; delete that Node first";
                     orphan.error = Some(why.into());
                     self.answered.push((request.clone(), Answer::Declined));
                 }
-                Some(_) if orders.iter().any(|order| order.orphan.is_same(request)) => {}
-                Some(Suspect { orphan, place: Some(place), deleting, .. }) => {
+                Some(_) if calls.iter().any(|call| call.orphan.is_same(request)) => {}
+                Some(Candidate { orphan, place: Some(place), deleting, .. }) => {
                     let request = deletion(orphan, deleting.get_or_insert_default());
-                    orders.push(Order { orphan: orphan.clone(), place: place.clone(), request });
+                    calls.push(DeleteCall {
+                        orphan: orphan.clone(),
+                        place: place.clone(),
+                        request,
+                    });
                 }
                 unreachable => {
-                    if let Some(suspect) = unreachable {
-                        suspect.orphan.error = Some("Its account cannot be listed just now".into());
+                    if let Some(Candidate { orphan, .. }) = unreachable {
+                        orphan.error = Some("Its account cannot be listed just now".into());
                     }
                     self.answered.push((request.clone(), Answer::Declined));
                 }
             }
         }
-        orders
+        calls
     }
 
-    /// Takes in the reply to an order. Once that is "gone", the orphan is forgotten.
-    pub fn absorb(&mut self, orphan: &Orphan, reply: Reply<Deletion>) {
-        let Some(index) = self.suspects.iter().position(|s| s.orphan.is_same(orphan)) else {
+    /// Takes in the reply to a `Delete`. Once that is "gone", the orphan is forgotten.
+    pub fn record_reply(&mut self, orphan: &Orphan, reply: Reply<Deletion>) {
+        let Some(index) = self.candidates.iter().position(|it| it.orphan.is_same(orphan)) else {
             return;
         };
-        let suspect = &mut self.suspects[index];
-        suspect.deleting = reply.checkpoint.or(suspect.deleting.take());
-        suspect.orphan.error = reply.outcome.as_ref().err().map(|e| shorten(e.to_string()));
+        let candidate = &mut self.candidates[index];
+        candidate.deleting = reply.checkpoint.or(candidate.deleting.take());
+        candidate.orphan.error = reply.outcome.as_ref().err().map(|e| shorten(e.to_string()));
         match reply.outcome {
             Ok(Deletion::Gone) => {
-                self.answered.push((self.suspects.remove(index).orphan, Answer::Deleted));
+                self.answered.push((self.candidates.remove(index).orphan, Answer::Deleted));
             }
             Ok(Deletion::InProgress(_)) => {}
             Err(error) if [ErrorKind::Unavailable, ErrorKind::Throttled].contains(&error.kind) => {}
@@ -268,16 +279,16 @@ impl Census {
     }
 
     pub fn orphans(&self) -> impl Iterator<Item = &Orphan> {
-        self.suspects.iter().filter(|s| s.doubt_until.is_none()).map(|s| &s.orphan)
+        self.candidates.iter().filter(|it| it.unconfirmed_until.is_none()).map(|it| &it.orphan)
     }
 }
 
-fn any_in(suspects: &[Suspect], place: &Place) -> bool {
-    suspects.iter().any(|suspect| suspect.place.as_ref() == Some(place))
+fn any_in(candidates: &[Candidate], place: &Place) -> bool {
+    candidates.iter().any(|it| it.place.as_ref() == Some(place))
 }
 
-/// A row with no UID may be the installer's or another controller's: they use the cluster's tag too.
-fn stray(row: &Listed, owners: &Owners) -> Option<Orphan> {
+/// A listed instance with no Machine UID is no orphan: installers and other controllers use the cluster's tag too.
+fn unowned(row: &Listed, owners: &Owners) -> Option<Orphan> {
     let (uid, instance) = (row.machine_uid.as_deref()?, &row.instance);
     let id = instance.provider_id.as_ref().map_or("", ProviderId::as_str);
     if instance.state == InstanceState::Terminated || owners.own(uid, id) {

@@ -1,4 +1,4 @@
-//! The ConfigMap in which the census is shown, and in which people ask for orphans to be deleted.
+//! The ConfigMap that shows providers and orphans, and in which people ask for orphans to be deleted.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use kit_plan::{Event, patch, text::shorten};
 use machine_api::fleet::{self, Orphan, REPORT, Report, TO_DELETE};
 use serde_json::{Value, json};
 
-use super::{Answer, Census};
+use super::{Answer, OrphanTracker};
 use crate::routing::Provider;
 
 /// A ConfigMap holds 1 MiB, and each orphan may be in both keys with an error of 1 KiB.
@@ -21,7 +21,7 @@ pub struct Stored {
     pub data: BTreeMap<String, String>,
 }
 
-/// A merge patch for the ConfigMap, and what to tell once it is made.
+/// A merge patch for the ConfigMap, and the Events to record once it is made.
 #[derive(Clone, Debug)]
 pub struct Update {
     pub patch: Value,
@@ -44,7 +44,7 @@ impl Stored {
     }
 }
 
-impl Census {
+impl OrphanTracker {
     /// What the ConfigMap needs, if anything.
     pub fn update(&mut self, stored: &Stored, providers: &[Provider]) -> Option<Update> {
         let mut orphans: Vec<Orphan> = self.orphans().cloned().collect();

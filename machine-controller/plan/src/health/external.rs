@@ -1,8 +1,8 @@
 //! Repairs that another controller makes.
 //!
-//! It is asked by a *request*: an object made from the check's template, named after the Machine and
-//! owned by it. The Machine bears a mark from before its request is made until after that is gone, so
-//! that every check counts it without knowing the request's kind.
+//! That controller is asked by a *request*: an object made from the check's template, named after the Machine and
+//! owned by it. The Machine has an annotation, its *mark*, from before the request is made until after the
+//! request is gone. So every check counts the repair without knowing the request's kind.
 
 use std::{collections::HashMap, fmt, sync::Arc};
 
@@ -116,7 +116,7 @@ impl Template {
 
 pub(super) fn mark(machine: &Machine, kind: Option<&ObjectKind>) -> Value {
     let annotations = json!({names::REMEDIATION_REQUEST: kind.map(ObjectKind::to_string)});
-    patch::conditional(json!({"metadata": {"annotations": annotations}}), &machine.metadata)
+    patch::annotations(annotations, &machine.metadata)
 }
 
 /// Whether a Machine has a request.
@@ -157,7 +157,7 @@ impl External {
         self.requests.get(&(kind.clone(), machine.uid().into()))
     }
 
-    /// Drops all that may have changed: everything but that a Machine with no mark has no request.
+    /// Forgets every answer that may have changed. One is kept: that a Machine with no mark has no request.
     pub fn expire(&mut self, questions: &Questions) {
         let mut old = std::mem::take(self).requests;
         for (kind, machine) in &questions.requests {

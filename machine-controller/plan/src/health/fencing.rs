@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kit_plan::{
-    patch,
-    time::{after, backoff},
+    meta, patch,
+    time::{after, backoff, whole_seconds},
 };
 use machine_api::{
     Machine, Phase,
@@ -20,10 +20,10 @@ use crate::conditions::WAITING;
 
 /// How often in a row a Machine is fenced whose Node does not come back.
 const MOST_TRIES: u32 = 3;
-/// The pause for a Machine that comes back, and falls ill again. It begins after the second time.
+/// The back-off for a Machine that recovers and turns unhealthy again. It begins after the second fencing.
 const FIRST_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1800);
-/// A fencing this long after the last is not in a row with it.
+/// After this long without a fencing, the count starts again.
 const FORGOTTEN: Duration = Duration::from_secs(3600);
 
 /// The Machine's annotation.
@@ -35,19 +35,17 @@ struct Fencings {
 
 impl Fencings {
     fn of(machine: &Machine) -> Self {
-        let text = machine.annotation(names::FENCINGS);
-        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+        meta::json_annotation(&machine.metadata, names::FENCINGS).unwrap_or_default()
     }
 }
 
 fn request(machine: &Machine, before: u32, now: Timestamp) -> Action {
-    let last = Timestamp::from_second(now.as_second()).unwrap_or(now);
+    let last = whole_seconds(now);
     let annotations = json!({
         fence::ANNOTATION: Fence::Requested.to_string(),
         names::FENCINGS: json!(Fencings { count: before.saturating_add(1), last }).to_string(),
     });
-    let patch = json!({"metadata": {"annotations": annotations}});
-    Action::Fence(patch::conditional(patch, &machine.metadata))
+    Action::Fence(patch::annotations(annotations, &machine.metadata))
 }
 
 fn require_instance(machine: &Machine) -> Result<(), Hold> {
@@ -71,10 +69,8 @@ pub(super) fn begin(machine: &Machine, now: Timestamp) -> Result<Action, Hold> {
 /// doubled with each try.
 pub(super) fn overdue_at(machine: &Machine, startup: Option<Duration>) -> Option<Timestamp> {
     let Some(Ok(Fence::On { since })) = Fence::of(machine) else { return None };
-    Some(after(
-        since,
-        backoff(startup?, Duration::MAX, Fencings::of(machine).count.min(MOST_TRIES)),
-    ))
+    let tries = Fencings::of(machine).count.min(MOST_TRIES);
+    Some(after(since, backoff(startup?, Duration::MAX, tries)))
 }
 
 /// For a Machine that is overdue.

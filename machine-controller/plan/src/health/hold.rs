@@ -3,50 +3,67 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use machine_api::{fence, names};
+use machine_api::{fence::ANNOTATION as FENCE, names::EXTERNAL_REMEDIATION};
 
 use crate::set;
 
-/// In the order in which a check tells of them.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The variants are in the order in which the check's condition `Waiting` lists them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub(super) enum Hold {
-    Silent {
-        scope: Scope,
-        silent: usize,
-        of: usize,
-    },
-    Returning {
-        scope: Scope,
-        until: Timestamp,
-    },
-    OtherLimit {
-        check: String,
-    },
-    BackOff {
-        set: String,
-        until: Timestamp,
-    },
+    #[error(
+        "{silent} of {of} {scope} are silent, and the cloud reports no fault in their instances. Repairs \
+         wait until most are back; mend the network, or delete Machines yourself"
+    )]
+    Silent { scope: Scope, silent: usize, of: usize },
+    #[error("The {scope} are coming back from a silence, and the rest have until {until:.0}")]
+    Returning { scope: Scope, until: Timestamp },
+    #[error(
+        "A repair would pass the maxUnhealthy of MachineHealthCheck {check}, which selects the same \
+         Machines; it waits until that has room"
+    )]
+    OtherLimit { check: String },
+    #[error(
+        "The new Machines of MachineSet {set} keep failing or never join, so replacement waits until \
+         {until:.0}, or for an edit of its template"
+    )]
+    BackOff { set: String, until: Timestamp },
+    #[error(
+        "A Machine that has failed or has no instance cannot be fenced, and this check deletes none; delete it yourself"
+    )]
     NoInstanceToFence,
-    /// What the Machine itself says.
+    #[error("{0}")]
     CannotFence(String),
-    FencedInVain {
-        times: u32,
-    },
-    FencedOften {
-        until: Timestamp,
-    },
+    #[error(
+        "No Node is Ready after {times} fencings; mend the server, delete the Machine, or remove the \
+         annotation {FENCE} to try again"
+    )]
+    FencedInVain { times: u32 },
+    #[error("Unhealthy again soon after fencing, so the next waits until {until:.0}")]
+    FencedOften { until: Timestamp },
+    #[error("No remediation can be requested; the check's other conditions say why")]
     RemediatorUnavailable,
+    #[error(
+        "No controller owns it, so nothing would replace it; delete it yourself, or let a MachineSet adopt it"
+    )]
     NoOwner,
+    #[error("A v1alpha1 check deletes only the Machines of a MachineSet")]
     NoSet,
+    #[error("A v1alpha1 check deletes no Machine of the control plane")]
     ControlPlane,
-    /// Why the control plane cannot spare its Node.
+    /// Holds why the control plane cannot spare the Machine's Node.
+    #[error("{0}")]
     Quorum(String),
+    #[error("It is managed by {0}")]
     OtherAuthority(String),
+    #[error("{0}")]
     Unclear(String),
+    #[error("Being fenced, until a Node is Ready again")]
     Fencing,
-    Requested {
-        kind: String,
-    },
+    #[error("Left to the {kind} of the same name, until the Node is healthy again")]
+    Requested { kind: String },
+    #[error(
+        "Left to whoever acts on the annotation {EXTERNAL_REMEDIATION}; remove that if no one does"
+    )]
     AskedByOpenShift,
 }
 
@@ -75,7 +92,7 @@ impl Hold {
         match self {
             Self::Silent { .. } | Self::Returning { .. } => "ZoneSilent",
             Self::OtherLimit { .. } => "OtherCheckAtLimit",
-            Self::BackOff { .. } => set::Hold::REASON,
+            Self::BackOff { .. } => set::BackOff::REASON,
             Self::NoInstanceToFence | Self::CannotFence(_) => "CannotFence",
             Self::FencedInVain { .. } => "FencingFailed",
             Self::FencedOften { .. } => "FencingBackOff",
@@ -97,58 +114,5 @@ impl Hold {
             | Self::FencedOften { until } => Some(*until),
             _ => None,
         }
-    }
-}
-
-impl fmt::Display for Hold {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = match self {
-            Self::Silent { scope, silent, of } => format!(
-                "{silent} of {of} {scope} are silent, and the cloud reports no fault in their \
-                 instances. Repairs wait until most are back; mend the network, or delete Machines yourself"
-            ),
-            Self::Returning { scope, until } => format!(
-                "The {scope} are coming back from a silence, and the rest have until {until:.0}"
-            ),
-            Self::OtherLimit { check } => format!(
-                "A repair would pass the maxUnhealthy of MachineHealthCheck {check}, which selects \
-                 the same Machines; it waits until that has room"
-            ),
-            Self::BackOff { set, until } => format!(
-                "The new Machines of MachineSet {set} keep failing or never join, so replacement \
-                 waits until {until:.0}, or for an edit of its template"
-            ),
-            Self::NoInstanceToFence => "A Machine that has failed or has no instance cannot be \
-                 fenced, and this check deletes none; delete it yourself"
-                .into(),
-            Self::CannotFence(why) | Self::Quorum(why) => why.clone(),
-            Self::FencedInVain { times } => format!(
-                "No Node is Ready after {times} fencings; mend the server, delete the Machine, or \
-                 remove the annotation {} to try again",
-                fence::ANNOTATION
-            ),
-            Self::FencedOften { until } => {
-                format!("Unhealthy again soon after fencing, so the next waits until {until:.0}")
-            }
-            Self::RemediatorUnavailable => {
-                "No remediation can be requested; the check's other conditions say why".into()
-            }
-            Self::NoOwner => "No controller owns it, so nothing would replace it; delete it \
-                 yourself, or let a MachineSet adopt it"
-                .into(),
-            Self::NoSet => "A v1alpha1 check deletes only the Machines of a MachineSet".into(),
-            Self::ControlPlane => "A v1alpha1 check deletes no Machine of the control plane".into(),
-            Self::OtherAuthority(api) => format!("It is managed by {api}"),
-            Self::Unclear(why) => why.clone(),
-            Self::Fencing => "Being fenced, until a Node is Ready again".into(),
-            Self::Requested { kind } => {
-                format!("Left to the {kind} of the same name, until the Node is healthy again")
-            }
-            Self::AskedByOpenShift => format!(
-                "Left to whoever acts on the annotation {}; remove that if no one does",
-                names::EXTERNAL_REMEDIATION
-            ),
-        };
-        f.write_str(&text)
     }
 }

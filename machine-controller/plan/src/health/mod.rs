@@ -1,15 +1,14 @@
 //! What to do next about one MachineHealthCheck.
 //!
 //! ```text
-//! check ─> policy ─> census: each Machine's ailment, and the limit ─> repair ─> steps, or holds ─> status
+//! check ─> policy ─> evaluation: each Machine's problem, and the limit ─> repair ─> steps, or holds ─> status
 //! ```
 //!
 //! All that counts against a limit is stored on the Machines: a deletion, a fencing, the mark of an
 //! external request. So another check, or another process, counts the same.
 
-mod ailment;
-mod census;
 mod config_map;
+mod evaluation;
 mod external;
 mod fencing;
 mod hold;
@@ -18,6 +17,7 @@ mod repair;
 mod round;
 mod status;
 mod step;
+mod target;
 mod zone;
 
 use std::{
@@ -31,7 +31,7 @@ use kube::ResourceExt;
 use machine_api::{Machine, MachineSet, health_check::MachineHealthCheck, names};
 use serde_json::Value;
 
-use self::{census::Census, policy::Policy, repair::Repairs};
+use self::{evaluation::Evaluation, policy::Policy, repair::Repairs};
 pub use self::{
     external::{External, ObjectKind, Presence, Questions, questions},
     round::{HealthRound, HealthView},
@@ -94,17 +94,17 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// A merge patch for the status subresource, if anything has changed.
     pub patch: Option<Value>,
-    /// To be told of the check once the patch is made.
+    /// To be recorded on the check once the patch is made.
     pub events: Vec<Event>,
-    /// What is so of Machines. Each is told once for as long as it stays here.
+    /// Events about Machines. Each is recorded once, however many plans in a row list it.
     pub notices: Vec<(Arc<Machine>, Event)>,
     /// When the plan changes though nothing else does.
     pub again_at: Option<Timestamp>,
 }
 
-/// `refusal` is the first of the last round of steps, if there was one.
+/// `refusal` is the first step of the last round that the API server refused, if any.
 pub fn plan(seen: Observed<'_>, refusal: Option<&RefusedStep>, now: Timestamp) -> Plan {
-    let mut status = status::Draft::new(seen.check, now);
+    let mut status = status::StatusBuilder::new(seen.check, now);
     if seen.check.is_paused() {
         status.paused();
         return status.finish(Plan::default());
@@ -116,12 +116,12 @@ pub fn plan(seen: Observed<'_>, refusal: Option<&RefusedStep>, now: Timestamp) -
             return status.finish(Plan::default());
         }
     };
-    let census = Census::take(policy, seen, now);
-    let Repairs { plan, holds, .. } = Repairs::choose(&census, seen, now);
+    let evaluation = Evaluation::of(policy, seen, now);
+    let Repairs { plan, holds, .. } = Repairs::choose(&evaluation, seen, now);
     let refusal = refusal.filter(|_| !plan.steps.is_empty());
-    status.counts(&census);
-    status.effective(&census, seen);
-    status.external(&census, seen.external, refusal);
+    status.counts(&evaluation);
+    status.effective(&evaluation, seen);
+    status.external(&evaluation, seen.external, refusal);
     status.waiting(holds, refusal);
     status.finish(plan)
 }

@@ -28,7 +28,7 @@ pub(super) struct Policy {
 }
 
 /// A state of a Node that must not last.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct Rule {
     pub type_: String,
     pub status: String,

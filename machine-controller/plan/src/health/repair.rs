@@ -9,17 +9,17 @@ use machine_api::{Machine, Phase, fence, names};
 
 use super::{
     Action, Form, Observed, Plan, Presence, Step,
-    ailment::{Ailment, Cause, Target},
-    census::{Census, Neighbour, neighbours},
+    evaluation::{Evaluation, OtherCheck, other_checks},
     external::{self, ObjectKind},
     fencing,
     hold::Hold,
     policy::{Policy, Strategy},
+    target::{Cause, Problem, Target},
     zone::Zones,
 };
 use crate::{
     quorum::{self, Outage},
-    set::{self, Admission},
+    set::{self, BackOffDecision},
 };
 
 /// The most steps that rest on one reading of the cluster.
@@ -29,30 +29,30 @@ type Lazy<'a, T> = LazyCell<T, Box<dyn FnOnce() -> T + 'a>>;
 
 pub(super) struct Repairs<'a> {
     pub plan: Plan,
-    /// Each with its Machine's name.
+    /// Why Machines are left alone, each with the Machine's name.
     pub holds: Vec<(Hold, String)>,
-    census: &'a Census<'a>,
+    evaluation: &'a Evaluation<'a>,
     seen: Observed<'a>,
     now: Timestamp,
-    /// These two cost a pass over the namespace, which a healthy fleet is spared.
-    neighbours: Lazy<'a, Vec<Neighbour<'a>>>,
+    /// This and `zones` each cost a pass over the namespace, so they are worked out only when needed.
+    other_checks: Lazy<'a, Vec<OtherCheck<'a>>>,
     zones: Lazy<'a, Zones>,
 }
 
 impl<'a> Repairs<'a> {
-    pub fn choose(census: &'a Census<'a>, seen: Observed<'a>, now: Timestamp) -> Self {
+    pub fn choose(evaluation: &'a Evaluation<'a>, seen: Observed<'a>, now: Timestamp) -> Self {
         let mut repairs = Self {
             plan: Plan::default(),
             holds: Vec::new(),
-            census,
+            evaluation,
             seen,
             now,
-            neighbours: LazyCell::new(Box::new(move || neighbours(seen, now))),
+            other_checks: LazyCell::new(Box::new(move || other_checks(seen, now))),
             zones: LazyCell::new(Box::new(move || Zones::survey(seen))),
         };
-        for target in census.targets.iter().filter(|target| !target.machine.is_deleting()) {
+        for target in evaluation.targets.iter().filter(|target| !target.machine.is_deleting()) {
             repairs.notice(target);
-            if let Err(hold) = repairs.attend(target) {
+            if let Err(hold) = repairs.repair_if_due(target) {
                 repairs.hold(target, hold);
             }
         }
@@ -65,8 +65,8 @@ impl<'a> Repairs<'a> {
     }
 
     fn notice(&mut self, target: &Target<'_>) {
-        if let Some(Ailment { cause: Cause::Condition { node, rule }, due: Some(due) }) =
-            &target.ailment
+        if let Some(Problem { cause: Cause::Condition { node, rule }, due: Some(due) }) =
+            &target.problem
         {
             let (type_, status, check) = (&rule.type_, &rule.status, self.title());
             let message =
@@ -87,7 +87,7 @@ impl<'a> Repairs<'a> {
     }
 
     /// Whether the time has come. If it is still to come, the plan is made again then.
-    fn has_come(&mut self, time: Option<Timestamp>) -> bool {
+    fn is_due(&mut self, time: Option<Timestamp>) -> bool {
         self.plan.again_at = sooner(self.plan.again_at, time.filter(|time| self.now < *time));
         time.is_some_and(|time| time <= self.now)
     }
@@ -96,16 +96,16 @@ impl<'a> Repairs<'a> {
         self.plan.steps.push(Step { machine: machine.clone(), action, cause });
     }
 
-    fn attend(&mut self, target: &Target<'_>) -> Result<(), Hold> {
-        let (machine, policy) = (target.machine, &self.census.policy);
-        let ailment = target.ailment.as_ref();
+    fn repair_if_due(&mut self, target: &Target<'_>) -> Result<(), Hold> {
+        let (machine, policy) = (target.machine, &self.evaluation.policy);
+        let problem = target.problem.as_ref();
         if let Some(api) = machine.other_authority() {
-            return ailment.map_or(Ok(()), |_| Err(Hold::OtherAuthority(api.into())));
+            return problem.map_or(Ok(()), |_| Err(Hold::OtherAuthority(api.into())));
         }
-        if let Some(Ailment { cause: Cause::Unclear(why), .. }) = ailment {
+        if let Some(Problem { cause: Cause::Unclear(why), .. }) = problem {
             return Err(Hold::Unclear(why.clone()));
         }
-        if self.tidy_request(target)? {
+        if self.sync_request(target)? {
             return Ok(());
         }
         if machine.annotation(names::EXTERNAL_REMEDIATION).is_some() {
@@ -117,7 +117,7 @@ impl<'a> Repairs<'a> {
             return self.follow_fencing(target);
         }
 
-        let Some(ailment) = ailment.filter(|ailment| self.has_come(ailment.due)) else {
+        let Some(problem) = problem.filter(|problem| self.is_due(problem.due)) else {
             return Ok(());
         };
         let action = match &policy.strategy {
@@ -125,15 +125,15 @@ impl<'a> Repairs<'a> {
             Strategy::Fence => fencing::begin(machine, self.now),
             Strategy::External(template) => template.request(machine, self.seen.external),
         };
-        self.repair(target, action?, &ailment.cause.to_string())
+        self.repair(target, action?, &problem.cause.to_string())
     }
 
     fn follow_fencing(&mut self, target: &Target<'_>) -> Result<(), Hold> {
-        let (machine, policy) = (target.machine, &self.census.policy);
+        let (machine, policy) = (target.machine, &self.evaluation.policy);
         let is_back = target.node.as_ref().is_some_and(|node| node.is_ready());
         if matches!(policy.strategy, Strategy::Fence)
             && !is_back
-            && self.has_come(fencing::overdue_at(machine, policy.startup))
+            && self.is_due(fencing::overdue_at(machine, policy.startup))
         {
             let action = fencing::repeat(machine, self.now)?;
             return self.repair(target, action, "no Node is Ready since it was last fenced");
@@ -141,13 +141,13 @@ impl<'a> Repairs<'a> {
         Err(fencing::progress(machine))
     }
 
-    /// Keeps a Machine's request and mark in step with its health, and says whether that took a step.
-    /// This goes on while the check is over its limit: it is how repairs in flight stop counting.
-    fn tidy_request(&mut self, target: &Target<'_>) -> Result<bool, Hold> {
-        let (machine, census) = (target.machine, self.census);
+    /// Keeps a Machine's remediation request and its annotation in line with its health, and says whether
+    /// that took a step. It runs even while the check is over its limit, or finished repairs would count for ever.
+    fn sync_request(&mut self, target: &Target<'_>) -> Result<bool, Hold> {
+        let (machine, evaluation) = (target.machine, self.evaluation);
         let is_marked = machine.annotation(names::REMEDIATION_REQUEST).is_some();
         let unmark = || Action::Mark(external::mark(machine, None));
-        let Some(kind) = external::kind_for(machine, &census.policy) else {
+        let Some(kind) = external::kind_for(machine, &evaluation.policy) else {
             if is_marked {
                 self.push(machine, unmark(), String::new());
             }
@@ -158,20 +158,20 @@ impl<'a> Repairs<'a> {
             return Ok(false);
         }
 
-        let asks = |census: &Census<'_>| asks_with(&census.policy, &kind);
-        let others = self.neighbours.iter().filter(|other| asks(&other.census));
-        let others: Vec<_> = others.filter_map(|other| other.census.target(machine)).collect();
+        let asks = |evaluation: &Evaluation<'_>| asks_with(&evaluation.policy, &kind);
+        let others = self.other_checks.iter().filter(|other| asks(&other.evaluation));
+        let others: Vec<_> = others.filter_map(|other| other.evaluation.target(machine)).collect();
         let in_flight = Hold::Requested { kind: kind.kind.clone() };
-        if !asks(census) && !others.is_empty() {
+        if !asks(evaluation) && !others.is_empty() {
             return Err(in_flight);
         }
-        let is_well = others.into_iter().chain([target]).all(|target| target.ailment.is_none());
+        let is_healthy = others.into_iter().chain([target]).all(|target| target.problem.is_none());
         let action = match presence {
             Some(_) if !is_marked => Action::Mark(external::mark(machine, Some(&kind))),
-            Some(Presence::Present { uid }) if is_well => {
+            Some(Presence::Present { uid }) if is_healthy => {
                 Action::Withdraw { kind, uid: uid.clone() }
             }
-            Some(Presence::Absent) if is_well || !asks(census) => unmark(),
+            Some(Presence::Absent) if is_healthy || !asks(evaluation) => unmark(),
             Some(Presence::Absent) => return Ok(false),
             Some(_) => return Err(in_flight),
             None => return Err(Hold::RemediatorUnavailable),
@@ -182,14 +182,14 @@ impl<'a> Repairs<'a> {
 
     /// Takes the action, unless a limit, the zone or the set's back-off is against it.
     fn repair(&mut self, target: &Target<'_>, action: Action, why: &str) -> Result<(), Hold> {
-        if self.census.is_over_limit() {
+        if self.evaluation.is_over_limit() {
             return Ok(());
         }
         let machine = target.machine;
-        if !target.is_doomed() {
+        if !target.is_terminating() {
             let node = target.node.as_ref();
             node.and_then(|node| self.zones.hold(machine, node, self.now)).map_or(Ok(()), Err)?;
-            self.require_room_with_neighbours(machine)?;
+            self.require_room_in_other_checks(machine)?;
         }
         if matches!(action, Action::Request { .. }) {
             self.require_quorum(target)?;
@@ -197,12 +197,12 @@ impl<'a> Repairs<'a> {
         // Fencing makes no new Machine. A remediator may, by deleting this one.
         let set = self.seen.sets.iter().find(|set| set::owns(set, machine));
         if let Some(set) = set.filter(|_| !matches!(action, Action::Fence(_))) {
-            match set::admit(set, machine, self.seen.nodes, self.now) {
-                Admission::Now => {}
-                Admission::Until(until) => {
+            match set::check_back_off(set, machine, self.seen.nodes, self.now) {
+                BackOffDecision::Now => {}
+                BackOffDecision::Until(until) => {
                     return Err(Hold::BackOff { set: set.name_any(), until });
                 }
-                Admission::Store(patch) => {
+                BackOffDecision::Store(patch) => {
                     let action = Action::BackOff(set.clone(), patch);
                     if self.plan.steps.iter().all(|step| step.action != action) {
                         self.push(machine, action, String::new());
@@ -231,15 +231,18 @@ impl<'a> Repairs<'a> {
     }
 
     /// Every check that selects the Machine must be within its limit with this round's repairs counted.
-    fn require_room_with_neighbours(&self, machine: &Arc<Machine>) -> Result<(), Hold> {
-        for Neighbour { name, census, .. } in self.neighbours.iter().filter(|it| !it.is_paused) {
-            if census.target(machine).is_none() {
+    fn require_room_in_other_checks(&self, machine: &Arc<Machine>) -> Result<(), Hold> {
+        for OtherCheck { name, evaluation, .. } in
+            self.other_checks.iter().filter(|it| !it.is_paused)
+        {
+            if evaluation.target(machine).is_none() {
                 continue;
             }
             let repairs = self.plan.steps.iter().filter(|step| step.is_repair());
             let begun = repairs.map(|step| &step.machine).chain([machine]);
-            let lost = begun.filter(|m| census.target(m).is_some_and(Target::is_healthy)).count();
-            if census.unhealthy() + lost > census.limit() {
+            let lost =
+                begun.filter(|m| evaluation.target(m).is_some_and(Target::is_healthy)).count();
+            if evaluation.unhealthy() + lost > evaluation.limit() {
                 return Err(Hold::OtherLimit { check: name.clone() });
             }
         }
@@ -251,7 +254,7 @@ fn asks_with(policy: &Policy, kind: &ObjectKind) -> bool {
     policy.template().is_some_and(|template| template.makes.is(kind))
 }
 
-/// OpenShift's rules, for each form. Today the control plane is spared only by having no owner.
+/// OpenShift's rules. A v1beta1 check spares a control-plane Machine only if that has no owner.
 pub(super) fn deletable(target: &Target<'_>, policy: &Policy) -> Result<(), Hold> {
     let owner = target.machine.controller().ok_or(Hold::NoOwner)?;
     let is_control_plane =

@@ -6,7 +6,7 @@
 //! ```
 //!
 //! Two checks may select the same Machines, and each counts the other's repairs against its own limit. If
-//! both read before either wrote, both would take the last place. The lock prevents that.
+//! both read before either wrote, both would use the last repair that a limit allows. The lock prevents that.
 
 use std::{
     collections::{BTreeMap, HashSet, VecDeque},
@@ -67,23 +67,22 @@ struct Retry {
 /// What the round does when it is next asked.
 #[derive(Default)]
 enum Stage {
+    /// Read the remediator's objects, if the check has a remediator.
     #[default]
     Begin,
+    /// Find out whether any repair is due. If one is, take the lock and read the checks.
     PlanFromCache,
-    /// The checks have been read. A read that fails is put down to the step that was `intended`.
-    ReadMachines {
-        intended: Step,
-    },
-    ReadRemediator {
-        intended: Step,
-    },
+    /// Read the sets, Machines and Nodes. A read that fails counts as a refusal of the `intended` step.
+    ReadMachines { intended: Step },
+    /// Read the remediator's objects again, now that the Machines are fresh.
+    ReadRemediator { intended: Step },
+    /// Choose the repairs from what has just been read.
     PlanAfresh,
-    Repair {
-        under_way: Option<Box<Step>>,
-        rest: VecDeque<Step>,
-        refused: Option<RefusedStep>,
-    },
+    /// Take the next step, and remember the first that was refused.
+    Repair { under_way: Option<Box<Step>>, rest: VecDeque<Step>, refused: Option<RefusedStep> },
+    /// Plan once more, so that the status shows the repairs.
     Report,
+    /// End the round, once its last Events are recorded.
     End(End),
 }
 
@@ -139,10 +138,7 @@ impl HealthRound {
         now: Timestamp,
     ) -> Transition {
         let namespace = || self.subject.namespace().to_owned();
-        let refusal = match &failure {
-            Some(Failure::Refused(why)) => Some(why.clone()),
-            Some(Failure::Stale) | None => None,
-        };
+        let refusal = failure.clone().and_then(Failure::refusal);
         match stage {
             Stage::Begin => {
                 let is_due = self.poll_at.is_none_or(|time| time <= now);
@@ -236,10 +232,8 @@ impl HealthRound {
             self.poll_at = has_any.then(|| after(now, POLL));
         }
         let namespace = self.subject.namespace().into();
-        Some(
-            Read::Remediator { namespace, check_uid: self.subject.uid.clone(), questions, anew }
-                .into(),
-        )
+        let check_uid = self.subject.uid.clone();
+        Some(Read::Remediator { namespace, check_uid, questions, anew }.into())
     }
 
     /// Plans from the cache. Begins the repairs if any are due and `may_repair`, and otherwise ends the round.
@@ -275,10 +269,8 @@ impl HealthRound {
         let last = self.retry.take();
         if let Some(refused) = refused {
             if last.as_ref().is_none_or(|last| last.refused.why != refused.why) {
-                requests.push(Request::record(
-                    &*refused.step.machine,
-                    refused.step.refused(&refused.why),
-                ));
+                let event = refused.step.refused(&refused.why);
+                requests.push(Request::record(&*refused.step.machine, event));
             }
             let streak = last.map_or(0, |last| last.streak).saturating_add(1);
             let at = after(now, backoff(DEBOUNCE, LONGEST_RETRY, streak));

@@ -1,10 +1,10 @@
-//! A check's status: its counts, whether it may act, and whom it leaves alone. No message tells the
+//! A check's status: its counts, whether it may act, and whom it leaves alone. No message holds the
 //! time that has passed, so a check that holds back writes nothing.
 
 use actuator_api::labels;
 use jiff::Timestamp;
 use kit_plan::{
-    Event, Portion, patch,
+    Event, Portion, meta, patch,
     text::{shorten, some_of},
 };
 use machine_api::{
@@ -15,11 +15,10 @@ use machine_api::{
     },
     names,
 };
-use serde_json::json;
 
 use super::{
     Action, Check, External, Observed, Plan, RefusedStep,
-    census::{self, Census},
+    evaluation::{self, Evaluation},
     hold::Hold,
     policy::{Invalid, Rule, STATUSES, Strategy},
     repair::deletable,
@@ -37,28 +36,28 @@ pub fn is_short_circuited(status: &MachineHealthCheckStatus) -> bool {
 /// A reason and a message.
 type Because = (&'static str, String);
 
-pub(super) struct Draft<'a> {
+pub(super) struct StatusBuilder<'a> {
     check: &'a Check,
     status: MachineHealthCheckStatus,
     events: Vec<Event>,
     now: Timestamp,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> StatusBuilder<'a> {
     pub fn new(check: &'a Check, now: Timestamp) -> Self {
         Self { check, status: check.object.status.clone().unwrap_or_default(), events: vec![], now }
     }
 
     pub fn finish(self, plan: Plan) -> Plan {
-        let object = &self.check.object;
-        let patch = patch::difference(&object.status.clone().unwrap_or_default(), &self.status)
-            .map(|status| patch::conditional(json!({"status": status}), &object.metadata));
+        let old = self.check.object.status.clone().unwrap_or_default();
+        let patch = patch::status(&old, &self.status, &self.check.object.metadata);
         Plan { patch, events: self.events, ..plan }
     }
 
     /// Sets a condition that has a cause, and warns with `event` when its reason is new.
     fn explain(&mut self, type_: &str, holds: bool, because: Because, event: Option<&'static str>) {
-        let (conditions, (reason, message)) = (&mut self.status.conditions, because);
+        let (reason, message) = because;
+        let conditions = &mut self.status.conditions;
         if conditions.get(type_).is_none_or(|old| old.reason != reason) {
             self.events.extend(event.map(|event| Event::warning(event, &message)));
             conditions.put(type_, None);
@@ -75,7 +74,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// The counts stay as they were.
+    /// Says why the check repairs nothing. Its counts of Machines stay as they were.
     fn stop(&mut self, because: Because, event: Option<&'static str>) {
         self.explain(REMEDIATION_ALLOWED, false, because, event);
         self.status.remediations_allowed = Some(0);
@@ -95,29 +94,30 @@ impl<'a> Draft<'a> {
         self.stop((reason, message), Some("FailedValidate"));
     }
 
-    pub fn counts(&mut self, census: &Census<'_>) {
+    pub fn counts(&mut self, evaluation: &Evaluation<'_>) {
         let number = |count: usize| Some(i32::try_from(count).unwrap_or(i32::MAX));
-        let (total, unhealthy, limit) = (census.total(), census.unhealthy(), census.limit());
-        self.status.expected_machines = number(census.targets.len());
-        self.status.current_healthy = number(census.healthy);
+        let (total, unhealthy, limit) =
+            (evaluation.total(), evaluation.unhealthy(), evaluation.limit());
+        self.status.expected_machines = number(evaluation.targets.len());
+        self.status.current_healthy = number(evaluation.healthy);
         self.status.remediations_allowed = number(limit.saturating_sub(unhealthy));
 
-        let fault = census.is_over_limit().then(|| {
-            let mut ill: Vec<String> =
-                census.ill().filter_map(|t| t.machine.metadata.name.clone()).collect();
-            ill.extend((census.lacking > 0).then(|| format!("{} yet to be made", census.lacking)));
+        let fault = evaluation.is_over_limit().then(|| {
+            let mut not_healthy: Vec<String> =
+                evaluation.not_healthy().filter_map(|t| t.machine.metadata.name.clone()).collect();
+            not_healthy.extend((evaluation.lacking > 0).then(|| format!("{} yet to be made", evaluation.lacking)));
             let message = format!(
                 "{unhealthy} of {total} Machines are unhealthy, starting or being repaired ({}), and \
                  maxUnhealthy allows {limit}. Nothing is repaired until they are fewer, or it is raised",
-                some_of(ill.into_iter(), ", ")
+                some_of(not_healthy.into_iter(), ", ")
             );
             (TOO_MANY_UNHEALTHY, message)
         });
         self.judge(REMEDIATION_ALLOWED, fault, RESTRICTED);
     }
 
-    pub fn effective(&mut self, census: &Census<'_>, seen: Observed<'_>) {
-        match futility(census, seen) {
+    pub fn effective(&mut self, evaluation: &Evaluation<'_>, seen: Observed<'_>) {
+        match why_ineffective(evaluation, seen) {
             Some(why) => self.explain(EFFECTIVE, false, why, Some("CannotRemediate")),
             None => self.status.conditions.put(EFFECTIVE, None),
         }
@@ -125,11 +125,11 @@ impl<'a> Draft<'a> {
 
     pub fn external(
         &mut self,
-        census: &Census<'_>,
+        evaluation: &Evaluation<'_>,
         found: &External,
         refusal: Option<&RefusedStep>,
     ) {
-        let template = census.policy.template();
+        let template = evaluation.policy.template();
         match template.map(|template| template.body(found)) {
             None => self.status.conditions.put(TEMPLATE_AVAILABLE, None),
             Some(None) => {}
@@ -157,7 +157,7 @@ impl<'a> Draft<'a> {
         });
         match (refusal, holds.first()) {
             (Some(RefusedStep { step, why }), _) => {
-                let name = step.machine.metadata.name.as_deref().unwrap_or_default();
+                let name = meta::name(&step.machine.metadata);
                 let message = format!("{name}: {}", step.refused(why).message);
                 self.explain(WAITING, true, ("APIRequestFailed", message), None);
             }
@@ -175,8 +175,8 @@ impl<'a> Draft<'a> {
 }
 
 /// Why the check, or a part of it, can never act as things stand.
-fn futility(census: &Census<'_>, seen: Observed<'_>) -> Option<Because> {
-    let (policy, total) = (&census.policy, census.total());
+fn why_ineffective(evaluation: &Evaluation<'_>, seen: Observed<'_>) -> Option<Because> {
+    let (policy, total) = (&evaluation.policy, evaluation.total());
     let is_impossible =
         |rule: &Rule| rule.type_.is_empty() || !STATUSES.contains(&rule.status.as_str());
     if let Some(index) = policy.rules.iter().position(is_impossible) {
@@ -190,7 +190,7 @@ fn futility(census: &Census<'_>, seen: Observed<'_>) -> Option<Because> {
         Portion::Number(0) | Portion::Percent(0) => {
             return Some(("LimitIsZero", "spec.maxUnhealthy: is 0, which allows no repair".into()));
         }
-        Portion::Percent(percent) if total > 0 && census.limit() == 0 => {
+        Portion::Percent(percent) if total > 0 && evaluation.limit() == 0 => {
             let message = format!(
                 "spec.maxUnhealthy: {percent}% of {total} Machines rounds down to 0, which allows \
                  no repair; raise it, or give a number"
@@ -201,14 +201,14 @@ fn futility(census: &Census<'_>, seen: Observed<'_>) -> Option<Because> {
     }
     // Providers add this label, and most clusters have a check for it and no spot instance.
     let is_for_spot = policy.selector.to_string().contains(labels::INTERRUPTIBLE);
-    if total == 0 && !is_for_spot && census::sets(policy, seen).next().is_none() {
+    if total == 0 && !is_for_spot && evaluation::sets(policy, seen).next().is_none() {
         let message = "spec.selector: matches no Machine, and no MachineSet's template, in the \
                        check's own namespace";
         return Some(("NoMachines", message.into()));
     }
     let deletes_none = matches!(policy.strategy, Strategy::Delete)
-        && census.targets.iter().all(|target| deletable(target, policy).is_err());
-    let first = census.targets.first().filter(|_| deletes_none && census.lacking == 0)?;
+        && evaluation.targets.iter().all(|target| deletable(target, policy).is_err());
+    let first = evaluation.targets.first().filter(|_| deletes_none && evaluation.lacking == 0)?;
     let (name, why) = (first.machine.metadata.name.as_deref()?, deletable(first, policy).err()?);
     Some(("NoneDeletable", format!("It may delete none of its Machines. {name}: {why}")))
 }

@@ -1,4 +1,4 @@
-//! A check's writes, and the events that tell of them under OpenShift's names.
+//! A check's writes, and the Events that record them under OpenShift's names.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::ObjectKind;
 use crate::round::{Request, Write};
 
-/// Those of a round are independent of each other.
+/// One action on one Machine. The steps of a round are independent of each other.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub machine: Arc<Machine>,

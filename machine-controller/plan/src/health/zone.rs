@@ -13,8 +13,8 @@ use machine_api::{Machine, Phase, fence};
 
 use super::{
     Observed,
-    ailment::node_of,
     hold::{Hold, Scope},
+    target::node_of,
 };
 use crate::{
     conditions::WAITING,
@@ -23,15 +23,19 @@ use crate::{
 
 /// One Node, silent or Ready, says nothing about the others.
 const FEWEST: usize = 2;
-/// Nodes come back one by one, and the last are long overdue. So the first count as silent this much longer.
-const STRAGGLERS: Duration = Duration::from_secs(120);
+/// How long a Node that has come back still counts as silent.
+///
+/// 1. A zone is cut off for longer than the check's timeout, so all of its Machines are due for repair.
+/// 2. The network returns, and the kubelets report again one by one.
+/// 3. Once half are back, the rest would be deleted seconds before they report.
+const RECOVERY_GRACE: Duration = Duration::from_secs(120);
 
 /// A region and a zone. Machines that name neither are in one zone together.
-type Place = (String, String);
+type ZoneKey = (String, String);
 
 /// Nodes that one fault could cut off together, whichever check selects their Machines.
 #[derive(Default)]
-struct Group {
+struct FailureDomain {
     nodes: Vec<Arc<Node>>,
     silent: usize,
     ready: usize,
@@ -39,15 +43,15 @@ struct Group {
 
 pub(super) struct Zones {
     /// The Nodes of the namespace's Machines.
-    zones: BTreeMap<Place, Group>,
+    zones: BTreeMap<ZoneKey, FailureDomain>,
     /// Those of them outside the control plane. They reach the API server through a load balancer,
     /// which the control plane's own kubelets may not need.
-    workers: Group,
+    workers: FailureDomain,
     /// Every Node, also those of other namespaces' Machines, or of none.
-    cluster: Group,
+    cluster: FailureDomain,
 }
 
-fn place(machine: &Machine, node: &Node) -> Place {
+fn zone_key(machine: &Machine, node: &Node) -> ZoneKey {
     let label = |own, nodes: &str| {
         machine.label(own).or(node.labels.get(nodes).map(String::as_str)).unwrap_or_default().into()
     };
@@ -57,8 +61,7 @@ fn place(machine: &Machine, node: &Node) -> Place {
     )
 }
 
-/// Whether the Node is silent with no cause that its cloud tells of. A cloud that does not answer
-/// tells of none.
+/// Whether the Node is silent and its cloud reports no cause, or does not answer.
 fn is_silent(machine: &Machine, node: &Node) -> bool {
     let waits_for = machine.condition(WAITING).map(|waiting| waiting.reason.as_str());
     node.health == Health::Unreachable
@@ -69,8 +72,8 @@ fn is_silent(machine: &Machine, node: &Node) -> bool {
 
 impl Zones {
     pub fn survey(seen: Observed<'_>) -> Self {
-        let mut zones = BTreeMap::<Place, Group>::new();
-        let (mut workers, mut cluster) = (Group::default(), Group::default());
+        let mut zones = BTreeMap::<ZoneKey, FailureDomain>::new();
+        let (mut workers, mut cluster) = (FailureDomain::default(), FailureDomain::default());
         let mut others: BTreeMap<String, Arc<Node>> =
             (seen.every_node)().into_iter().map(|node| (node.name.clone(), node)).collect();
         for machine in seen.machines {
@@ -80,7 +83,7 @@ impl Zones {
                 continue;
             }
             let is_silent = is_silent(machine, &node);
-            zones.entry(place(machine, &node)).or_default().add(&node, is_silent);
+            zones.entry(zone_key(machine, &node)).or_default().add(&node, is_silent);
             if !node.is_control_plane() {
                 workers.add(&node, is_silent);
             }
@@ -94,25 +97,27 @@ impl Zones {
 
     /// Why the Machine's silence is no ground for a repair, if it is not.
     pub fn hold(&self, machine: &Machine, node: &Node, now: Timestamp) -> Option<Hold> {
-        let place = is_silent(machine, node).then(|| place(machine, node))?;
-        let zone = self.zones.get(&place)?;
-        let mut groups = vec![(Scope::Zone(place.1), zone)];
+        let zone_key = is_silent(machine, node).then(|| zone_key(machine, node))?;
+        let zone = self.zones.get(&zone_key)?;
+        let mut domains = vec![(Scope::Zone(zone_key.1), zone)];
         // Where several Nodes still report, an outage elsewhere has not reached the zone.
         if zone.ready < FEWEST {
-            groups.push((Scope::Cluster, &self.cluster));
-            groups.extend((!node.is_control_plane()).then_some((Scope::Workers, &self.workers)));
+            domains.push((Scope::Cluster, &self.cluster));
+            domains.extend((!node.is_control_plane()).then_some((Scope::Workers, &self.workers)));
         }
-        if let Some((scope, group)) = groups.iter().find(|(_, group)| group.is_most(group.silent)) {
-            let (silent, of) = (group.silent, group.nodes.len());
+        if let Some((scope, domain)) =
+            domains.iter().find(|(_, domain)| domain.is_most(domain.silent))
+        {
+            let (silent, of) = (domain.silent, domain.nodes.len());
             return Some(Hold::Silent { scope: scope.clone(), silent, of });
         }
-        groups.into_iter().find_map(|(scope, group)| {
-            Some(Hold::Returning { scope, until: group.returning_until(node, now)? })
+        domains.into_iter().find_map(|(scope, domain)| {
+            Some(Hold::Returning { scope, until: domain.returning_until(node, now)? })
         })
     }
 }
 
-impl Group {
+impl FailureDomain {
     fn add(&mut self, node: &Arc<Node>, is_silent: bool) {
         self.nodes.push(node.clone());
         self.silent += usize::from(is_silent);
@@ -123,12 +128,12 @@ impl Group {
         count >= FEWEST && 2 * count > self.nodes.len()
     }
 
-    /// Until when most are silent, counting those that have only just come back from `node`'s silence.
+    /// Until when most Nodes count as silent, including those that have come back since `node` went silent.
     fn returning_until(&self, node: &Node, now: Timestamp) -> Option<Timestamp> {
         let began = node.conditions.iter().find(|c| &*c.type_ == "Ready")?.since?;
         let returned = self.nodes.iter().filter_map(|other| match other.health {
             Health::Ready { since } if other.created < Some(began) && began < since => {
-                Some(after(since, STRAGGLERS))
+                Some(after(since, RECOVERY_GRACE))
             }
             _ => None,
         });

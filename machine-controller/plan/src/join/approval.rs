@@ -4,13 +4,14 @@ use std::{net::IpAddr, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::NodeAddress;
+use kit_plan::meta;
 use machine_api::{Machine, Phase};
 use serde_json::{Value, json};
 
 pub(crate) use super::csr::NODE_PREFIX;
 use super::{Csr, Joins, csr::Content, destination::api_servers};
 use crate::{
-    node::{self, Node, Nodes},
+    node::{Node, Nodes},
     record,
 };
 
@@ -24,7 +25,7 @@ pub(crate) struct Applicant<'a> {
 
 impl Applicant<'_> {
     fn name(&self) -> &str {
-        self.machine.metadata.name.as_deref().unwrap_or_default()
+        meta::name(&self.machine.metadata)
     }
 
     /// Judges a request that was made with the Machine's token.
@@ -96,10 +97,7 @@ impl Applicant<'_> {
             return Some(format!("the existing Node {}", self.name()));
         }
         // Of namesakes in several namespaces, one that has begun to join comes first, then the older.
-        let rank = |machine: &Machine| {
-            let born = node::born(machine);
-            (!record::joins(machine), born, machine.key())
-        };
+        let rank = |it: &Machine| (!record::joins(it), it.created(), it.key());
         let mut namesakes = self.joins.machines_named(self.name()).into_iter();
         let rival = namesakes.find(|other| {
             other.metadata.name == self.machine.metadata.name
@@ -121,8 +119,8 @@ impl Applicant<'_> {
     }
 
     fn address_holder(&self, ip: &str) -> Option<String> {
-        // A worker that has a Machine is not believed, or it could claim any address to hold another
-        // up. One that is not Ready may be the address's last holder.
+        // A worker Node that has a Machine is not believed, or its kubelet could claim any address to block
+        // another's certificate. A Node that is not Ready may be just the address's previous holder.
         let counts = |node: &Arc<Node>| {
             node.is_control_plane() || (node.machine().is_none() && node.is_ready())
         };

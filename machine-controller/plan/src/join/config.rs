@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use actuator_api::{GoDuration, SecretBytes};
 use jiff::Timestamp;
-use kit_plan::{patch, text::shorten};
+use kit_plan::{meta, patch, text::shorten};
 use machine_api::{
     Condition,
     join::{JoinConfig, JoinConfigSpec, JoinConfigStatus, READY},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     destination::Destination,
@@ -98,7 +98,8 @@ impl Timing {
 
 pub fn judge(seen: Observed<'_>) -> Verdict {
     let Observed { config, secret, cluster_info, key } = seen;
-    let (spec, name) = (&config.spec, config.metadata.name.as_deref().unwrap_or_default());
+    let spec = &config.spec;
+    let name = meta::name(&config.metadata);
     Timing::of(spec)?;
     let method = match (&spec.template, &spec.kubeadm) {
         (Some(_), Some(_)) => {
@@ -145,6 +146,5 @@ pub fn report(config: &JoinConfig, verdict: &Verdict, now: Timestamp) -> Option<
         Ok(_) => ready,
         Err(unusable) => ready.because(unusable.reason, &unusable.message),
     });
-    let status = patch::difference(&old, &new)?;
-    Some(patch::conditional(json!({"status": status}), &config.metadata))
+    patch::status(&old, &new, &config.metadata)
 }

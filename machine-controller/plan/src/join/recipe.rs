@@ -70,7 +70,7 @@ impl Usable {
     pub(crate) fn recipe_with(&self, taints: &[Taint]) -> Result<Recipe, String> {
         let mut kept = Vec::<Taint>::new();
         for (index, taint) in taints.iter().enumerate() {
-            let flaw = match taint {
+            let error = match taint {
                 _ if !is_key(&taint.key) => "key: is not a valid taint key",
                 Taint { value: Some(value), .. } if !is_label_value(value) => {
                     "value: is not a valid taint value"
@@ -87,7 +87,7 @@ impl Usable {
                     continue;
                 }
             };
-            return Err(format!("spec.taints[{index}].{flaw}"));
+            return Err(format!("spec.taints[{index}].{error}"));
         }
         Ok(Recipe { taints: kept, ..self.recipe.clone() })
     }

@@ -6,8 +6,8 @@ use std::{
 };
 
 use actuator_api::{AddressClaim, ClaimedAddress};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use kit_plan::{names::is_object_name, patch};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kit_plan::{meta, names::is_object_name, patch};
 use kube::{Resource, ResourceExt};
 use machine_api::{
     ipam::{AddressSpec, Claim, ClaimSpec, PoolRef},
@@ -28,7 +28,7 @@ pub trait Claims {
 }
 
 /// Why a provider's list of claims cannot be made.
-pub(super) fn flaw(wanted: &[AddressClaim]) -> Option<String> {
+pub(super) fn why_disallowed(wanted: &[AddressClaim]) -> Option<String> {
     let mut keys = BTreeSet::new();
     if wanted.len() > MOST_CLAIMS {
         return Some(format!(
@@ -43,10 +43,6 @@ pub(super) fn flaw(wanted: &[AddressClaim]) -> Option<String> {
 fn pool(wanted: &AddressClaim) -> PoolRef {
     let AddressClaim { group, kind, pool, .. } = wanted.clone();
     PoolRef { api_group: group, kind, name: pool }
-}
-
-fn controller(claim: &Claim) -> Option<&OwnerReference> {
-    claim.owner_references().iter().find(|owner| owner.controller == Some(true))
 }
 
 fn is_protected(claim: &Claim) -> bool {
@@ -121,8 +117,7 @@ impl Planner<'_> {
     }
 
     fn find_claim(&self, wanted: &AddressClaim) -> Option<Arc<Claim>> {
-        let namespace = self.machine.metadata.namespace.as_deref().unwrap_or_default();
-        self.seen.claims.named(namespace, &self.claim_name(wanted))
+        self.seen.claims.named(self.namespace(), &self.claim_name(wanted))
     }
 
     fn own_claim(&self, wanted: &AddressClaim) -> Flow<Arc<Claim>> {
@@ -141,7 +136,7 @@ impl Planner<'_> {
                 Claim { metadata, spec: ClaimSpec { pool_ref: pool(wanted) }, status: None };
             return Err(self.request(Step::CreateClaim(Box::new(claim))));
         };
-        let why = match controller(&claim) {
+        let why = match meta::controller(&claim.metadata) {
             _ if claim.metadata.deletion_timestamp.is_some() => {
                 format!("is being deleted, and waits for {}", claim.finalizers().join(", "))
             }
@@ -163,7 +158,7 @@ impl Planner<'_> {
     /// Gives a claim its owner and finalizer, unless it is another's or on its way out.
     fn protect(&self, claim: &Arc<Claim>) -> Flow<()> {
         let mut metadata = json!({});
-        match controller(claim) {
+        match meta::controller(&claim.metadata) {
             _ if claim.metadata.deletion_timestamp.is_some() => return Ok(()),
             Some(owner) if owner.uid != self.machine.uid() || is_protected(claim) => return Ok(()),
             Some(_) => {}

@@ -8,7 +8,7 @@ use actuator_api::{
     SecretRef, Validation, spec,
 };
 use jiff::Timestamp;
-use kit_plan::{names::is_object_name, time::after};
+use kit_plan::{meta, names::is_object_name, time::after};
 use machine_api::{Machine, RawJson, names};
 
 use super::{Call, Flow, Found, Planner, Step, Stop, Verb, Wait, claims, memory::Sent};
@@ -44,9 +44,9 @@ impl Cloud<'_> {
 }
 
 /// Why a Machine in `namespace` cannot have a spec, even if its provider finds no error in it.
-pub(crate) fn flaw(validation: &Validation, namespace: &str) -> Option<String> {
+pub(crate) fn why_disallowed(validation: &Validation, namespace: &str) -> Option<String> {
     let why = validation.secrets.iter().find_map(|secret| misnamed(secret, namespace));
-    why.or_else(|| claims::flaw(&validation.address_claims))
+    why.or_else(|| claims::why_disallowed(&validation.address_claims))
 }
 
 /// Why a Machine in `namespace` may not have this Secret.
@@ -63,7 +63,7 @@ fn misnamed(secret: &SecretRef, namespace: &str) -> Option<String> {
 impl<'a> Planner<'a> {
     /// Finds the provider, and has the spec validated.
     pub(super) fn cloud(&self) -> Flow<Cloud<'a>> {
-        let home = self.record.as_ref().and_then(|record| record.home.as_ref());
+        let home = self.home();
         let spec = match (&self.machine.spec.provider_spec.value, home) {
             (Some(spec), _) => spec.clone(),
             (None, Some(home)) => RawJson::from(&serde_json::json!({"kind": home.kind})),
@@ -150,13 +150,13 @@ impl<'a> Planner<'a> {
 
     pub(super) fn invalidity(&self, validation: &Validation) -> Option<Error> {
         validation.problems.as_error().or_else(|| {
-            let why = flaw(validation, self.namespace())?;
+            let why = why_disallowed(validation, self.namespace())?;
             Some(actuator_api::ErrorKind::InvalidSpec.because(why))
         })
     }
 
     pub(super) fn namespace(&self) -> &str {
-        self.machine.metadata.namespace.as_deref().unwrap_or_default()
+        meta::namespace(&self.machine.metadata)
     }
 
     pub(super) fn require_answering(&self, provider: usize) -> Flow<()> {
@@ -236,8 +236,8 @@ impl<'a> Planner<'a> {
 
     fn gather_secrets(&self, cloud: &Cloud, verb: Verb) -> Flow<PreparedCall> {
         let mut credentials = Vec::new();
-        let comebacks = self.seen.providers[cloud.provider].comebacks;
-        let mut inputs = cloud.desired(&cloud.spec).and(Digest(comebacks));
+        let reconnects = self.seen.providers[cloud.provider].reconnects;
+        let mut inputs = cloud.desired(&cloud.spec).and(Digest(reconnects));
         let is_set_up = matches!(self.state(), Some(State::Settled { synced: Some(_), .. }));
         let mut secrets = Vec::new();
         let wants_user_data = verb == Verb::Create || (verb == Verb::Update && !is_set_up);
@@ -321,27 +321,21 @@ impl<'a> Planner<'a> {
         if let Some(generated) = &prepared.generated {
             self.memory.joining.user_data_sent(record.number, generated.clone());
         }
+        let context = self.seen.cluster.context(&cloud.home.cluster, &cloud.description.documents);
+        // An inherited Machine may have no record to store its checkpoint in.
+        let unstored_checkpoint = self.memory.calls.unstored_checkpoint().cloned();
         let request = actuator_api::Request {
             machine: self.identity(verb),
             scope: Scope {
                 spec_json: spec.as_str().into(),
                 secrets: Vec::from_iter(prepared.generated),
                 namespace: self.namespace().into(),
-                context: self
-                    .seen
-                    .cluster
-                    .context(&cloud.home.cluster, &cloud.description.documents),
+                context,
             },
             attempt: Attempt {
                 number: record.number,
                 not_after: self.memory.creates.own_stamp().filter(|_| verb == Verb::Create),
-                // An inherited Machine may have no record to store it in.
-                checkpoint: self
-                    .memory
-                    .calls
-                    .unstored_checkpoint()
-                    .cloned()
-                    .unwrap_or(record.checkpoint),
+                checkpoint: unstored_checkpoint.unwrap_or(record.checkpoint),
             },
         };
         Stop::Do(Step::Call(Box::new(Call {

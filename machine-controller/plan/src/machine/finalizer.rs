@@ -8,10 +8,7 @@ use machine_api::{Machine, fence, names};
 use serde_json::{Value, json};
 
 use super::{Flow, Planner, Stop, propagation, provision::STAMP};
-use crate::{
-    node,
-    record::{self, Record, State},
-};
+use crate::record::{self, Record, State};
 
 /// Beside the attempt record, the annotations that hold the controller's state and are in no manifest.
 const OWN_ANNOTATIONS: [&str; 6] = [
@@ -133,7 +130,7 @@ impl Planner<'_> {
         }
         // A cloud's idempotency token derives from the attempt's number, so none may be used again.
         // After the first few, attempts are minutes apart.
-        let minutes = self.now.duration_since(node::born(self.machine)).as_mins();
+        let minutes = self.now.duration_since(self.machine.created()).as_mins();
         let number = 20 + u32::try_from(minutes.min(MINUTES_COUNTED)).unwrap_or_default();
         Some(Record { number, state: State::Lost { not_after: after(self.now, STAMP) }, ..blank })
     }

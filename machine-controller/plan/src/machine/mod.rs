@@ -7,7 +7,7 @@
 //! ```
 //!
 //! Planning starts from the top each time, and stops at the first thing that is not yet so. A method named
-//! `require_…` returns `Ok` if its condition holds. Otherwise it returns a [`Stop`]: the step that would make
+//! `require_…` returns `Ok` if its condition holds. Otherwise it returns a `Stop`: the step that would make
 //! it hold, or what to wait for. `?` passes that up, so each flow reads as its list of conditions.
 
 mod claims;
@@ -39,7 +39,7 @@ use machine_api::{Condition, Machine, MachineSet, names};
 use serde_json::{Value, json};
 
 pub use claims::Claims;
-pub(crate) use cloud::flaw;
+pub(crate) use cloud::why_disallowed;
 pub(crate) use fence::awaits_new_node;
 pub(crate) use finalizer::dropped_by_replace;
 pub use memory::{Found, Memory};
@@ -53,7 +53,7 @@ use crate::{
     node::{self, Node},
     pace::Account,
     quorum::{self, Outage},
-    record::{Record, State},
+    record::{Home, Record, State},
 };
 
 /// Whether a change to a set may change what its Machines do. Most changes, such as to its status
@@ -110,8 +110,11 @@ impl Blocked {
 }
 
 /// Why a Machine is Failed.
+#[derive(Debug, thiserror::Error)]
 enum Fault {
+    #[error("{0}")]
     InvalidSpec(String),
+    #[error("Its instance was removed from the cloud by someone else; delete the Machine")]
     Vanished,
 }
 
@@ -213,6 +216,10 @@ impl Planner<'_> {
     /// The set that owns the Machine, and not a later set of the same name.
     fn own_set(&self) -> Option<&MachineSet> {
         self.seen.set.filter(|set| crate::set::owns(set, self.machine))
+    }
+
+    fn home(&self) -> Option<&Home> {
+        self.record.as_ref()?.home.as_ref()
     }
 
     fn state(&self) -> Option<&State> {

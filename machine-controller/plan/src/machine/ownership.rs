@@ -69,7 +69,7 @@ fn outranks(a: &Machine, b: &Machine, nodes: &[Arc<Node>]) -> bool {
             is_live && is_named_by(nodes, machine),
             is_live && is_confirmed,
             is_confirmed,
-            Reverse((node::born(machine), machine.key())),
+            Reverse((machine.created(), machine.key())),
         )
     };
     rank(a, b) > rank(b, a)
@@ -155,7 +155,7 @@ impl Planner<'_> {
         }
         // Whether an owner of another kind exists shows only in what the garbage collector does.
         let is_set = owner.kind == "MachineSet" && owner.controller == Some(true);
-        if !is_set && after(node::born(self.machine), COLLECTED_WITHIN) <= self.now {
+        if !is_set && after(self.machine.created(), COLLECTED_WITHIN) <= self.now {
             return Ok(());
         }
         Err(Blocked::OwnerGone { owner: named }.until(after(self.now, LOOK_AGAIN)))

@@ -10,8 +10,7 @@ use kit_plan::{
     text::shorten,
     time::{after, sooner},
 };
-use machine_api::{Condition, Conditions, MachineStatus, Phase, RawJson};
-use serde_json::json;
+use machine_api::{Condition, Conditions, Hook, MachineStatus, Phase, RawJson};
 
 use super::{Fault, Flow, Found, Planner, Step, Stop, Verb, Wait, drain::DrainEnd};
 use crate::{
@@ -55,16 +54,16 @@ impl Planner<'_> {
         let step = self.status_step(blocked.as_ref());
         let outdated_since = self.memory.status.outdated_since.take().unwrap_or(self.now);
         let latest = after(outdated_since, LONGEST_OUTDATED);
-        let patient_until = blocked.as_ref().map(|it| after(since, it.patience()).min(latest));
+        let delayed_until = blocked.as_ref().map(|it| after(since, it.status_delay()).min(latest));
         // Someone may act on a phase of Failed, so that never stands longer than it is true.
-        let patient_until =
-            patient_until.filter(|end| self.now < *end && !self.machine.is_in(Phase::Failed));
+        let delayed_until =
+            delayed_until.filter(|end| self.now < *end && !self.machine.is_in(Phase::Failed));
 
         match step.map(|step| self.request(step)) {
             None => {}
-            Some(_) if patient_until.is_some() => {
+            Some(_) if delayed_until.is_some() => {
                 self.memory.status.outdated_since = Some(outdated_since);
-                until = sooner(until, patient_until);
+                until = sooner(until, delayed_until);
             }
             Some(Stop::Do(step)) => return step,
             Some(Stop::Wait(refused)) => until = sooner(until, refused.until),
@@ -73,7 +72,7 @@ impl Planner<'_> {
         Step::Rest { until, queue, watch_pods }
     }
 
-    /// Passes once the status says all that is known, and tells of no wait.
+    /// Passes once the status says all that is known, and shows no wait.
     pub(super) fn require_status_stored(&self) -> Flow<()> {
         self.status_step(None).map_or(Ok(()), |step| Err(self.request(step)))
     }
@@ -94,8 +93,7 @@ impl Planner<'_> {
             return None;
         }
         new.last_updated = Some(Time(self.now));
-        let patch = json!({"status": patch::difference(old, &new)?});
-        let patch = patch::conditional(patch, &self.machine.metadata);
+        let patch = patch::status(old, &new, &self.machine.metadata)?;
         Some(Step::PatchStatus { patch, events: self.events(old, &new, blocked) })
     }
 
@@ -134,19 +132,9 @@ impl Planner<'_> {
             None => Phase::Provisioning,
         };
         status.phase = Some(phase.as_str().into());
-        (status.error_reason, status.error_message) = match &self.fault {
-            None => (None, None),
-            Some(Fault::InvalidSpec(why)) => {
-                (Some(INVALID_CONFIGURATION.into()), Some(why.clone()))
-            }
-            Some(Fault::Vanished) => (
-                None,
-                Some(
-                    "Its instance was removed from the cloud by someone else; delete the Machine"
-                        .into(),
-                ),
-            ),
-        };
+        let is_invalid = matches!(self.fault, Some(Fault::InvalidSpec(_)));
+        status.error_reason = is_invalid.then(|| INVALID_CONFIGURATION.into());
+        status.error_message = self.fault.as_ref().map(Fault::to_string);
     }
 
     fn set_conditions(&self, all: &mut Conditions, blocked: Option<&Blocked>) {
@@ -157,25 +145,17 @@ impl Planner<'_> {
         }
 
         let hooks = &self.machine.spec.lifecycle_hooks;
-        for (type_, is_free, held) in [
-            (
-                DRAINABLE,
-                hooks.pre_drain.is_empty(),
-                Blocked::PreDrainHooks(hooks.pre_drain.clone()),
-            ),
-            (
-                TERMINABLE,
-                hooks.pre_terminate.is_empty(),
-                Blocked::PreTerminateHooks(hooks.pre_terminate.clone()),
-            ),
-        ] {
-            let condition = new(type_, is_free);
-            all.set(if is_free {
+        let mut set_hooks = |type_, hooks: &[Hook], blocked: fn(Vec<Hook>) -> Blocked| {
+            let held = shorten(blocked(hooks.to_vec()).to_string());
+            let condition = new(type_, hooks.is_empty());
+            all.set(if hooks.is_empty() {
                 condition
             } else {
-                condition.because("HookPresent", shorten(held.to_string()))
+                condition.because("HookPresent", held)
             });
-        }
+        };
+        set_hooks(DRAINABLE, &hooks.pre_drain, Blocked::PreDrainHooks);
+        set_hooks(TERMINABLE, &hooks.pre_terminate, Blocked::PreTerminateHooks);
         if let Some(drained) = &self.drained {
             all.set(drained.clone());
         }
@@ -187,12 +167,9 @@ impl Planner<'_> {
                 self.invalidity(validation).map(|error| (false, "InvalidSpec", error.to_string()));
             let doubtful =
                 || Some((true, "Warnings", validation.problems.summary(Severity::Warning)?));
-            let verdict = invalid.or_else(doubtful);
-            all.put(
-                SPEC_VALID,
-                verdict
-                    .map(|(ok, reason, text)| new(SPEC_VALID, ok).because(reason, shorten(text))),
-            );
+            let condition =
+                |(holds, reason, text)| new(SPEC_VALID, holds).because(reason, shorten(text));
+            all.put(SPEC_VALID, invalid.or_else(doubtful).map(condition));
         }
         self.set_fallback_conditions(all);
         all.put(super::propagation::VALID, self.propagation_condition());
@@ -215,11 +192,7 @@ impl Planner<'_> {
         if is_polling && matches!(blocked, Some(Blocked::Queued | Blocked::Calling(_))) {
             return;
         }
-        if all.get(WAITING).map(|waiting| waiting.reason.as_str()) != blocked.map(Blocked::reason) {
-            all.put(WAITING, None);
-        }
-        let waiting = || Condition::new(WAITING, Some(true), self.now);
-        all.put(WAITING, blocked.map(|b| waiting().because(b.reason(), shorten(self.describe(b)))));
+        conditions::put_waiting(all, blocked.map(|it| (it.reason(), self.describe(it))), self.now);
     }
 
     fn describe(&self, blocked: &Blocked) -> String {
@@ -282,17 +255,13 @@ impl Planner<'_> {
         events.extend(changed(WAITING).and(blocked).and_then(Blocked::event));
         match (&self.fault, &new.error_message) {
             (Some(fault), Some(message)) if old.error_message != new.error_message => {
-                let reason = if matches!(fault, Fault::Vanished) {
-                    INSTANCE_MISSING
-                } else {
-                    "FailedCreate"
-                };
+                let is_vanished = matches!(fault, Fault::Vanished);
+                let reason = if is_vanished { INSTANCE_MISSING } else { "FailedCreate" };
                 events.push(Event::warning(reason, message));
             }
             (None, _) => {
-                events.extend(
-                    changed(SPEC_VALID).map(|c| Event::warning("FailedValidate", &c.message)),
-                );
+                let verdict = changed(SPEC_VALID);
+                events.extend(verdict.map(|it| Event::warning("FailedValidate", &it.message)));
             }
             _ => {}
         }

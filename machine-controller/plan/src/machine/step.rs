@@ -54,66 +54,39 @@ pub enum Step {
         watch_pods: Option<String>,
     },
     /// Have the spec validated. `key` stands for all that the verdict depends on.
-    Validate {
-        provider: usize,
-        key: Digest,
-        spec: RawJson,
-        context: Context,
-    },
+    Validate { provider: usize, key: Digest, spec: RawJson, context: Context },
     /// Start a call, and plan on without waiting for it.
     Call(Box<Call>),
     /// Merge-patch the Machine, and record the events if that succeeds.
-    Patch {
-        patch: Value,
-        events: Vec<Event>,
-    },
-    /// The same, for its status.
-    PatchStatus {
-        patch: Value,
-        events: Vec<Event>,
-    },
+    Patch { patch: Value, events: Vec<Event> },
+    /// Merge-patch the Machine's status, and record the events if that succeeds.
+    PatchStatus { patch: Value, events: Vec<Event> },
     /// Merge-patch a Node. An `exclusive` patch must be planned and made under one lock, shared by
     /// all Machines.
-    PatchNode {
-        node: Arc<Node>,
-        patch: Value,
-        exclusive: bool,
-    },
-    ListPods {
-        node: String,
-    },
-    Evict {
-        pods: Vec<Pod>,
-        grace_seconds: Option<u32>,
-    },
+    PatchNode { node: Arc<Node>, patch: Value, exclusive: bool },
+    /// Read the Node's pods from the API server, for the drain.
+    ListPods { node: String },
+    /// Ask the Eviction API to evict these pods.
+    Evict { pods: Vec<Pod>, grace_seconds: Option<u32> },
     /// Read the Nodes of these names, if there are any, into the cache.
     FetchNodes(Vec<String>),
+    /// Delete the Node, if it still has this UID.
     DeleteNode(Arc<Node>),
+    /// Ask a pool for an address.
     CreateClaim(Box<Claim>),
-    PatchClaim {
-        claim: Arc<Claim>,
-        patch: Value,
-    },
+    /// Merge-patch a claim's owners or finalizers.
+    PatchClaim { claim: Arc<Claim>, patch: Value },
+    /// Give an address back to its pool.
     DeleteClaim(Arc<Claim>),
     /// Read the claim's IPAddress, and not from a cache, which may hold an earlier one of that name.
-    ReadAddress {
-        claim: Arc<Claim>,
-        name: String,
-    },
+    ReadAddress { claim: Arc<Claim>, name: String },
     /// Create or replace the Secret of the Machine's bootstrap token.
-    WriteToken {
-        token: Token,
-        terms: Terms,
-    },
+    WriteToken { token: Token, terms: Terms },
     /// Delete that Secret, if it exists.
     DeleteToken(TokenId),
     /// Merge-patch a request's approval. First read the Node `unless_node` into the cache, which may
     /// lag, and if there is such a Node do nothing more.
-    Approve {
-        request: Arc<Csr>,
-        patch: Value,
-        unless_node: Option<String>,
-    },
+    Approve { request: Arc<Csr>, patch: Value, unless_node: Option<String> },
 }
 
 /// A call to a provider. The request lacks only the Secrets that are to be read.

@@ -26,7 +26,7 @@ const LISTINGS_MISSED: u32 = 3;
 impl Planner<'_> {
     pub(super) fn maintain(&mut self) -> Flow {
         let node_patch = self.node().and_then(|node| {
-            let patch = node::carry(self.machine, &node, self.gives_id_to(&node))
+            let patch = node::sync_patch(self.machine, &node, self.gives_id_to(&node))
                 .or_else(|| propagation::node_patch(self.machine, &node))?;
             Some(self.request(Step::PatchNode { node, patch, exclusive: false }))
         });
@@ -52,9 +52,8 @@ impl Planner<'_> {
     }
 
     fn gives_id_to(&self, node: &Node) -> bool {
-        let home = self.record.as_ref().and_then(|record| record.home.as_ref());
         let route =
-            home.and_then(|home| routing::route(self.seen.providers, Some(&home.kind)).ok());
+            self.home().and_then(|home| routing::route(self.seen.providers, Some(&home.kind)).ok());
         let is_needed = self.join().is_some()
             || route.is_some_and(|(_, provider)| provider.nodes_need_provider_id);
         // An ID can never be changed. A Node that was matched by its address, and is not Ready, may
@@ -91,8 +90,7 @@ impl Planner<'_> {
 
     pub(super) fn fail_as_vanished(&mut self) -> Flow {
         if self.machine.annotation(names::INSTANCE_STATE) != Some("Unknown") {
-            let patch = json!({"metadata": {"annotations": {names::INSTANCE_STATE: "Unknown"}}});
-            return Err(self.patch(patch, None));
+            return Err(self.annotate(json!({names::INSTANCE_STATE: "Unknown"}), None));
         }
         self.fault = Some(Fault::Vanished);
         Err(Wait::default().into())
@@ -193,7 +191,7 @@ impl Planner<'_> {
     fn lack_of_node(&self) -> Option<Blocked> {
         match (&self.node, self.machine.node_ref()) {
             (Ok(Some(node)), _) => self.lack_of_serving_certificate().or_else(|| {
-                let said = node.complaint.as_deref()?.into();
+                let said = node.not_ready_message.as_deref()?.into();
                 Some(Blocked::NodeNotReady { node: node.name.clone(), said })
             }),
             (Ok(None), None) => Some(self.join_progress()),

@@ -163,17 +163,14 @@ impl<S> Round<S> {
 /// What a set or a deployment remembers from one round to the next.
 #[derive(Default)]
 pub(crate) struct LastRound {
-    /// Why the API server refused it. The status says so.
+    /// Why the API server refused the round. The status says so.
     pub refusal: Option<String>,
     pub again_at: Option<Timestamp>,
 }
 
 impl LastRound {
     pub fn end(&mut self, failure: Option<Failure>) -> Next {
-        let refusal = match &failure {
-            Some(Failure::Refused(why)) => Some(why.clone()),
-            Some(Failure::Stale) | None => None,
-        };
+        let refusal = failure.clone().and_then(Failure::refusal);
         let changes_report = self.refusal != refusal;
         self.refusal = refusal;
         Next::End(End { failure, again_at: self.again_at.take(), changes_report })

@@ -34,72 +34,53 @@ impl Request {
 /// Reads from the API server into the cache. What the server no longer has leaves the cache.
 #[derive(Debug)]
 pub enum Read {
+    /// One set, by name.
     Set(Arc<MachineSet>),
+    /// One deployment, by name.
     Deployment(Arc<MachineDeployment>),
+    /// One Node, by name.
     Node(Box<ObjectMeta>),
+    /// Every Node of the cluster, which is costly.
     AllNodes,
-    AllSets {
-        namespace: String,
-    },
-    AllMachines {
-        namespace: String,
-    },
-    /// The Machines that the selector matches. Then, by name, those of `expected` that it no longer does.
-    SelectedMachines {
-        namespace: String,
-        selector: Selector,
-        /// By UID.
-        expected: HashSet<String>,
-    },
-    /// Of both forms.
-    AllChecks {
-        namespace: String,
-    },
-    /// The ConfigMap of the older checks.
-    UnhealthyConditions {
-        namespace: String,
-    },
+    /// Every set of the namespace, whoever owns it.
+    AllSets { namespace: String },
+    /// Every Machine of the namespace, whoever owns it.
+    AllMachines { namespace: String },
+    /// The Machines that the selector matches. Any whose UID is `expected`, and that the listing lacks, is
+    /// then read by name, since it may only have been relabelled.
+    SelectedMachines { namespace: String, selector: Selector, expected: HashSet<String> },
+    /// Every health check of the namespace, in both API groups.
+    AllChecks { namespace: String },
+    /// The ConfigMap that v1alpha1 checks take their conditions from.
+    UnhealthyConditions { namespace: String },
     /// Answer a check's questions about a remediator's objects. What cannot be read is part of the
-    /// answer, so this cannot fail.
-    Remediator {
-        namespace: String,
-        check_uid: String,
-        questions: Questions,
-        /// Whether to [expire](crate::health::External::expire) the answers so far.
-        anew: bool,
-    },
+    /// answer, so this cannot fail. With `anew`, the answers so far [expire](crate::health::External::expire).
+    Remediator { namespace: String, check_uid: String, questions: Questions, anew: bool },
 }
 
 /// Patches are merge patches.
 #[derive(Debug)]
 pub enum Write {
     /// Create [`new_machine`](crate::set::new_machine). If the name is taken, read that Machine and succeed.
-    CreateMachine {
-        set: Arc<MachineSet>,
-        name: String,
-    },
+    CreateMachine { set: Arc<MachineSet>, name: String },
+    /// Patch a Machine's metadata.
     PatchMachine(Arc<Machine>, Value),
-    /// If it still has this UID.
+    /// Delete the Machine, if it still has this UID.
     DeleteMachine(Arc<Machine>),
-    /// If it still has this resourceVersion.
+    /// Delete the Machine, if it still has this resourceVersion.
     DeleteUnchangedMachine(Arc<Machine>),
+    /// Create the set. If the name is taken, the plan was stale.
     CreateSet(Arc<MachineSet>),
+    /// Patch a set's metadata or spec.
     PatchSet(Arc<MachineSet>, Value),
-    /// If it still has this resourceVersion.
+    /// Delete the set, if it still has this resourceVersion.
     DeleteUnchangedSet(Arc<MachineSet>),
+    /// Patch a deployment's spec.
     PatchDeployment(Arc<MachineDeployment>, Value),
     /// Ask a remediator to repair the Machine.
-    CreateRemediation {
-        machine: Arc<Machine>,
-        kind: ObjectKind,
-        request: Value,
-    },
+    CreateRemediation { machine: Arc<Machine>, kind: ObjectKind, request: Value },
     /// Delete the request that is named after the Machine, if it has this UID.
-    DeleteRemediation {
-        machine: Arc<Machine>,
-        kind: ObjectKind,
-        uid: String,
-    },
+    DeleteRemediation { machine: Arc<Machine>, kind: ObjectKind, uid: String },
 }
 
 impl From<Read> for Request {
@@ -120,4 +101,10 @@ pub enum Failure {
     Stale,
     /// It was refused, or its outcome is unknown.
     Refused(String),
+}
+
+impl Failure {
+    pub(crate) fn refusal(self) -> Option<String> {
+        if let Self::Refused(why) = self { Some(why) } else { None }
+    }
 }

@@ -1,9 +1,12 @@
 //! Slows the replacement of Machines that never worked.
 //!
-//! They are replaced in rounds. A round is stored on the set before its first Machine is deleted, and
-//! each Machine made from then on bears its stamp. One that bears the present stamp, and fails too,
-//! stays until the round is over. So a round replaces each replica at most once, whatever the clocks
-//! and caches say.
+//! They are replaced in rounds, each twice as long as the last:
+//!
+//! 1. The round is stored on the set, before its first Machine is deleted.
+//! 2. Each Machine that the set makes from then on is annotated with that round, its *stamp*.
+//! 3. If a Machine with the present stamp fails too, it stays until the round is over.
+//!
+//! So a round replaces each replica at most once, whatever the clocks and caches say.
 //!
 //! It is the deletion that waits, never the create. The set keeps its size and scales as ever, and
 //! the Machine that shows what is wrong is still there to be looked at.
@@ -12,9 +15,9 @@ use std::{fmt, ops::RangeInclusive, time::Duration};
 
 use jiff::Timestamp;
 use kit_plan::{
-    patch,
+    meta, patch,
     text::some_of,
-    time::{after, backoff},
+    time::{after, backoff, whole_seconds},
 };
 use kube::{ResourceExt, core::Selector};
 use machine_api::{Machine, MachineSet, names};
@@ -43,14 +46,13 @@ struct Round {
 
 impl Round {
     fn of(set: &MachineSet) -> Option<Self> {
-        let round: Self = serde_json::from_str(set.annotations().get(names::BACK_OFF)?).ok()?;
+        let round: Self = meta::json_annotation(&set.metadata, names::BACK_OFF)?;
         (round.template == template_digest(set)).then_some(round)
     }
 
     fn following(last: u32, set: &MachineSet, now: Timestamp) -> Self {
         let round = last.saturating_add(1);
-        let until = after(now, backoff(FIRST, LONGEST, round));
-        let until = Timestamp::from_second(until.as_second()).unwrap_or(until);
+        let until = whole_seconds(after(now, backoff(FIRST, LONGEST, round)));
         Self { template: template_digest(set), round, until, holding: false }
     }
 
@@ -65,7 +67,7 @@ impl Round {
 
 fn store(set: &MachineSet, round: Option<Round>) -> Value {
     let text = round.map(|round| json!(round).to_string());
-    patch::conditional(json!({"metadata": {"annotations": {names::BACK_OFF: text}}}), &set.metadata)
+    patch::annotations(json!({names::BACK_OFF: text}), &set.metadata)
 }
 
 /// For a Machine that the set makes now.
@@ -87,55 +89,55 @@ fn never_worked(machine: &Machine, nodes: &dyn Nodes) -> bool {
 }
 
 /// Whether one of a set's Machines may be replaced.
-pub(crate) enum Admission {
+pub(crate) enum BackOffDecision {
     Now,
     /// Make this patch to the set, and ask again.
     Store(Value),
     Until(Timestamp),
 }
 
-pub(crate) fn admit(
+pub(crate) fn check_back_off(
     set: &MachineSet,
     machine: &Machine,
     nodes: &dyn Nodes,
     now: Timestamp,
-) -> Admission {
+) -> BackOffDecision {
     if !is_active(set) || selector(set).is_err() || !never_worked(machine, nodes) {
-        return Admission::Now;
+        return BackOffDecision::Now;
     }
     let round = match Round::of(set) {
         None => Round::following(0, set, now),
-        Some(round) if !round.made(machine) => return Admission::Now,
+        Some(round) if !round.made(machine) => return BackOffDecision::Now,
         Some(round) if round.until <= now => Round::following(round.round, set, now),
-        Some(round) if round.holding => return Admission::Until(round.until),
+        Some(round) if round.holding => return BackOffDecision::Until(round.until),
         Some(round) => Round { holding: true, ..round },
     };
-    Admission::Store(store(set, Some(round)))
+    BackOffDecision::Store(store(set, Some(round)))
 }
 
 /// The patch that forgets the rounds, once the template is another or every replica is Ready.
 pub(super) fn end(seen: Observed<'_>, selector: &Selector) -> Option<Value> {
     seen.set.annotations().get(names::BACK_OFF)?;
     let members = members(seen, selector);
-    let is_well = members.len() >= wanted(seen.set)
+    let is_healthy = members.len() >= wanted(seen.set)
         && members.iter().all(|machine| ready_since(seen.nodes, machine).is_some());
-    (is_well || Round::of(seen.set).is_none()).then(|| store(seen.set, None))
+    (is_healthy || Round::of(seen.set).is_none()).then(|| store(seen.set, None))
 }
 
 /// A set's back-off, while it holds. It prints as the message of the set's condition `Waiting`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Hold {
+pub struct BackOff {
     /// The Machines that are not replaced before `until`, in order of name.
     pub machines: Vec<String>,
     pub until: Timestamp,
 }
 
-impl Hold {
+impl BackOff {
     /// The reason of that condition.
     pub const REASON: &str = "ReplacementBackOff";
 }
 
-impl fmt::Display for Hold {
+impl fmt::Display for BackOff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
@@ -148,7 +150,7 @@ impl fmt::Display for Hold {
 }
 
 /// Whether the set is holding replacements back. That never delays what [`super::plan`] gives.
-pub fn holding_back(seen: Observed<'_>, now: Timestamp) -> Option<Hold> {
+pub fn active_back_off(seen: Observed<'_>, now: Timestamp) -> Option<BackOff> {
     let round = Round::of(seen.set).filter(|round| round.holding && now < round.until)?;
     let mut machines: Vec<String> = members(seen, &selector(seen.set).ok()?)
         .into_iter()
@@ -156,7 +158,7 @@ pub fn holding_back(seen: Observed<'_>, now: Timestamp) -> Option<Hold> {
         .map(|machine| machine.name_any())
         .collect();
     machines.sort();
-    (!machines.is_empty()).then_some(Hold { machines, until: round.until })
+    (!machines.is_empty()).then_some(BackOff { machines, until: round.until })
 }
 
 #[cfg(test)]

@@ -10,11 +10,11 @@ mod spared;
 mod status;
 mod victims;
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
-use kit_plan::patch;
+use kit_plan::{patch, time::after};
 use kube::core::{Selector, SelectorExt};
 use machine_api::{
     Machine, MachineSet, MachineSpec, MachineTemplate,
@@ -23,20 +23,19 @@ use machine_api::{
 };
 use serde_json::{Value, json};
 
-pub(crate) use self::{
-    back_off::{Admission, admit},
-    ownership::{is_manageable, is_off_limits, makes_control_plane},
-    spared::Spared,
-    victims::{Mark, Stake},
-};
 pub use self::{
-    back_off::{Hold, holding_back},
-    naming::has_serial,
+    back_off::{BackOff, active_back_off},
     ownership::adopts,
     replacement::{Replacement, replace},
     round::SetRound,
     status::{Wait, report, waiting},
     victims::deciding_nodes,
+};
+pub(crate) use self::{
+    back_off::{BackOffDecision, check_back_off},
+    ownership::{is_manageable, is_off_limits, makes_control_plane, owner},
+    spared::Spared,
+    victims::{DeletionCost, Mark},
 };
 use self::{naming::Naming, ownership::must_release, releases::Releases};
 use crate::{
@@ -48,7 +47,7 @@ use crate::{
 /// The most Machines made in one round, so that a slip in `replicas` costs bounded memory.
 const MOST_AT_ONCE: usize = 5000;
 
-/// What tells of one Machine's own history, and so must not come from a template pasted from it.
+/// Annotations about one Machine's own history. A template that was pasted from a Machine must not pass them on.
 const NOT_INHERITED: &[&str] = &[
     names::ATTEMPT,
     names::BACK_OFF,
@@ -76,7 +75,7 @@ pub enum Change {
     Create(String),
     Delete(Arc<Machine>),
     /// Merge-patch a Machine's owners, to adopt or release it.
-    Reown(Arc<Machine>, Value),
+    PatchOwners(Arc<Machine>, Value),
 }
 
 /// The writes that bring the set to its size. [`SetRound`] says what must be read first.
@@ -88,14 +87,15 @@ pub fn plan(seen: Observed<'_>) -> Vec<Change> {
     let releases = Releases::of(seen.set).unwrap_or_default();
     let leaving: Vec<_> =
         seen.machines.iter().filter(|machine| must_release(seen, &selector, machine)).collect();
-    // One that `advance` has yet to count holds everything up, or it would be replaced uncounted.
+    // A Machine is released only after `advance` has counted it on the set. Until then nothing is created
+    // or deleted, or its replacement would escape the back-off in `releases.rs`.
     let counted = leaving.iter().filter(|machine| releases.lists(machine));
     let ownerless = seen.machines.iter().filter(|m| adopts(seen.set, &selector, m, seen.nodes));
-    let reowned: Vec<Change> = (counted.map(|machine| ownership::release(seen.set, machine)))
+    let owner_patches: Vec<Change> = (counted.map(|machine| ownership::release(seen.set, machine)))
         .chain(ownerless.filter_map(|machine| ownership::adopt(seen.set, machine)))
         .collect();
-    if !reowned.is_empty() || !leaving.is_empty() {
-        return reowned;
+    if !owner_patches.is_empty() || !leaving.is_empty() {
+        return owner_patches;
     }
 
     let members = members(seen, &selector);
@@ -122,11 +122,10 @@ pub fn advance(seen: Observed<'_>) -> Option<Value> {
         .or_else(|| back_off::end(seen, &selector))
 }
 
-/// The patch that tells a deployment that nothing planned for an earlier size is on its way.
+/// The patch that shows a deployment that the set has no pending writes from an earlier size.
 fn called_off(set: &MachineSet) -> Option<Value> {
     set.metadata.annotations.as_ref()?.get(CALLING_OFF)?;
-    let patch = json!({"metadata": {"annotations": {CALLING_OFF: null}}});
-    Some(patch::conditional(patch, &set.metadata))
+    Some(patch::annotations(json!({CALLING_OFF: null}), &set.metadata))
 }
 
 /// The patch that stores the set's next serial, if it has none or Machines have been seen beyond it.
@@ -134,10 +133,9 @@ fn next_serial(seen: Observed<'_>, selector: &Selector) -> Option<Value> {
     let (naming, taken) = (Naming::of(seen.set), taken(seen));
     let is_taken = |serial: &u64| taken.contains(naming.name(*serial).as_str());
     let store = |next: u64| {
-        let patch = json!({"metadata": {"annotations": {names::NEXT_SERIAL: next.to_string()}}});
-        patch::conditional(patch, &seen.set.metadata)
+        patch::annotations(json!({names::NEXT_SERIAL: next.to_string()}), &seen.set.metadata)
     };
-    if !has_serial(seen.set) {
+    if naming::stored_serial(seen.set).is_none() {
         return is_active(seen.set).then(|| store(naming::unused_serial(seen.set, is_taken)));
     }
     let mut next = (naming.next..).find(|serial| !is_taken(serial))?;
@@ -161,10 +159,10 @@ pub fn new_machine(set: &MachineSet, name: &str) -> Machine {
             generate_name: Some(naming::generate_name(set)),
             namespace: set.metadata.namespace.clone(),
             labels: Some(template.metadata.labels.clone()),
-            owner_references: Some(ownership::owner(set).into_iter().collect()),
+            owner_references: Some(owner(set).into_iter().collect()),
             ..ObjectMeta::default()
         },
-        // A template pasted from a live Machine would give them all that one's instance.
+        // A template pasted from a live Machine would give every new Machine the same instance.
         spec: MachineSpec { provider_id: None, ..template.spec.clone() },
         status: None,
     };
@@ -176,7 +174,7 @@ pub fn new_machine(set: &MachineSet, name: &str) -> Machine {
         machine.metadata.finalizers = Some(vec![names::FINALIZER.into()]);
     }
     machine.metadata.annotations = Some(annotations);
-    deployment::keep_from_birth(set, &mut machine);
+    deployment::keep_new_machine(set, &mut machine);
     machine
 }
 
@@ -263,7 +261,7 @@ fn node_of(nodes: &dyn Nodes, machine: &Machine) -> Option<Arc<Node>> {
         .filter(|node| to.uid.as_ref().is_none_or(|uid| *uid == node.uid))
 }
 
-/// The same, or else the Node with its provider ID: a Machine that was just restored has no nodeRef yet.
+/// Falls back on the Node with the Machine's provider ID, since a restored Machine has no nodeRef yet.
 fn likely_node(nodes: &dyn Nodes, machine: &Machine) -> Option<Arc<Node>> {
     node_of(nodes, machine).or_else(|| {
         crate::node::with_provider_id(machine, nodes).filter(|_| machine.node_ref().is_none())
@@ -276,4 +274,15 @@ pub(crate) fn ready_since(nodes: &dyn Nodes, machine: &Machine) -> Option<Timest
         Health::Ready { since } => Some(since),
         _ => None,
     }
+}
+
+/// When a Node that has been Ready `since` then makes its Machine available, if that is yet to come.
+pub(crate) fn available_at(
+    since: Timestamp,
+    min_ready_seconds: i32,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    // With no minimum, a kubelet whose clock runs ahead must not matter.
+    let seconds = u64::try_from(min_ready_seconds).ok().filter(|seconds| *seconds > 0)?;
+    Some(after(since, Duration::from_secs(seconds))).filter(|at| now < *at)
 }

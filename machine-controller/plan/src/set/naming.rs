@@ -8,6 +8,7 @@
 //!
 //! `kubectl replace` drops the stored serial. The set then goes on from one that it cannot have used.
 
+use kit_plan::meta;
 use machine_api::{Machine, MachineSet, names};
 
 use crate::Digest;
@@ -31,7 +32,7 @@ pub(super) struct Naming {
 }
 
 fn prefix(set: &MachineSet) -> String {
-    let mut prefix = format!("{}-", set.metadata.name.as_deref().unwrap_or_default());
+    let mut prefix = format!("{}-", meta::name(&set.metadata));
     prefix.truncate(prefix.floor_char_boundary(LONGEST_PREFIX));
     prefix
 }
@@ -43,25 +44,21 @@ pub(super) fn generate_name(set: &MachineSet) -> String {
 
 /// Whether the Machine is named as this set names its own, here or under OpenShift's controller.
 pub(super) fn is_made_by(set: &MachineSet, machine: &Machine) -> bool {
-    let name = machine.metadata.name.as_deref().unwrap_or_default();
+    let name = meta::name(&machine.metadata);
     name.strip_prefix(&prefix(set)).is_some_and(|suffix| {
         suffix.len() == SUFFIX_LENGTH as usize && suffix.bytes().all(|c| LETTERS.contains(&c))
     })
 }
 
-fn stored_serial(set: &MachineSet) -> Option<u32> {
+/// Without one, a plan may reuse a deleted Machine's name. [`super::advance`] stores one.
+pub(super) fn stored_serial(set: &MachineSet) -> Option<u32> {
     set.metadata.annotations.as_ref()?.get(names::NEXT_SERIAL)?.parse().ok()
-}
-
-/// Until it has, a plan may name a Machine after one that has gone. [`super::advance`] stores one.
-pub fn has_serial(set: &MachineSet) -> bool {
-    stored_serial(set).is_some()
 }
 
 /// Where a set with no stored serial goes on, which for a new set is 0.
 ///
 /// Each generation has a range of serials, beyond any that earlier ones are likely to have reached.
-/// A set cannot shrink within a generation, so the last serial that it used of this range is taken.
+/// A set cannot shrink within a generation, so a Machine still has the last serial used of this range.
 pub(super) fn unused_serial(set: &MachineSet, is_taken: impl Fn(&u64) -> bool) -> u64 {
     let edits = set.metadata.generation.unwrap_or(1).unsigned_abs().saturating_sub(1);
     let first = edits % NAMES * SERIALS_PER_GENERATION % NAMES;

@@ -76,8 +76,9 @@ pub(crate) fn is_manageable(machine: &Machine) -> bool {
     !machine.is_deleting() && machine.other_authority().is_none()
 }
 
-pub(super) fn owner(set: &MachineSet) -> Option<OwnerReference> {
-    Some(OwnerReference { block_owner_deletion: Some(true), ..set.controller_owner_ref(&())? })
+/// The reference by which a set or a deployment controls what it makes.
+pub(crate) fn owner(parent: &impl Resource<DynamicType = ()>) -> Option<OwnerReference> {
+    Some(OwnerReference { block_owner_deletion: Some(true), ..parent.controller_owner_ref(&())? })
 }
 
 fn other_owners<'a>(
@@ -91,7 +92,7 @@ pub(super) fn adopt(set: &MachineSet, machine: &Arc<Machine>) -> Option<Change> 
     let own = owner(set)?;
     let owners: Vec<_> = [&own].into_iter().chain(other_owners(set, machine)).collect();
     let patch = json!({"metadata": {"ownerReferences": owners}});
-    Some(Change::Reown(machine.clone(), patch::conditional(patch, &machine.metadata)))
+    Some(Change::PatchOwners(machine.clone(), patch::conditional(patch, &machine.metadata)))
 }
 
 /// The Machine leaves the set's deployment too.
@@ -100,5 +101,5 @@ pub(super) fn release(set: &MachineSet, machine: &Arc<Machine>) -> Change {
         other_owners(set, machine).filter(|owner| !deployment::is_deployment(owner)).collect();
     let patch =
         json!({"metadata": {"ownerReferences": owners, "annotations": {TEMPLATE_DIGEST: null}}});
-    Change::Reown(machine.clone(), patch::conditional(patch, &machine.metadata))
+    Change::PatchOwners(machine.clone(), patch::conditional(patch, &machine.metadata))
 }

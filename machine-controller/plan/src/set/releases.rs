@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kit_plan::{
-    patch,
-    time::{after, backoff},
+    meta, patch,
+    time::{after, backoff, whole_seconds},
 };
 use kube::{ResourceExt, core::Selector};
 use machine_api::{Machine, MachineSet, names};
@@ -27,7 +27,7 @@ use super::{
     ownership::{must_release, why_released},
     template_digest, wanted,
 };
-use crate::{Digest, node::born};
+use crate::Digest;
 
 const FIRST: Duration = Duration::from_secs(90);
 /// Every round leaves instances running, so rounds grow far longer than those for failed Machines.
@@ -52,7 +52,7 @@ pub(super) struct Releases {
     round: u32,
     /// When the round ends. The first gets its end from the next plan that has a clock.
     until: Option<Timestamp>,
-    /// When the set's newest Machine had been created as the round began.
+    /// The creation time of the set's newest Machine, as of the round's beginning.
     born_by: Timestamp,
     /// How many places have been filled again in this round.
     replaced: usize,
@@ -62,7 +62,7 @@ pub(super) struct Releases {
 
 impl Releases {
     pub fn of(set: &MachineSet) -> Option<Self> {
-        let stored: Self = serde_json::from_str(set.annotations().get(names::RELEASES)?).ok()?;
+        let stored: Self = meta::json_annotation(&set.metadata, names::RELEASES)?;
         (stored.template == template_digest(set)).then_some(stored)
     }
 
@@ -73,12 +73,12 @@ impl Releases {
 
 fn store(set: &MachineSet, releases: Option<Releases>) -> Value {
     let text = releases.map(|releases| json!(releases).to_string());
-    patch::conditional(json!({"metadata": {"annotations": {names::RELEASES: text}}}), &set.metadata)
+    patch::annotations(json!({names::RELEASES: text}), &set.metadata)
 }
 
-fn newest_birth(seen: Observed<'_>) -> Timestamp {
+fn newest_creation(seen: Observed<'_>) -> Timestamp {
     let own = seen.machines.iter().filter(|machine| super::owns(seen.set, machine));
-    own.map(|machine| born(machine)).max().unwrap_or_default()
+    own.map(|machine| machine.created()).max().unwrap_or_default()
 }
 
 /// The patch that notes the next Machines to release, once the last have left.
@@ -95,7 +95,7 @@ pub(super) fn note(seen: Observed<'_>, selector: &Selector) -> Option<Value> {
         }
         None => Releases {
             template: template_digest(set),
-            born_by: newest_birth(seen),
+            born_by: newest_creation(seen),
             ..Releases::default()
         },
     };
@@ -108,7 +108,7 @@ pub(super) fn note(seen: Observed<'_>, selector: &Selector) -> Option<Value> {
     let vacancies = wanted(set).saturating_sub(members(seen, selector).len());
     new.withheld = new.withheld.min(vacancies);
     for machine in leaving.into_iter().take(vacancies - new.withheld) {
-        if born(machine) <= new.born_by && new.replaced < wanted(set) {
+        if machine.created() <= new.born_by && new.replaced < wanted(set) {
             new.replaced += 1;
         } else {
             new.withheld += 1;
@@ -118,7 +118,7 @@ pub(super) fn note(seen: Observed<'_>, selector: &Selector) -> Option<Value> {
 }
 
 /// Begins the next round when one is due, and forgets the rounds after a long quiet.
-pub(super) fn keep_time(seen: Observed<'_>, now: Timestamp) -> Replacement {
+pub(super) fn advance_round(seen: Observed<'_>, now: Timestamp) -> Replacement {
     let Some(mut releases) = Releases::of(seen.set) else { return Replacement::default() };
     let patch =
         |releases| Replacement { patch: Some(store(seen.set, releases)), ..Default::default() };
@@ -131,16 +131,16 @@ pub(super) fn keep_time(seen: Observed<'_>, now: Timestamp) -> Replacement {
             return patch(None);
         }
         releases.round = releases.round.saturating_add(1);
-        releases.born_by = newest_birth(seen);
+        releases.born_by = newest_creation(seen);
         releases.replaced = std::mem::take(&mut releases.withheld);
     }
     let until = after(now, backoff(FIRST, LONGEST, releases.round.saturating_add(1)));
-    releases.until = Some(Timestamp::from_second(until.as_second()).unwrap_or(until));
+    releases.until = Some(whole_seconds(until));
     patch(Some(releases))
 }
 
 /// While places are kept empty: why, and until when.
-pub(super) fn holding_back(set: &MachineSet, now: Timestamp) -> Option<(String, Timestamp)> {
+pub(super) fn active_back_off(set: &MachineSet, now: Timestamp) -> Option<(String, Timestamp)> {
     let Releases { cause, withheld, until, .. } = Releases::of(set).filter(|r| r.withheld > 0)?;
     let until = until.filter(|until| now < *until)?;
     let message = format!(

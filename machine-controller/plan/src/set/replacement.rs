@@ -12,7 +12,10 @@ use kube::ResourceExt;
 use machine_api::{Machine, Phase, names};
 use serde_json::Value;
 
-use super::{Admission, Observed, admit, is_active, is_off_limits, members, releases, selector};
+use super::{
+    BackOffDecision, Observed, check_back_off, is_active, is_off_limits, members, releases,
+    selector,
+};
 use crate::{
     conditions::WAITING,
     record::{Record, State},
@@ -27,7 +30,7 @@ const LONGEST_WITHOUT_INSTANCE: Duration = Duration::from_secs(90 * 60);
 pub struct Replacement {
     /// A patch to the set. Plan again once it is made.
     pub patch: Option<Value>,
-    /// Each is deleted only if it has not changed since, and its event is then told of the set.
+    /// Each is deleted only if it has not changed since, and its Event is then recorded on the set.
     pub delete: Vec<(Arc<Machine>, Event)>,
     /// When a back-off ends, or a Machine will have waited too long.
     pub again_at: Option<Timestamp>,
@@ -48,7 +51,7 @@ impl Replacement {
     }
 }
 
-/// For a set that [`super::plan`] has nothing for, and like that, to be acted on only after fresh reads.
+/// Ask this when [`super::plan`] has no changes. Like those, the result is acted on only after fresh reads.
 pub fn replace(seen: Observed<'_>, now: Timestamp) -> Replacement {
     let Some(selector) = selector(seen.set).ok().filter(|_| is_active(seen.set)) else {
         return Replacement::default();
@@ -59,13 +62,13 @@ pub fn replace(seen: Observed<'_>, now: Timestamp) -> Replacement {
         machine.other_authority().is_none()
             && !is_off_limits(&seen.set.spec.template, machine, seen.nodes)
     };
-    let mut replacement = releases::keep_time(seen, now);
+    let mut replacement = releases::advance_round(seen, now);
     for machine in members(seen, &selector) {
         if replaces_failed && machine.is_in(Phase::Failed) && may_delete(machine) {
-            match admit(seen.set, machine, seen.nodes, now) {
-                Admission::Now => replacement.replace(machine, &failure(machine)),
-                Admission::Store(patch) => replacement.patch = Some(patch),
-                Admission::Until(end) => replacement.wait_until(end),
+            match check_back_off(seen.set, machine, seen.nodes, now) {
+                BackOffDecision::Now => replacement.replace(machine, &failure(machine)),
+                BackOffDecision::Store(patch) => replacement.patch = Some(patch),
+                BackOffDecision::Until(end) => replacement.wait_until(end),
             }
         } else if let Some(due) = too_old_at(machine).filter(|_| may_delete(machine)) {
             if due <= now {
@@ -87,8 +90,8 @@ fn too_old_at(machine: &Machine) -> Option<Timestamp> {
         return None;
     }
     let has_nothing = Record::of(machine).ok()??.state == State::Clear { rejected: None };
-    let born = machine.metadata.creation_timestamp.as_ref()?.0;
-    (has_nothing && !machine.is_in(Phase::Failed)).then(|| after(born, LONGEST_WITHOUT_INSTANCE))
+    let created = machine.metadata.creation_timestamp.as_ref()?.0;
+    (has_nothing && !machine.is_in(Phase::Failed)).then(|| after(created, LONGEST_WITHOUT_INSTANCE))
 }
 
 fn failure(machine: &Machine) -> String {

@@ -11,10 +11,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kit_plan::Report;
+use kit_plan::{Report, meta};
 use machine_api::MachineSet;
 
-use super::{CREATES_AT_ONCE, Change, Observed, Replacement};
+use super::{CREATES_AT_ONCE, Change, Observed, Replacement, naming::stored_serial};
 use crate::{
     deployment,
     round::{Failure, LastRound, Next, Read, Request, Stages, Subject, View, Write},
@@ -23,8 +23,10 @@ use crate::{
 pub struct SetRound {
     subject: Subject,
     stage: Stage,
-    /// That of the set as this round read it.
+    /// The set's generation as this round read it.
     generation: Option<i64>,
+    /// Its next serial at the same moment.
+    serial: Option<u32>,
     last: LastRound,
 }
 
@@ -41,7 +43,7 @@ enum Stage {
 }
 
 fn observe<T>(view: &impl View, set: &MachineSet, plan: impl FnOnce(Observed<'_>) -> T) -> T {
-    let machines = view.machines_in(set.metadata.namespace.as_deref().unwrap_or_default());
+    let machines = view.machines_in(meta::namespace(&set.metadata));
     plan(Observed { set, machines: &machines, nodes: view })
 }
 
@@ -55,26 +57,31 @@ impl<V: View> Stages<V> for SetRound {
             Stage::PlanFromCache => self.plan_from_cache(set, view, now),
             Stage::ReadMachines => {
                 self.generation = set.metadata.generation;
+                self.serial = stored_serial(&set);
                 self.then(Stage::ReadNodes, Next::in_turn(observe(view, &set, read_machines)))
             }
             Stage::ReadNodes => {
                 let nodes = observe(view, &set, super::deciding_nodes).into_iter();
                 self.then(Stage::PlanAfresh, Next::in_turn(nodes.map(|it| Read::Node(it.into()))))
             }
-            // An edit since the set was read calls for new reads. Without a serial, a `kubectl replace` has
-            // just dropped it, and the next round stores another.
-            Stage::PlanAfresh if self.is_outdated(view) || !super::has_serial(&set) => {
+            // An edit since the set was read calls for new reads. So does a new serial: another leader has
+            // then made Machines that this round has not read. Without a serial, a `kubectl replace` has just
+            // dropped it, and the next round stores another.
+            Stage::PlanAfresh
+                if self.is_outdated(view)
+                    || self.serial.is_none()
+                    || self.serial != stored_serial(&set) =>
+            {
                 self.last.end(None)
             }
             Stage::PlanAfresh => self.plan_afresh(&set, view, now),
-            // At once, or a Machine that is deleted before the next round would give its name to another.
+            // The serial is stored at once. Otherwise a Machine that is deleted before the next round would
+            // have its name used again.
             Stage::StoreSerial => {
                 self.generation = set.metadata.generation;
                 let patch = observe(view, &set, super::advance);
-                self.then(
-                    Stage::End,
-                    Next::in_turn(patch.map(|it| Write::PatchSet(set.clone(), it))),
-                )
+                let write = patch.map(|patch| Write::PatchSet(set.clone(), patch));
+                self.then(Stage::End, Next::in_turn(write))
             }
             Stage::End => self.last.end(None),
         }
@@ -97,7 +104,8 @@ impl<V: View> Stages<V> for SetRound {
 
 impl SetRound {
     pub fn new(subject: Subject) -> Self {
-        Self { subject, stage: Stage::default(), generation: None, last: LastRound::default() }
+        let last = LastRound::default();
+        Self { subject, stage: Stage::default(), generation: None, serial: None, last }
     }
 
     fn set(&self, view: &impl View) -> Option<Arc<MachineSet>> {
@@ -131,7 +139,7 @@ impl SetRound {
             let replacement = observe(view, set, |seen| super::replace(seen, now));
             return self.then(Stage::End, replace_failed(set, replacement));
         }
-        if changes.iter().any(|change| matches!(change, Change::Reown(..)))
+        if changes.iter().any(|change| matches!(change, Change::PatchOwners(..)))
             && let Some(owner) = deployment::missing_owner(set, view)
         {
             return self.last.end(Some(Failure::Refused(format!(
@@ -142,7 +150,7 @@ impl SetRound {
         let writes = changes.into_iter().map(|change| match change {
             Change::Create(name) => Write::CreateMachine { set: set.clone(), name },
             Change::Delete(machine) => Write::DeleteMachine(machine),
-            Change::Reown(machine, patch) => Write::PatchMachine(machine, patch),
+            Change::PatchOwners(machine, patch) => Write::PatchMachine(machine, patch),
         });
         let requests = writes.map(Request::Write).collect();
         self.then(Stage::StoreSerial, Next::Batch { requests, at_once: CREATES_AT_ONCE })

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use kit_plan::meta;
 use kube::ResourceExt;
 use machine_api::{Machine, MachineSet, Phase, deployment::SPARED};
 use serde::{Deserialize, Serialize};
@@ -25,9 +26,8 @@ pub(crate) struct Spared {
 
 impl Spared {
     fn of(set: &MachineSet) -> Option<Self> {
-        // One that was left on a released set must not overrule an autoscaler's marks.
-        let text = set.annotations().get(SPARED).filter(|_| has_deployment(set))?;
-        serde_json::from_str(text).ok()
+        // An annotation that was left on a released set must not overrule an autoscaler's marks.
+        meta::json_annotation(&set.metadata, SPARED).filter(|_| has_deployment(set))
     }
 
     pub fn store(spared: Option<Self>, set: &mut MachineSet) {

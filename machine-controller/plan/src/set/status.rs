@@ -1,19 +1,19 @@
 //! A MachineSet's status: its counts, and why its Machines are failing.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use kit_plan::{
-    Event, Report, patch,
+    Event, Report, meta, patch,
     text::{shorten, some_of},
-    time::{after, sooner},
+    time::sooner,
 };
 use kube::ResourceExt;
 use machine_api::{Condition, Machine, MachineSetStatus, Phase};
-use serde_json::json;
 
 use super::{
-    Hold, Observed, holding_back, is_off_limits, members, ready_since, releases, selector, wanted,
+    BackOff, Observed, active_back_off, available_at, is_off_limits, members, ready_since,
+    releases, selector, wanted,
 };
 use crate::{
     Blocked,
@@ -48,8 +48,8 @@ pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Repo
         Condition::new(REPLICA_FAILURE, Some(true), now).because(&reason, shorten(message))
     });
     if let Some(invalid) = failure.as_ref().filter(|c| c.reason == INVALID_CONFIGURATION) {
-        (new.error_reason, new.error_message) =
-            (Some(invalid.reason.clone()), Some(invalid.message.clone()));
+        new.error_reason = Some(invalid.reason.clone());
+        new.error_message = Some(invalid.message.clone());
     }
     let was = old.conditions.get(REPLICA_FAILURE).map(|condition| &condition.reason);
     let event = failure
@@ -67,12 +67,11 @@ pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Repo
         |wait: Wait| Condition::new(WAITING, Some(true), now).because(wait.reason, wait.message);
     new.conditions.put(WAITING, wait.map(condition));
 
-    let patch = patch::difference(&old, &new)
-        .map(|status| patch::conditional(json!({"status": status}), &seen.set.metadata));
+    let patch = patch::status(&old, &new, &seen.set.metadata);
     Report { patch, events: Vec::from_iter(event), again_at, warning: None }
 }
 
-/// What a set is not doing, as its condition `Waiting` tells it.
+/// What a set is not doing, as its condition `Waiting` says.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
     pub reason: &'static str,
@@ -84,10 +83,10 @@ pub struct Wait {
 /// What holds the set up, if anything does.
 pub fn waiting(seen: Observed<'_>, now: Timestamp) -> Option<Wait> {
     let (reason, message, until) =
-        if let Some((message, until)) = releases::holding_back(seen.set, now) {
+        if let Some((message, until)) = releases::active_back_off(seen.set, now) {
             (releases::REASON, message, Some(until))
-        } else if let Some(hold) = holding_back(seen, now) {
-            (Hold::REASON, hold.to_string(), Some(hold.until))
+        } else if let Some(back_off) = active_back_off(seen, now) {
+            (BackOff::REASON, back_off.to_string(), Some(back_off.until))
         } else {
             ("ControlPlaneMachine", undeletable_surplus(seen)?, None)
         };
@@ -96,7 +95,8 @@ pub fn waiting(seen: Observed<'_>, now: Timestamp) -> Option<Wait> {
 
 /// Why the set cannot shrink to its size, if that would take Machines of the control plane.
 fn undeletable_surplus(seen: Observed<'_>) -> Option<String> {
-    let (mut members, wanted) = (members(seen, &selector(seen.set).ok()?), wanted(seen.set));
+    let mut members = members(seen, &selector(seen.set).ok()?);
+    let wanted = wanted(seen.set);
     if members.len() <= wanted {
         return None;
     }
@@ -123,12 +123,9 @@ fn count(
     let wanted = &seen.set.spec.template.metadata.labels;
     let labelled =
         members.iter().filter(|m| wanted.iter().all(|(key, value)| m.label(key) == Some(value)));
-    let settling = Duration::from_secs(seen.set.spec.min_ready_seconds.try_into().unwrap_or(0));
+    let minimum = seen.set.spec.min_ready_seconds;
     let ready: Vec<Timestamp> = members.iter().filter_map(|m| ready_since(seen.nodes, m)).collect();
-    // With no minimum, a kubelet whose clock runs ahead must not matter.
-    let available_at = ready.iter().map(|since| after(*since, settling));
-    let pending: Vec<Timestamp> =
-        available_at.filter(|at| !settling.is_zero() && now < *at).collect();
+    let pending: Vec<_> = ready.iter().filter_map(|at| available_at(*at, minimum, now)).collect();
 
     let number = |count: usize| i32::try_from(count).ok();
     status.replicas = number(members.len());
@@ -143,7 +140,7 @@ fn trouble(members: &[&Machine]) -> Option<(String, String)> {
     let mut by_reason: BTreeMap<&str, Vec<(&str, &str)>> = BTreeMap::new();
     for machine in members {
         if let Some((reason, message)) = own_trouble(machine) {
-            let name = machine.metadata.name.as_deref().unwrap_or_default();
+            let name = meta::name(&machine.metadata);
             by_reason.entry(reason).or_default().push((name, message));
         }
     }

@@ -6,10 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use machine_api::{DeletePolicy, Machine, Phase, names};
 
 use super::{Observed, is_off_limits, likely_node, members, node_of, selector, spared, wanted};
-use crate::{
-    Digest,
-    node::{self, Nodes},
-};
+use crate::{Digest, node::Nodes};
 
 /// The cluster autoscaler puts this taint on a Node, drains it, marks its Machine and scales down.
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
@@ -37,15 +34,15 @@ impl Mark {
     }
 }
 
-/// What a Machine has to lose, least first.
+/// What is lost by deleting a Machine, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Stake {
+pub(crate) enum DeletionCost {
     Nothing,
     Instance,
     Node,
 }
 
-impl Stake {
+impl DeletionCost {
     pub fn of(machine: &Machine, nodes: &dyn Nodes) -> Self {
         match (likely_node(nodes, machine), machine.provider_id()) {
             (Some(_), _) => Self::Node,
@@ -64,7 +61,7 @@ pub(super) fn choose<'a>(
     if count == 0 {
         return Vec::new();
     }
-    members.sort_by_cached_key(|machine| Reverse(eagerness_to_delete(seen, machine)));
+    members.sort_by_cached_key(|machine| Reverse(delete_priority(seen, machine)));
     spared::put_last(seen, &mut members);
     members.retain(|machine| !is_off_limits(&seen.set.spec.template, machine, seen.nodes));
     members.truncate(count);
@@ -72,21 +69,21 @@ pub(super) fn choose<'a>(
 }
 
 /// The greatest goes first. Even Random is the same each time, so that two rounds agree.
-fn eagerness_to_delete(seen: Observed<'_>, machine: &Machine) -> impl Ord + use<> {
+fn delete_priority(seen: Observed<'_>, machine: &Machine) -> impl Ord + use<> {
     let node = likely_node(seen.nodes, machine);
     // A Machine that is newer than its Node was restored, and its server is as old as that Node.
-    let joined = node.as_ref().and_then(|node| node.created).filter(|it| *it < node::born(machine));
-    let born = joined.unwrap_or(node::born(machine)).as_second();
+    let joined = node.as_ref().and_then(|node| node.created).filter(|it| *it < machine.created());
+    let created = joined.unwrap_or(machine.created()).as_second();
     let by_policy = match seen.set.spec.delete_policy.unwrap_or_default() {
-        DeletePolicy::Newest => born,
-        DeletePolicy::Oldest => -born,
+        DeletePolicy::Newest => created,
+        DeletePolicy::Oldest => -created,
         DeletePolicy::Random => node.is_none_or(|node| !node.is_ready()).into(),
     };
     (
         Mark::of(machine, seen.nodes),
         machine.other_authority().is_none(),
         machine.is_in(Phase::Failed),
-        Reverse(Stake::of(machine, seen.nodes)),
+        Reverse(DeletionCost::of(machine, seen.nodes)),
         by_policy,
         joined.is_none(),
         Digest::of([machine.uid()]),

@@ -84,7 +84,7 @@ impl Default for World {
     fn default() -> Self {
         let description = Description { kinds: vec!["Server".into()], ..Default::default() };
         let description = Some(Arc::new(description));
-        let provider = Provider { url: "unix:///p".into(), description, down: None, comebacks: 1 };
+        let provider = Provider { url: "unix:///p".into(), description, down: None, reconnects: 1 };
         Self { providers: vec![provider], cluster: Ok(Cluster::default()), failure: None, calls: 0 }
     }
 }

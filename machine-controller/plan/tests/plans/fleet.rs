@@ -10,7 +10,7 @@ use machine_api::{
     fleet::{Orphan, TO_DELETE},
 };
 use machine_plan::{
-    fleet::{Census, Finding, Observed, Order, Stored},
+    fleet::{DeleteCall, Listing, Observed, OrphanTracker, Stored},
     node::{Node, Nodes},
     routing::Cluster,
 };
@@ -20,7 +20,7 @@ use crate::{at, object, patched, seeds};
 
 #[derive(Default)]
 struct World {
-    census: Census,
+    tracker: OrphanTracker,
     stored: Stored,
     machines: Vec<Arc<Machine>>,
     nodes: Vec<Arc<Node>>,
@@ -71,34 +71,34 @@ impl World {
     }
 
     /// A minute passes, and the controller surveys.
-    fn survey(&mut self) -> Vec<Order> {
+    fn survey(&mut self) -> Vec<DeleteCall> {
         self.now += 60;
-        let mut census = std::mem::take(&mut self.census);
+        let mut tracker = std::mem::take(&mut self.tracker);
         let cluster = Cluster::new(Some("c".into()), Default::default());
-        let places = census.places(&self.machines, &[], &cluster, at(self.now));
+        let places = tracker.places(&self.machines, &[], &cluster, at(self.now));
         let finding = || match self.is_blind {
-            true => Finding::Blind("down".into()),
+            true => Listing::Failed("down".into()),
             false => {
                 let behaviour = Behaviour::default();
                 let provider = Description { name: "p".into(), behaviour, ..Default::default() };
-                Finding::Rows(provider.into(), self.rows.clone().into())
+                Listing::Rows(provider.into(), self.rows.clone().into())
             }
         };
         let findings = places.into_iter().map(|place| (place, finding())).collect();
         let seen = Observed { machines: &self.machines, nodes: self, namespace: "ours" };
-        census.count(findings, seen, at(self.now));
-        let orders = census.orders(&self.stored.requests().unwrap_or_default());
-        self.census = census;
+        tracker.record_survey(findings, seen, at(self.now));
+        let delete_calls = tracker.delete_calls(&self.stored.requests().unwrap_or_default());
+        self.tracker = tracker;
         self.publish();
-        orders
+        delete_calls
     }
 
     fn publish(&mut self) {
-        if let Some(update) = self.census.update(&self.stored, &[]) {
+        if let Some(update) = self.tracker.update(&self.stored, &[]) {
             self.stored.data = patched(&self.stored.data, &update.patch["data"]);
             self.events.extend(update.events.iter().map(|event| event.reason));
         }
-        assert!(self.census.update(&self.stored, &[]).is_none(), "a second write");
+        assert!(self.tracker.update(&self.stored, &[]).is_none(), "a second write");
     }
 
     fn orphans(&self) -> Vec<String> {
@@ -146,7 +146,7 @@ fn an_orphan_outlasts_its_accounts_last_machine_an_outage_and_a_restart() {
     drop(machines);
 
     world.machines.push(machine("other", None));
-    (world.census, world.is_blind) = (Census::resume(&world.stored), true);
+    (world.tracker, world.is_blind) = (OrphanTracker::resume(&world.stored), true);
     world.request("kept");
     assert!(world.survey().is_empty());
     let report = world.stored.report();
@@ -161,17 +161,19 @@ fn a_deletion_goes_on_with_its_checkpoint_until_all_parts_are_gone() {
     world.survey();
     world.request("a");
     world.request("b");
-    let [a, b]: [Order; 2] = world.survey().try_into().expect("two orders");
+    let [a, b]: [DeleteCall; 2] = world.survey().try_into().expect("two orders");
     assert_eq!(a.request.machine.provider_id, Some(ProviderId::new("id-a")));
     let outcome = Ok(Deletion::InProgress(Instance::default()));
-    world.census.absorb(&a.orphan, actuator_api::Reply { outcome, checkpoint: Some("7".into()) });
-    world.census.absorb(&b.orphan, Err(ErrorKind::Conflict.because("protected")).into());
+    world
+        .tracker
+        .record_reply(&a.orphan, actuator_api::Reply { outcome, checkpoint: Some("7".into()) });
+    world.tracker.record_reply(&b.orphan, Err(ErrorKind::Conflict.because("protected")).into());
 
     world.rows.remove(0);
-    let [again]: [Order; 1] = world.survey().try_into().expect("one order");
+    let [again]: [DeleteCall; 1] = world.survey().try_into().expect("one order");
     assert_eq!(again.request.attempt.checkpoint, "7");
-    world.census.absorb(&again.orphan, Ok(Deletion::Gone).into());
-    assert!(world.census.orphans().all(|orphan| !orphan.is_same(&again.orphan)));
+    world.tracker.record_reply(&again.orphan, Ok(Deletion::Gone).into());
+    assert!(world.tracker.orphans().all(|orphan| !orphan.is_same(&again.orphan)));
     assert!(world.survey().is_empty() && !world.stored.data.contains_key(TO_DELETE));
     let left = world.stored.report().orphans;
     assert!(left.len() == 1 && left[0].error.as_ref().is_some_and(|e| e.contains("protected")));
@@ -221,16 +223,16 @@ fn nothing_is_deleted_that_has_a_machine_or_was_not_asked_for() {
                 2 | 3 => world.machines.truncate(1),
                 4 => world.request(&name),
                 5 => world.is_blind = random.bool(),
-                _ => world.census = Census::resume(&world.stored),
+                _ => world.tracker = OrphanTracker::resume(&world.stored),
             }
             let asked = world.stored.requests().unwrap_or_default();
-            for Order { orphan, .. } in world.survey() {
+            for DeleteCall { orphan, .. } in world.survey() {
                 let owns = |m: &Arc<Machine>| {
                     m.uid() == orphan.machine_uid || m.provider_id() == Some(&orphan.provider_id)
                 };
                 assert!(!world.machines.iter().any(owns), "seed {seed}");
                 assert!(asked.iter().any(|request| request.is_same(&orphan)), "seed {seed}");
-                world.census.absorb(&orphan, Err(ErrorKind::Throttled.because("")).into());
+                world.tracker.record_reply(&orphan, Err(ErrorKind::Throttled.because("")).into());
                 deletions += 1;
             }
         }

@@ -105,7 +105,7 @@ fn the_set_says_why_it_waits_and_an_edit_of_its_template_ends_that_at_once() {
             |ward: &Ward| ward.fleet.set.status.as_ref()?.conditions.get(WAITING).cloned();
         let until = ward.hold().unwrap().until;
         assert!(waiting(&ward).unwrap().message.contains(&format!("until {until}")));
-        assert_eq!((report.again_at, report.events[0].reason), (Some(until), set::Hold::REASON));
+        assert_eq!((report.again_at, report.events[0].reason), (Some(until), set::BackOff::REASON));
         assert_eq!(set::report(ward.fleet.seen(), None, at(80)).patch, None);
 
         ward.fleet.set.spec.template.metadata.labels.insert("mended".into(), "yes".into());

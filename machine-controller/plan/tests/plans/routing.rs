@@ -12,7 +12,7 @@ fn provider(kind: Option<&str>) -> Provider {
         url: "unix:///provider".into(),
         description: kind.map(description).map(Arc::new),
         down: Some("connection refused".into()),
-        comebacks: 0,
+        reconnects: 0,
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use kit_plan::Parsed;
-use kube::ResourceExt;
+use kit_plan::{Parsed, meta};
 use machine_api::{Machine, ipam::Claim};
 use machine_plan::{
     join::{Csr, token::TokenId},
@@ -52,8 +51,7 @@ pub(super) fn node_terms(node: &Arc<Node>) -> Vec<String> {
 
 /// The UID of its controlling owner.
 pub(super) fn claim_terms(claim: &Arc<Claim>) -> Vec<String> {
-    let owners = claim.owner_references().iter();
-    owners.filter(|owner| owner.controller == Some(true)).map(|owner| owner.uid.clone()).collect()
+    Vec::from_iter(meta::controller(&claim.metadata).map(|owner| owner.uid.clone()))
 }
 
 pub(super) fn request_terms(request: &Arc<Csr>) -> Vec<String> {

@@ -69,18 +69,10 @@ impl Cache {
                 cache.machines_with(&term).iter().for_each(|it| cache.machines.wake(&it.key()));
             }
         });
-        self.watch(
-            cluster_info,
-            watch("cluster-info", "kube-public").named("cluster-info"),
-            |cache, _| {
-                cache.joining.configs.wake_all_in("");
-            },
-        );
-        self.watch(
-            api_service_ips,
-            watch("the Service kubernetes", "default").named("kubernetes"),
-            |_, _| {},
-        );
+        let info = watch("cluster-info", "kube-public").named("cluster-info");
+        self.watch(cluster_info, info, |cache, _| cache.joining.configs.wake_all_in(""));
+        let service = watch("the Service kubernetes", "default").named("kubernetes");
+        self.watch(api_service_ips, service, |_, _| {});
     }
 
     pub fn basis(&self, config: &JoinConfig) -> Basis {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kit_plan::Parsed;
+use kit_plan::{Parsed, meta};
 use kit_runtime::Change;
 use machine_api::{Machine, MachineSet, ipam::Claim};
 use machine_plan::{
@@ -78,7 +78,7 @@ fn machines_with(cache: &Cache, terms: impl IntoIterator<Item = String>) {
 
 /// Wakes the Machine's set, or every set that might adopt it, and whoever else counts Machines.
 fn owners_of(cache: &Cache, machine: &Machine) {
-    let namespace = machine.metadata.namespace.as_deref().unwrap_or_default();
+    let namespace = meta::namespace(&machine.metadata);
     match machine.controller() {
         Some(owner) => cache.sets.wake(&format!("{namespace}/{}", owner.name)),
         None => cache.sets.wake_all_in(namespace),

@@ -1,7 +1,7 @@
 //! Calls to providers: with their Secrets, in their turn, measured, and shared where they can be.
 
-mod gate;
 mod providers;
+mod queue;
 mod secrets;
 mod survey;
 
@@ -25,8 +25,8 @@ use machine_plan::{
 use parking_lot::Mutex;
 
 pub(crate) use self::{
-    gate::{Gate, Turn},
     providers::Providers,
+    queue::{AccountQueue, Turn},
 };
 use crate::cache::Cache;
 
@@ -35,7 +35,7 @@ pub(crate) struct Cloud(Arc<Shared>);
 
 pub(crate) struct Shared {
     pub providers: Arc<Providers>,
-    pub gates: gate::Gates,
+    pub queues: queue::AccountQueues,
     api: Api,
     cache: Arc<Cache>,
     /// By the UID of the set.
@@ -56,7 +56,7 @@ impl Cloud {
     pub fn new(providers: Arc<Providers>, api: Api, cache: Arc<Cache>, most_calls: usize) -> Self {
         Self(Arc::new(Shared {
             providers,
-            gates: gate::Gates::new(most_calls),
+            queues: queue::AccountQueues::new(most_calls),
             api,
             cache,
             misses: Mutex::default(),
@@ -83,10 +83,7 @@ impl Cloud {
 
     async fn send(&self, call: Box<Call>, turn: Option<Turn>) -> Reply<Found> {
         let Call { verb, account, mut request, secrets, volumes_attached, .. } = *call;
-        let turn = match self
-            .prepare(&mut request.scope, &request.machine.namespace, &secrets, account, turn)
-            .await
-        {
+        let turn = match self.prepare(&mut request.scope, &secrets, account, turn).await {
             Ok(turn) => turn,
             Err(error) => return Err(error.with_nothing_made()).into(),
         };
@@ -130,22 +127,21 @@ impl Cloud {
     async fn prepare(
         &self,
         scope: &mut Scope,
-        namespace: &str,
         secrets: &[SecretRef],
         account: Account,
         turn: Option<Turn>,
     ) -> Result<Turn> {
         for SecretRef { name, purpose, .. } in secrets {
             let data = if *purpose == SecretPurpose::Credentials {
-                self.read_credentials(namespace, name).await?
+                self.read_credentials(&scope.namespace, name).await?
             } else {
-                self.read_secret(namespace, name).await?
+                self.read_secret(&scope.namespace, name).await?
             };
             scope.secrets.push(Secret { name: name.clone(), purpose: *purpose, data });
         }
         let turn = match turn {
             Some(turn) => turn,
-            None => self.gates.of(account).turn().await,
+            None => self.queues.of(account).turn().await,
         };
         self.api.require_leadership().await;
         Ok(turn)

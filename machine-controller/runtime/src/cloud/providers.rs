@@ -52,7 +52,7 @@ impl Providers {
                     url,
                     description: None,
                     down: Some("no reply yet".into()),
-                    comebacks: 0,
+                    reconnects: 0,
                 });
             }
         }
@@ -147,8 +147,9 @@ fn update(provider: &mut Provider, answer: Result<Description>) -> bool {
         }
         Ok(new) => {
             tracing::info!(url, name = new.name, version = new.version, "a provider is answering");
-            provider.comebacks += 1;
-            (provider.description, provider.down) = (Some(Arc::new(new)), None);
+            provider.reconnects += 1;
+            provider.description = Some(Arc::new(new));
+            provider.down = None;
             true
         }
         Err(error) if provider.down.as_ref() == Some(&error.message) => false,

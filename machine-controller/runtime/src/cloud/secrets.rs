@@ -11,6 +11,7 @@ use std::{
 
 use actuator_api::{ErrorKind, Lookups, Result, SecretBytes, SecretPurpose};
 use k8s_openapi::api::core::v1 as core;
+use kit_plan::meta;
 use kit_runtime::{Failure, Reconciler, Requeue, driver};
 use kube::ResourceExt;
 use machine_api::Machine;
@@ -40,7 +41,7 @@ impl Default for Secrets {
 impl Cloud {
     /// The resourceVersion of the Secret that a call about this Machine would carry.
     pub fn secret_version(&self, machine: &Machine, name: &str) -> Option<String> {
-        let namespace = machine.metadata.namespace.as_deref().unwrap_or_default();
+        let namespace = meta::namespace(&machine.metadata);
         self.cache.secret_version(namespace, name).or_else(|| {
             let (version, _) = self.kept(namespace, name).filter(|_| machine.is_deleting())?;
             Some(version)

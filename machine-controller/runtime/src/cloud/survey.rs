@@ -14,10 +14,10 @@ use machine_plan::{
 use super::{Cloud, Sent, Turn};
 
 /// A place's provider, and the way to its account unless its spec can never work.
-pub(crate) type Reach = (Arc<Description>, Option<Access>);
+pub(crate) type Resolved = (Arc<Description>, Option<Access>);
 
 impl Cloud {
-    pub async fn reach(&self, place: &Place) -> Result<Reach, Blocked> {
+    pub async fn resolve(&self, place: &Place) -> Result<Resolved, Blocked> {
         let (cache, providers) = (&self.cache, self.providers.seen());
         let route = place.route(&providers, &cache.cluster())?;
         let (spec, context) = (place.spec.clone(), route.context.clone());
@@ -66,8 +66,8 @@ impl Cloud {
 
     async fn open(&self, access: Access) -> Result<(Scope, Sent, Turn)> {
         let Access { account, mut scope, secrets } = access;
-        let namespace = scope.namespace.clone();
-        let turn = self.prepare(&mut scope, &namespace, &secrets, account, None).await?;
+
+        let turn = self.prepare(&mut scope, &secrets, account, None).await?;
         let sent = Sent::now(&scope);
         Ok((scope, sent, turn))
     }

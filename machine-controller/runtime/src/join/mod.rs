@@ -7,7 +7,7 @@ mod rights;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kit_plan::Parsed;
+use kit_plan::{Parsed, meta};
 use kit_runtime::{Failure, Reconciler, Requeue, WorkItem, driver::drive, status};
 use machine_api::join::JoinConfig;
 use machine_plan::join::{self, Joins, Unusable, Verdict};
@@ -64,8 +64,8 @@ async fn judge(controller: &Controller, config: &JoinConfig, basis: &Basis) -> V
     let Controller { api, cache, cloud, rights, .. } = controller;
     // First, since Machines that are joining need the key whatever is wrong with the JoinConfig.
     let key = rights.key(api, cache).await;
-    let namespace = config.metadata.namespace.as_deref().unwrap_or_default();
-    let name = config.metadata.name.as_deref().unwrap_or_default();
+    let namespace = meta::namespace(&config.metadata);
+    let name = meta::name(&config.metadata);
     let secret = match basis.secret_version {
         Some(_) => {
             let secret = cloud.read_secret(namespace, name).await;

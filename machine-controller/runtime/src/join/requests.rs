@@ -25,8 +25,10 @@ pub(crate) async fn write_token(
     token: &Token,
     terms: Terms,
 ) -> Result<(), Failure> {
-    let (secret, params) = (token.to_secret(&machine.key(), terms), PostParams::default());
-    let (secrets, name) = (secrets(api), TokenId::of(machine.uid()).secret_name());
+    let secret = token.to_secret(&machine.key(), terms);
+    let params = PostParams::default();
+    let secrets = secrets(api);
+    let name = TokenId::of(machine.uid()).secret_name();
     match api.send(secrets.create(&params, &secret)).await {
         Err(failure) if failure.has_code(409) => {
             api.send(secrets.replace(&name, &params, &secret)).await

@@ -12,6 +12,7 @@ use std::{
 use actuator_api::{Error, ErrorKind};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kit_plan::meta;
 use machine_api::{Machine, MachineSetStatus, Phase, fleet::Orphan};
 use machine_plan::{machine::Verb, routing::Provider};
 use parking_lot::Mutex;
@@ -91,13 +92,8 @@ impl Metrics {
     }
 
     pub fn entered(&self, machine: &Machine, phase: &str) {
-        if let Some(created) = machine
-            .metadata
-            .creation_timestamp
-            .as_ref()
-            .filter(|_| phase != Phase::Deleting.as_str())
-        {
-            let age = Timestamp::now().duration_since(created.0);
+        if phase != Phase::Deleting.as_str() {
+            let age = Timestamp::now().duration_since(machine.created());
             self.phases.get_or_create(&vec![("phase", phase.into())]).observe(age.as_secs_f64());
         }
     }
@@ -190,7 +186,7 @@ fn created(meta: &ObjectMeta, more: &[(&'static str, Option<&str>)]) -> (Labels,
     let mut labels = named(&kit_plan::key(meta));
     labels.push(("api_version", API_VERSION.into()));
     labels.extend(more.iter().map(|(label, value)| (*label, value.unwrap_or_default().into())));
-    (labels, meta.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()))
+    (labels, meta::created(meta).as_second())
 }
 
 impl Collector for Inventory {
@@ -219,12 +215,8 @@ impl Collector for Inventory {
                 })
             });
             let name = format!("mapi_instance_{}_failed", verb.to_string().to_lowercase());
-            gauges(
-                &mut out,
-                &name,
-                &format!("How often {verb} has failed for a Machine."),
-                series,
-            )?;
+            let help = format!("How often {verb} has failed for a Machine.");
+            gauges(&mut out, &name, &help, series)?;
         }
         Ok(())
     }
@@ -266,17 +258,11 @@ fn sets(out: &mut DescriptorEncoder, cache: &Cache) -> fmt::Result {
 
     let mut replicas = |suffix: &str, count: fn(&MachineSetStatus) -> Option<i32>| {
         let series = all.iter().map(|set| {
-            (
-                named(&kit_plan::key(&set.metadata)),
-                set.status.as_ref().and_then(count).unwrap_or(0).into(),
-            )
+            let count = set.status.as_ref().and_then(count).unwrap_or(0);
+            (named(&kit_plan::key(&set.metadata)), count.into())
         });
-        gauges(
-            out,
-            &format!("mapi_machine_set_status_replicas{suffix}"),
-            "A count from a MachineSet's status.",
-            series,
-        )
+        let name = format!("mapi_machine_set_status_replicas{suffix}");
+        gauges(out, &name, "A count from a MachineSet's status.", series)
     };
     replicas("", |status| status.replicas)?;
     replicas("_ready", |status| status.ready_replicas)?;

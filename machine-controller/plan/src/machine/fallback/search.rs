@@ -83,7 +83,9 @@ impl Search {
         if now < next_round {
             return Some(next_round);
         }
-        (self.round_began, self.rounds, self.next_round) = (Some(now), self.rounds + 1, None);
+        self.round_began = Some(now);
+        self.rounds += 1;
+        self.next_round = None;
         self.refusals.retain(|_, error| error.kind == ErrorKind::InvalidSpec);
         self.verdicts.retain(|verdict| verdict.outcome.is_ok());
         None

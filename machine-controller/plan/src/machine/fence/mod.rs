@@ -198,12 +198,8 @@ impl Planner<'_> {
             return Ok(());
         }
         // An instance that its provider will not switch was not switched off either.
-        if self
-            .memory
-            .calls
-            .failure(Verb::PowerOn)
-            .is_some_and(|f| f.error.kind == ErrorKind::Conflict)
-        {
+        let failure = self.memory.calls.failure(Verb::PowerOn);
+        if failure.is_some_and(|f| f.error.kind == ErrorKind::Conflict) {
             match self.memory.calls.instance().map(|instance| &instance.state) {
                 Some(InstanceState::Running) => return Ok(()),
                 Some(_) => {}

@@ -59,7 +59,7 @@ impl Planner<'_> {
         }
         let certified_at =
             if self.machine.node_ref().and_then(|to| to.name.as_deref()) == Some(self.name()) {
-                Some(node::born(self.machine))
+                Some(self.machine.created())
             } else {
                 let requests = self.client_requests().into_iter();
                 let approved = requests.filter(|it| it.outcome == Outcome::Approved);
@@ -117,10 +117,10 @@ impl Planner<'_> {
             Some(request) => {
                 progress(request, || self.why_pending(self.applicant().client(request)))
             }
-            None if self.seen.joins.key().is_some() => Blocked::NodeToJoin(None),
+            None if self.seen.joins.key().is_some() => Blocked::NoCertificateRequest,
             None => {
                 let unusable = self.usable(&join.config).err().and_then(Stop::into_blocked);
-                unusable.unwrap_or(Blocked::NodeToJoin(None))
+                unusable.unwrap_or(Blocked::NoCertificateRequest)
             }
         }
     }
@@ -130,15 +130,14 @@ impl Planner<'_> {
         let names = node::likely_names(self.machine, &self.addresses());
         let requests = names.iter().flat_map(|name| self.seen.joins.requests_for(name));
         // An earlier instance may have had the same host name.
-        let requests = requests.filter(|request| request.created >= node::born(self.machine));
+        let requests = requests.filter(|request| request.created >= self.machine.created());
         if let Some(request) = newest_first(requests.collect(), Signer::Client).first() {
             let why = "the Machine does not join through a JoinConfig, so another program or a person must approve it";
             return progress(request, || why.into());
         }
-        let home = self.record.as_ref().and_then(|record| record.home.as_ref());
-        match home.and_then(|home| self.join_config_among(&home.secrets)) {
+        match self.home().and_then(|home| self.join_config_among(&home.secrets)) {
             Some(config) => Blocked::OlderThanJoinConfig { config: config.into() },
-            None => Blocked::NodeToJoin(None),
+            None => Blocked::NoCertificateRequest,
         }
     }
 
@@ -148,7 +147,7 @@ impl Planner<'_> {
             && (self.seen.cluster.has_infrastructure()
                 || matches!(blocked, Blocked::CertificatePending { .. }));
         let is_joining = self.machine.node_ref().is_none() && !self.machine.is_deleting();
-        let is_too_old = after(node::born(self.machine), OLDEST_ON_OPENSHIFT) < self.now;
+        let is_too_old = after(self.machine.created(), OLDEST_ON_OPENSHIFT) < self.now;
         (needs_approver && is_joining && is_too_old).then_some(
             "It is over two hours old, so OpenShift's approver refuses its kubelet's certificate request; \
              create the Machine anew, or approve that request yourself",
@@ -183,7 +182,7 @@ fn progress(request: &Csr, why_pending: impl FnOnce() -> String) -> Blocked {
         Outcome::Pending => {
             Blocked::CertificatePending { signer, request: name, why: why_pending() }
         }
-        Outcome::Approved => Blocked::NodeToJoin(Some(name)),
+        Outcome::Approved => Blocked::NodeToRegister { request: name },
         Outcome::Rejected => {
             let why = "it has been denied, or its signer has refused it".into();
             Blocked::CertificatePending { signer, request: name, why }

@@ -11,6 +11,7 @@ mod token;
 use std::sync::Arc;
 
 use actuator_api::{Secret, SecretPurpose, SecretRef};
+use kit_plan::meta;
 use machine_api::join::JoinConfig;
 
 pub(super) use self::token::JoinProgress;
@@ -18,7 +19,6 @@ use super::{Flow, Planner, Stop};
 use crate::{
     Blocked,
     join::{Usable, approval::Applicant, token::Token},
-    node,
     record::{Join, State},
 };
 
@@ -32,7 +32,7 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn name(&self) -> &'a str {
-        self.machine.metadata.name.as_deref().unwrap_or_default()
+        meta::name(&self.machine.metadata)
     }
 
     fn join_config(&self, name: &str) -> Option<Arc<JoinConfig>> {
@@ -90,8 +90,7 @@ impl<'a> Planner<'a> {
 
     /// Whether the open attempt's user data is no longer what a new attempt would get.
     pub(super) fn wants_other_user_data(&self) -> bool {
-        let home = self.record.as_ref().and_then(|record| record.home.as_ref());
-        let wanted = home.and_then(|home| self.wanted_join(&home.secrets).ok());
+        let wanted = self.home().and_then(|home| self.wanted_join(&home.secrets).ok());
         wanted.is_some_and(|wanted| wanted.as_ref() != self.join())
     }
 
@@ -117,7 +116,7 @@ impl<'a> Planner<'a> {
         let is_unrecorded = matches!(self.state(), None | Some(State::Lost { .. }));
         let name = self.join_config_among(secrets).filter(|_| is_unrecorded)?;
         let created = self.join_config(name)?.metadata.creation_timestamp.clone()?;
-        (created.0 <= node::born(self.machine)).then(|| Join {
+        (created.0 <= self.machine.created()).then(|| Join {
             config: name.into(),
             recipe: None,
             running_since: None,

@@ -155,12 +155,8 @@ impl Planner<'_> {
     }
 
     pub(in crate::machine) fn require_token_removed(&self) -> Flow<()> {
-        if self
-            .memory
-            .refusals
-            .of(Request::DeleteToken)
-            .is_some_and(|it| it.streak >= REMOVALS_TRIED)
-        {
+        let refused = self.memory.refusals.of(Request::DeleteToken);
+        if refused.is_some_and(|it| it.streak >= REMOVALS_TRIED) {
             return Ok(());
         }
         self.require_unrefused(Request::DeleteToken)

@@ -21,11 +21,10 @@ pub(super) fn entries(taints: &[Taint]) -> Entries {
 }
 
 /// A part is `None` while it is not propagated.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Ledger {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub labels: Option<Keys>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub taints: Option<Keys>,
 }
 

@@ -9,7 +9,7 @@ mod ledger;
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Taint;
-use kit_plan::{patch, text::shorten, time::sooner};
+use kit_plan::{meta, patch, text::shorten, time::sooner};
 use kube::ResourceExt;
 use machine_api::{Condition, Machine, MachineSet};
 use serde_json::{Value, json};
@@ -54,11 +54,11 @@ impl<'a> Wanted<'a> {
 }
 
 fn ledger_of(machine: &Machine) -> Ledger {
-    machine.annotation(LEDGER).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    meta::json_annotation(&machine.metadata, LEDGER).unwrap_or_default()
 }
 
 /// The patch that removes from the Node what has left the template, and changes its taints' values.
-/// The rest is `node::carry`'s.
+/// The rest is `node::sync_patch`'s.
 pub(super) fn node_patch(machine: &Machine, node: &Node) -> Option<Value> {
     let Ledger { labels, taints } = ledger_of(machine);
     let (label_keys, taint_keys) = (labels.unwrap_or_default(), taints.unwrap_or_default());
@@ -117,7 +117,8 @@ impl Planner<'_> {
     /// The patch that the Machine's spec and ledger need, if any.
     fn propagation(&self) -> Option<Value> {
         let (machine, set) = (self.machine, self.own_set());
-        let (wanted, old) = (Wanted::of(set), ledger_of(machine));
+        let wanted = Wanted::of(set);
+        let old = ledger_of(machine);
         // Until the provider has answered, there is no telling which labels are its own.
         let is_in_doubt = (set.is_none() && machine.controller().is_some())
             || (machine.provider_id().is_some() && !self.is_confirmed())

@@ -32,12 +32,13 @@ fn a_machine_says_how_far_its_join_has_got() {
     assert_waits(&site, &["CertificatePending", "csr-0", "for the Node other, and not for m"]);
     site.ask_as_token("m");
     assert_waits(&site, &["NodeNotJoined", "csr-1 is approved"]);
-    site.register("m").complaint = Some("cni plugin not initialized".into());
+    site.register("m").not_ready_message = Some("cni plugin not initialized".into());
     site.run(10);
     assert_waits(&site, &["NodeNotReady", "Its kubelet says: cni plugin not initialized"]);
     // Before it is Ready, since a cloud controller manager may need the ID to make it so.
     assert_eq!(site.nodes[0].provider_id.as_deref(), Some(PROVIDER_ID));
-    (site.nodes[0].health, site.nodes[0].complaint) = (Health::Ready { since: site.now }, None);
+    (site.nodes[0].health, site.nodes[0].not_ready_message) =
+        (Health::Ready { since: site.now }, None);
     site.run(10);
     assert_eq!((site.waiting().as_str(), &site.token), ("", &None));
 }

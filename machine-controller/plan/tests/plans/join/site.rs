@@ -61,7 +61,7 @@ pub struct Site {
 fn provider() -> Provider {
     let behaviour = Behaviour { visibility_window: Duration::ZERO, create_is_repeatable: true };
     let description = Description { kinds: vec!["K".into()], behaviour, ..Description::default() };
-    Provider { url: "p".into(), description: Some(description.into()), down: None, comebacks: 1 }
+    Provider { url: "p".into(), description: Some(description.into()), down: None, reconnects: 1 }
 }
 
 impl Site {

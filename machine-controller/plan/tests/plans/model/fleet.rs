@@ -67,7 +67,7 @@ impl Fleet {
                 Arc::make_mut(&mut self.machines[index]).metadata.deletion_timestamp =
                     Some(Time(at(0)));
             }
-            Change::Reown(machine, patch) => {
+            Change::PatchOwners(machine, patch) => {
                 self.edit(self.index(machine.metadata.name.as_ref()).expect("a Machine"), patch);
             }
         }

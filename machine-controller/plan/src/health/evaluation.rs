@@ -9,32 +9,34 @@ use jiff::Timestamp;
 use kube::{ResourceExt, core::SelectorExt};
 use machine_api::{Machine, MachineSet};
 
-use super::{Observed, ailment::Target, policy::Policy};
-use crate::{node::born, set};
+use super::{Observed, policy::Policy, target::Target};
+use crate::set;
 
-pub(super) struct Census<'a> {
+pub(super) struct Evaluation<'a> {
     pub policy: Policy,
     /// In order of name.
     pub targets: Vec<Target<'a>>,
     pub healthy: usize,
-    /// Machines that sets have yet to make. Without them, a repair would stop counting between one
-    /// Machine's going and the next one's coming.
+    /// Machines that sets have yet to make. They count as unhealthy, or else a repair would stop counting
+    /// between the old Machine's removal and the creation of its replacement.
     pub lacking: usize,
     /// The UIDs of Machines being deleted whose replacement is starting, and counts in their place.
     superseded: BTreeSet<&'a str>,
 }
 
-impl<'a> Census<'a> {
-    pub fn take(policy: Policy, seen: Observed<'a>, now: Timestamp) -> Self {
+impl<'a> Evaluation<'a> {
+    pub fn of(policy: Policy, seen: Observed<'a>, now: Timestamp) -> Self {
         let selected = seen.machines.iter().filter(|m| set::selects(&policy.selector, m));
         let mut targets: Vec<_> = selected.map(|m| Target::examine(m, &policy, seen)).collect();
         targets.sort_by_key(|target| &target.machine.metadata.name);
         let healthy = targets.iter().filter(|target| target.is_healthy()).count();
-        let (machines, nodes) = (seen.machines, seen.nodes);
-        let lacking = sets(&policy, seen)
-            .map(|set| set::lacking(set::Observed { set, machines, nodes }))
-            .sum();
         let superseded = superseded(&targets, now);
+        // A superseded Machine has its replacement already, and must not hide the lack of another.
+        let mut machines = seen.machines.to_vec();
+        machines.retain(|machine| !superseded.contains(machine.uid()));
+        let lacking = sets(&policy, seen)
+            .map(|set| set::lacking(set::Observed { set, machines: &machines, nodes: seen.nodes }))
+            .sum();
         Self { policy, targets, healthy, lacking, superseded }
     }
 
@@ -43,7 +45,7 @@ impl<'a> Census<'a> {
     }
 
     /// The Machines that count against the limit.
-    pub fn ill(&self) -> impl Iterator<Item = &Target<'a>> {
+    pub fn not_healthy(&self) -> impl Iterator<Item = &Target<'a>> {
         let counts = |it: &&Target<'a>| !self.superseded.contains(it.machine.uid());
         self.targets.iter().filter(|target| !target.is_healthy()).filter(counts)
     }
@@ -79,14 +81,14 @@ fn superseded<'a>(targets: &[Target<'a>], now: Timestamp) -> BTreeSet<&'a str> {
         }
     }
     let is_starting = |target: &&Target<'a>| {
-        let ailment = target.ailment.as_ref();
-        !target.is_in_flight() && ailment.is_some_and(|it| it.due.is_none_or(|due| now < due))
+        let problem = target.problem.as_ref();
+        !target.is_in_flight() && problem.is_some_and(|it| it.due.is_none_or(|due| now < due))
     };
     let mut starting: Vec<_> = targets.iter().filter(is_starting).map(|it| it.machine).collect();
-    starting.sort_by_key(|machine| born(machine));
+    starting.sort_by_key(|machine| machine.created());
     let replaced = starting.into_iter().filter_map(|new| {
         let old = leaving.get_mut(new.controller()?.uid.as_str())?;
-        old.first().filter(|(deleted, _)| *deleted <= born(new))?;
+        old.first().filter(|(deleted, _)| *deleted <= new.created())?;
         old.pop_first().map(|(_, uid)| uid)
     });
     replaced.collect()
@@ -101,17 +103,17 @@ pub(super) fn sets<'a>(
 }
 
 /// Another check of the namespace.
-pub(super) struct Neighbour<'a> {
+pub(super) struct OtherCheck<'a> {
     pub name: String,
     pub is_paused: bool,
-    pub census: Census<'a>,
+    pub evaluation: Evaluation<'a>,
 }
 
-/// In order of name. One that is invalid has no say.
-pub(super) fn neighbours(seen: Observed<'_>, now: Timestamp) -> Vec<Neighbour<'_>> {
+/// The other checks, in order of name. An invalid check is left out, and so limits no repair.
+pub(super) fn other_checks(seen: Observed<'_>, now: Timestamp) -> Vec<OtherCheck<'_>> {
     let valid = seen.others.iter().filter_map(|check| {
-        let census = Census::take(Policy::read(check, seen.config_map).ok()?, seen, now);
-        Some(Neighbour { name: check.object.name_any(), is_paused: check.is_paused(), census })
+        let evaluation = Evaluation::of(Policy::read(check, seen.config_map).ok()?, seen, now);
+        Some(OtherCheck { name: check.object.name_any(), is_paused: check.is_paused(), evaluation })
     });
     let mut all: Vec<_> = valid.collect();
     all.sort_by(|a, b| a.name.cmp(&b.name));

@@ -1,8 +1,9 @@
-//! By how much sets can shrink, given that each picks its own victims.
+//! By how much sets can be scaled down, given that each set picks its own victims.
 //!
-//! A removal is taken to cost an available Machine, unless the victim is not Ready. Such a one is
-//! marked beforehand, so that it goes first. Whatever changes before the set acts, it spares as many
-//! available Machines as these sums leave it.
+//! 1. Each removal is assumed to cost an available Machine, unless the victim is not Ready.
+//! 2. A victim that is not Ready first gets the delete-machine annotation, our *mark*, so that it goes first.
+//! 3. Nodes may change before the set acts. So the write that scales the set down also says how many
+//!    available Machines it must keep (see `set/spared.rs`).
 
 use std::{cmp::Reverse, sync::Arc};
 
@@ -15,23 +16,23 @@ use machine_api::{
 
 use super::{
     Change,
-    family::{Family, Group, Member},
+    children::{ChildSet, Children, Member},
     template::MARK,
 };
 use crate::set::{Mark, Spared};
 
 /// The removals of one round.
-pub(super) struct Cuts<'a> {
-    family: &'a Family<'a>,
-    cuts: Vec<Cut<'a>>,
+pub(super) struct ScaleDown<'a> {
+    children: &'a Children<'a>,
+    sets: Vec<SetScaleDown<'a>>,
     /// How many more available Machines may go; `None` for any number.
-    spare: Option<usize>,
+    budget: Option<usize>,
 }
 
 /// What is left to take from one set, and what has been taken.
-struct Cut<'a> {
+struct SetScaleDown<'a> {
     vacancies: usize,
-    /// Marked ones last, and before them those with the least to lose. They are taken from the end.
+    /// Victims are taken from the end: marked Machines first, then those that cost least to delete.
     unready: Vec<&'a Member<'a>>,
     ready: usize,
     /// Those of `ready` that are marked.
@@ -55,33 +56,33 @@ pub(super) enum Victims {
     Ready,
 }
 
-impl<'a> Cuts<'a> {
-    /// No set may have a surplus, so that all that is available now is there to stay.
-    pub fn new(family: &'a Family<'a>, floor: Option<usize>) -> Self {
-        let spare = floor.map(|floor| family.sum(Group::available).saturating_sub(floor));
-        Self { family, cuts: family.groups.iter().map(Cut::of).collect(), spare }
+impl<'a> ScaleDown<'a> {
+    /// No set may have pending deletes, since every Machine that is available now is counted on to stay.
+    pub fn new(children: &'a Children<'a>, min_available: Option<usize>) -> Self {
+        let budget = min_available.map(|min| children.sum(ChildSet::available).saturating_sub(min));
+        Self { children, sets: children.sets.iter().map(SetScaleDown::of).collect(), budget }
     }
 
     pub fn kept(&self, index: usize) -> usize {
-        self.cuts[index].kept
+        self.sets[index].kept
     }
 
     pub fn kept_available(&self, index: usize) -> usize {
-        self.cuts[index].available
+        self.sets[index].available
     }
 
     pub fn total(&self) -> usize {
-        self.cuts.iter().map(|cut| cut.kept).sum()
+        self.sets.iter().map(|set| set.kept).sum()
     }
 
     /// Takes at most `quota` Machines from the sets at `indices`, one sort after the other.
     pub fn take(&mut self, sorts: &[Victims], indices: &[usize], mut quota: usize) {
         for sort in sorts {
             for index in indices {
-                let cut = &mut self.cuts[*index];
-                while let Some((taken, cost)) = cut.take(*sort, quota, self.spare) {
+                let set = &mut self.sets[*index];
+                while let Some((taken, cost)) = set.take(*sort, quota, self.budget) {
                     quota -= taken;
-                    self.spare = self.spare.map(|spare| spare - cost);
+                    self.budget = self.budget.map(|budget| budget - cost);
                 }
             }
         }
@@ -89,31 +90,31 @@ impl<'a> Cuts<'a> {
 
     /// The marks, or once those are all in place, the new sizes.
     pub fn changes(self) -> Vec<Change> {
-        let unmarked = self.cuts.iter().flat_map(|cut| &cut.to_mark);
+        let unmarked = self.sets.iter().flat_map(|set| &set.to_mark);
         let marks: Vec<Change> = unmarked.map(|machine| mark(machine, true)).collect();
         if !marks.is_empty() {
             return marks;
         }
-        let resize = |(group, cut): (&Group<'_>, &Cut<'_>)| {
-            resized(self.family, group, cut.kept, self.spare.map_or(0, |_| cut.available))
+        let resize = |(child, set): (&ChildSet<'_>, &SetScaleDown<'_>)| {
+            resized(self.children, child, set.kept, self.budget.map_or(0, |_| set.available))
         };
-        self.family.groups.iter().zip(&self.cuts).filter_map(resize).collect()
+        self.children.sets.iter().zip(&self.sets).filter_map(resize).collect()
     }
 }
 
-impl<'a> Cut<'a> {
-    fn of(group: &'a Group<'a>) -> Self {
-        let ours = group.members.iter().filter(|member| member.is_ours() && !member.is_off_limits);
+impl<'a> SetScaleDown<'a> {
+    fn of(child: &'a ChildSet<'a>) -> Self {
+        let ours = child.members.iter().filter(|member| member.is_ours() && !member.is_off_limits);
         let (ready, mut unready): (Vec<_>, Vec<_>) = ours.partition(|member| member.is_ready());
-        unready.sort_by_key(|member| (member.mark, Reverse(member.stake)));
+        unready.sort_by_key(|member| (member.mark, Reverse(member.deletion_cost)));
         Self {
-            vacancies: group.vacancies(),
+            vacancies: child.vacancies(),
             unready,
             ready: ready.len(),
             marked: ready.iter().filter(|member| member.is_marked()).count(),
             tainted: ready.iter().filter(|member| member.mark == Mark::Tainted).count(),
-            available: group.available(),
-            kept: group.wanted,
+            available: child.available(),
+            kept: child.wanted,
             to_mark: Vec::new(),
         }
     }
@@ -123,7 +124,7 @@ impl<'a> Cut<'a> {
         &mut self,
         sort: Victims,
         quota: usize,
-        spare: Option<usize>,
+        budget: Option<usize>,
     ) -> Option<(usize, usize)> {
         // A set gives its vacancies up before any Machine.
         if quota == 0 || (self.vacancies > 0) != (sort == Victims::Unmade) {
@@ -143,7 +144,7 @@ impl<'a> Cut<'a> {
             _ => return None,
         };
         let cost = ready.min(self.available);
-        if spare.is_some_and(|spare| spare < cost) {
+        if budget.is_some_and(|budget| budget < cost) {
             return None;
         }
         if sort == Victims::Unmade {
@@ -170,36 +171,36 @@ pub(super) fn mark(old: &Arc<Machine>, is_wanted: bool) -> Change {
     Change::Mark { old: old.clone(), new: Arc::new(new) }
 }
 
-/// The write that gives the group's set this size, if it is new. `spared` of the Machines that are
+/// The write that gives the set this size, if it is new. `spared` of the Machines that are
 /// available now must stay.
 pub(super) fn resized(
-    family: &Family<'_>,
-    group: &Group<'_>,
+    children: &Children<'_>,
+    child: &ChildSet<'_>,
     size: usize,
     spared: usize,
 ) -> Option<Change> {
-    let was = group.wanted;
+    let was = child.wanted;
     if size == was {
         return None;
     }
-    let mut set = MachineSet::clone(group.set);
+    let mut set = MachineSet::clone(child.set);
     set.spec.replicas = size.try_into().ok()?;
-    let available = group.members.iter().filter(|member| member.is_available());
+    let available = child.members.iter().filter(|member| member.is_available());
     let latest = available.filter_map(|member| member.ready_since).max().filter(|_| spared > 0);
     Spared::store(latest.map(|ready_since| Spared { machines: spared, ready_since }), &mut set);
-    if set.spec.replicas >= family.seen.deployment.spec.replicas {
+    if set.spec.replicas >= children.seen.deployment.spec.replicas {
         set.annotations_mut().remove(ROLLED_DOWN);
     } else if size < was {
         set.annotations_mut().insert(ROLLED_DOWN.into(), "true".into());
     }
-    let called_off = if size < was { group.vacancies() } else { group.surplus() };
+    let called_off = if size < was { child.vacancies() } else { child.surplus() };
     if called_off > 0 {
-        set.annotations_mut().insert(REVERSED_AT.into(), format!("{:.3}", family.now));
+        set.annotations_mut().insert(REVERSED_AT.into(), format!("{:.3}", children.now));
     }
-    // Even with no vacancy in sight: it may be replacing a Machine that was deleted since the read.
+    // Even a set that looks full may be replacing a Machine that was deleted since it was read.
     if called_off > 0 || size < was {
         set.annotations_mut().insert(CALLING_OFF.into(), "true".into());
     }
     let message = format!("Scaled MachineSet {} from {was} to {size}", set.name_any());
-    Change::edit(group.set, set, Some(Event::normal("ScalingMachineSet", message)))
+    Change::edit(child.set, set, Some(Event::normal("ScalingMachineSet", message)))
 }

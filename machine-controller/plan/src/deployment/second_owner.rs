@@ -22,13 +22,12 @@ use machine_api::{
 
 use super::{
     Change, Observed,
-    family::{Family, controller, own_digest},
+    children::{Children, own_digest},
     rules::Rules,
     template, upkeep,
 };
 use crate::{
     Digest,
-    node::born,
     record::Record,
     set::{self, is_manageable},
 };
@@ -38,8 +37,8 @@ pub(crate) fn is_deployment(owner: &OwnerReference) -> bool {
 }
 
 /// Gives a Machine that the set is about to create all that [`keep`] would, which saves a write.
-pub(crate) fn keep_from_birth(set: &MachineSet, machine: &mut Machine) {
-    let Some(owner) = controller(set).filter(|owner| is_deployment(owner)) else { return };
+pub(crate) fn keep_new_machine(set: &MachineSet, machine: &mut Machine) {
+    let Some(owner) = set.controller().filter(|owner| is_deployment(owner)) else { return };
     let second = OwnerReference { controller: None, block_owner_deletion: None, ..owner.clone() };
     machine.owner_references_mut().push(second);
     machine.annotations_mut().insert(TEMPLATE_DIGEST.into(), own_digest(set).to_string());
@@ -47,10 +46,12 @@ pub(crate) fn keep_from_birth(set: &MachineSet, machine: &mut Machine) {
 
 /// A Machine that a deployment keeps may go only to that deployment's set for the same template.
 pub(crate) fn lets_adopt(set: &MachineSet, machine: &Machine) -> bool {
-    let mut keepers = machine.owner_references().iter().filter(|owner| is_deployment(owner));
-    keepers.clone().next().is_none()
-        || (keepers.any(|keeper| controller(set).is_some_and(|owner| owner.uid == keeper.uid))
-            && digest_of(machine) == Some(own_digest(set)))
+    let is_of_set =
+        |keeper: &OwnerReference| set.controller().is_some_and(|it| it.uid == keeper.uid);
+    let mut keepers =
+        machine.owner_references().iter().filter(|owner| is_deployment(owner)).peekable();
+    keepers.peek().is_none()
+        || (keepers.any(is_of_set) && digest_of(machine) == Some(own_digest(set)))
 }
 
 fn is_kept_by(deployment: &MachineDeployment, machine: &Machine) -> bool {
@@ -62,8 +63,8 @@ fn digest_of(machine: &Machine) -> Option<Digest> {
     machine.annotation(TEMPLATE_DIGEST)?.to_owned().try_into().ok()
 }
 
-/// What the set stood for when it was last this deployment's. `kubectl replace` drops a set's
-/// annotations and its owner, but not its Machines'.
+/// The set's template digest from when this deployment last owned it. `kubectl replace` drops a
+/// set's annotations and its owner, but not its Machines'.
 pub(super) fn remembered_digest(seen: Observed<'_>, set: &MachineSet) -> Option<Digest> {
     let kept = seen.machines.iter().filter(|m| set::owns(set, m) && is_kept_by(seen.deployment, m));
     kept.filter_map(|machine| digest_of(machine)).max()
@@ -95,25 +96,25 @@ pub(super) fn keep_before_adoption(
 }
 
 /// Makes the deployment, and no other, the second owner of its sets' Machines.
-pub(super) fn keep(family: &Family<'_>, _: &Rules) -> Vec<Change> {
-    let deployment = family.seen.deployment;
+pub(super) fn keep(children: &Children<'_>, _: &Rules) -> Vec<Change> {
+    let deployment = children.seen.deployment;
     let is_rival = |owner: &OwnerReference| {
         is_deployment(owner) && deployment.metadata.uid.as_ref() != Some(&owner.uid)
     };
     let mut changes = Vec::new();
-    for (index, group) in family.groups.iter().enumerate() {
-        let digest = if family.current == Some(index) {
+    for (index, child) in children.sets.iter().enumerate() {
+        let digest = if children.current == Some(index) {
             template::digest(&deployment.spec.template)
         } else {
-            own_digest(group.set)
+            own_digest(child.set)
         };
         let is_lacking = |machine: &Machine| {
             !is_kept_by(deployment, machine)
                 || digest_of(machine) != Some(digest)
                 || machine.owner_references().iter().any(is_rival)
         };
-        for machine in group.members.iter().map(|member| member.machine) {
-            if set::owns(group.set, machine) && is_manageable(machine) && is_lacking(machine) {
+        for machine in child.members.iter().map(|member| member.machine) {
+            if set::owns(child.set, machine) && is_manageable(machine) && is_lacking(machine) {
                 let mut new = kept(deployment, machine, digest);
                 new.owner_references_mut().retain(|owner| !is_rival(owner));
                 changes.extend(edit(machine, new));
@@ -124,36 +125,37 @@ pub(super) fn keep(family: &Family<'_>, _: &Rules) -> Vec<Change> {
 }
 
 /// A Machine whose set has been deleted, and the template for the set that it should go to.
-struct Stray<'a> {
+struct Leftover<'a> {
     machine: &'a Arc<Machine>,
     digest: Digest,
     template: MachineTemplate,
 }
 
-fn strays<'a>(family: &Family<'a>, rules: &Rules) -> Vec<Stray<'a>> {
-    let Observed { deployment, sets, machines, nodes } = family.seen;
+fn leftovers<'a>(children: &Children<'a>, rules: &Rules) -> Vec<Leftover<'a>> {
+    let Observed { deployment, sets, machines, nodes } = children.seen;
     let live = sets.iter().filter(|set| set.metadata.deletion_timestamp.is_none());
     let live: HashSet<&String> = live.filter_map(|set| set.metadata.uid.as_ref()).collect();
-    let members = family.groups.iter().flat_map(|group| &group.members);
+    let members = children.sets.iter().flat_map(|child| &child.members);
     let members: HashSet<&str> = members.map(|member| member.machine.uid()).collect();
-    let is_stray = |machine: &&Arc<Machine>| {
+    let is_leftover = |machine: &&Arc<Machine>| {
         is_kept_by(deployment, machine)
             && !members.contains(machine.uid())
             && machine.controller().is_none_or(|o| o.kind == "MachineSet" && !live.contains(&o.uid))
             && is_manageable(machine)
             && set::selects(&rules.selector, machine)
     };
-    let stray = |machine: &'a Arc<Machine>| {
-        let (present, own) = (&deployment.spec.template, template_of(machine));
+    let leftover = |machine: &'a Arc<Machine>| {
+        let present = &deployment.spec.template;
+        let own = template_of(machine);
         let digest = digest_of(machine).unwrap_or_else(|| template::digest(&own));
         let template = if digest == template::digest(present) { present.clone() } else { own };
         let is_adoptable = !set::is_off_limits(&template, machine, nodes);
-        is_adoptable.then_some(Stray { machine, digest, template })
+        is_adoptable.then_some(Leftover { machine, digest, template })
     };
-    machines.iter().filter(is_stray).filter_map(stray).collect()
+    machines.iter().filter(is_leftover).filter_map(leftover).collect()
 }
 
-/// An old template went with its set. This is as much of it as a Machine shows.
+/// Rebuilds, as far as one Machine shows it, the template of a set that has been deleted.
 fn template_of(machine: &Machine) -> MachineTemplate {
     let spec = MachineSpec { provider_id: None, ..machine.spec.clone() };
     let mut template = MachineTemplate { spec, ..MachineTemplate::default() };
@@ -163,22 +165,24 @@ fn template_of(machine: &Machine) -> MachineTemplate {
     template::plain(&template)
 }
 
-/// Gives the Machines of a deleted set a new one, even in a pause. One template is seen to at a time.
-pub(super) fn rehome(family: &Family<'_>, rules: &Rules) -> Vec<Change> {
-    let (seen, strays) = (family.seen, strays(family, rules));
-    let newest = strays.iter().max_by_key(|s| (s.digest, born(s.machine), s.machine.uid()));
-    let Some(Stray { digest, template, .. }) = newest else { return Vec::new() };
-    let Some(mut set) = upkeep::new_set(family, template, *digest) else { return Vec::new() };
+/// Gives the Machines of a deleted set a new set, even while paused. Each round handles one template.
+pub(super) fn replace_deleted_set(children: &Children<'_>, rules: &Rules) -> Vec<Change> {
+    let seen = children.seen;
+    let leftovers = leftovers(children, rules);
+    let newest =
+        leftovers.iter().max_by_key(|it| (it.digest, it.machine.created(), it.machine.uid()));
+    let Some(Leftover { digest, template, .. }) = newest else { return Vec::new() };
+    let Some(mut set) = upkeep::new_set(children, template, *digest) else { return Vec::new() };
 
     let hash = set.labels().get(TEMPLATE_HASH).cloned().unwrap_or_default();
-    let relabel = |stray: &Stray<'_>| {
-        let mut new = kept(seen.deployment, stray.machine, *digest);
+    let relabel = |leftover: &Leftover<'_>| {
+        let mut new = kept(seen.deployment, leftover.machine, *digest);
         new.owner_references_mut().retain(|owner| owner.controller != Some(true));
         new.labels_mut().insert(TEMPLATE_HASH.into(), hash.clone());
-        edit(stray.machine, new)
+        edit(leftover.machine, new)
     };
     let relabelled: Vec<Change> =
-        strays.iter().filter(|stray| stray.digest == *digest).filter_map(relabel).collect();
+        leftovers.iter().filter(|it| it.digest == *digest).filter_map(relabel).collect();
     if !relabelled.is_empty() {
         return relabelled;
     }

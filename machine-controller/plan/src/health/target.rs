@@ -1,6 +1,6 @@
 //! What one check finds wrong with one Machine.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use actuator_api::GoDuration;
 use jiff::Timestamp;
@@ -21,49 +21,40 @@ use crate::{
 pub(super) struct Target<'a> {
     pub machine: &'a Arc<Machine>,
     pub node: Option<Arc<Node>>,
-    pub ailment: Option<Ailment>,
+    pub problem: Option<Problem>,
 }
 
-pub(super) struct Ailment {
+pub(super) struct Problem {
     pub cause: Cause,
     /// When it calls for a repair, if ever.
     pub due: Option<Timestamp>,
 }
 
+#[derive(Debug, thiserror::Error)]
 pub(super) enum Cause {
+    #[error("it has failed")]
     Failed,
-    NoNode(Option<Duration>),
+    /// The check has no startup timeout.
+    #[error("it has no Node")]
+    NoNode,
+    #[error("no Node joined within {}", GoDuration(*.0))]
+    NoNodeWithin(Duration),
+    #[error("Node {0} is gone")]
     NodeGone(String),
-    Condition {
-        node: String,
-        rule: Rule,
-    },
-    /// Which Node is its own, or what its status says, is not known.
+    #[error("Node {node} has had {}={} for {}", rule.type_, rule.status, GoDuration(rule.timeout))]
+    Condition { node: String, rule: Rule },
+    /// The Machine cannot be parsed, or it is unclear which Node is its own.
+    #[error("{0}")]
     Unclear(String),
 }
 
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Failed => f.write_str("it has failed"),
-            Self::NoNode(None) => f.write_str("it has no Node"),
-            Self::NoNode(Some(limit)) => write!(f, "no Node joined within {}", GoDuration(*limit)),
-            Self::NodeGone(node) => write!(f, "Node {node} is gone"),
-            Self::Condition { node, rule: Rule { type_, status, timeout } } => {
-                write!(f, "Node {node} has had {type_}={status} for {}", GoDuration(*timeout))
-            }
-            Self::Unclear(why) => f.write_str(why),
-        }
-    }
-}
-
-/// Any Node that may be the Machine's counts, since the lack of one gets it destroyed: `nodeRef`
-/// lags behind a Node that has just registered, or registered again.
+/// Any Node that may be the Machine's counts, since a Machine with no Node gets deleted. `nodeRef` alone
+/// would miss a Node that has just registered, or registered again.
 pub(super) fn node_of(machine: &Machine, seen: Observed<'_>) -> Result<Option<Arc<Node>>, String> {
     if seen.unreadable.contains(machine.uid()) {
         return Err("It cannot be parsed; see its events".into());
     }
-    // The last holder of a joining Machine's address would make it look long unhealthy.
+    // A dead Node may still have a joining Machine's address, and must not make that Machine look unhealthy.
     let origin = match machine.node_ref().is_none() && crate::record::joins(machine) {
         true => node::Origin::JoinConfig { certified_at: None },
         false => node::Origin::Unknown,
@@ -74,21 +65,21 @@ pub(super) fn node_of(machine: &Machine, seen: Observed<'_>) -> Result<Option<Ar
 
 impl<'a> Target<'a> {
     pub fn examine(machine: &'a Arc<Machine>, policy: &Policy, seen: Observed<'_>) -> Self {
-        let at_once = |cause| Some(Ailment { cause, due: Some(Timestamp::MIN) });
+        let at_once = |cause| Some(Problem { cause, due: Some(Timestamp::MIN) });
         let node = node_of(machine, seen);
-        let ailment = match (&node, machine.node_ref()) {
+        let problem = match (&node, machine.node_ref()) {
             _ if machine.is_in(Phase::Failed) && !seen.unreadable.contains(machine.uid()) => {
                 at_once(Cause::Failed)
             }
-            (Err(why), _) => Some(Ailment { cause: Cause::Unclear(why.clone()), due: None }),
+            (Err(why), _) => Some(Problem { cause: Cause::Unclear(why.clone()), due: None }),
             (Ok(Some(node)), _) => first_broken(&policy.rules, node),
             (Ok(None), Some(to)) => at_once(Cause::NodeGone(to.name.clone().unwrap_or_default())),
-            (Ok(None), None) => Some(Ailment {
-                cause: Cause::NoNode(policy.startup),
+            (Ok(None), None) => Some(Problem {
+                cause: policy.startup.map_or(Cause::NoNode, Cause::NoNodeWithin),
                 due: started(machine).zip(policy.startup).map(|(at, limit)| after(at, limit)),
             }),
         };
-        Self { machine, node: node.ok().flatten(), ailment }
+        Self { machine, node: node.ok().flatten(), problem }
     }
 
     pub fn is_in_flight(&self) -> bool {
@@ -96,18 +87,18 @@ impl<'a> Target<'a> {
     }
 
     pub fn is_healthy(&self) -> bool {
-        self.ailment.is_none() && !self.is_in_flight()
+        self.problem.is_none() && !self.is_in_flight()
     }
 
     /// Whether the cloud has given notice that it takes the instance away. Holding its repair back
     /// would save no server, and lose the drain.
-    pub fn is_doomed(&self) -> bool {
+    pub fn is_terminating(&self) -> bool {
         let mut conditions = self.node.iter().flat_map(|node| &node.conditions);
         conditions.any(|c| (&*c.type_, &*c.status) == ("Terminating", "True"))
     }
 }
 
-/// An instance that was long in coming still gets the whole of its time to boot.
+/// When the startup timeout begins. An instance that was slow to be created still gets all of it.
 fn started(machine: &Machine) -> Option<Timestamp> {
     let exists = machine.condition(INSTANCE_EXISTS).filter(|condition| condition.is_true());
     let created = machine.metadata.creation_timestamp.as_ref();
@@ -115,7 +106,7 @@ fn started(machine: &Machine) -> Option<Timestamp> {
 }
 
 /// Of the rules that the Node breaks, the one whose time is up first.
-fn first_broken(rules: &[Rule], node: &Node) -> Option<Ailment> {
+fn first_broken(rules: &[Rule], node: &Node) -> Option<Problem> {
     let broken = rules.iter().filter_map(|rule| {
         let mut conditions = node.conditions.iter();
         let found = conditions.find(|c| *c.type_ == rule.type_ && *c.status == rule.status)?;
@@ -127,5 +118,5 @@ fn first_broken(rules: &[Rule], node: &Node) -> Option<Ailment> {
         Some((Rule { timeout, ..rule.clone() }, due))
     });
     let (rule, due) = broken.min_by_key(|(_, due)| due.unwrap_or(Timestamp::MAX))?;
-    Some(Ailment { cause: Cause::Condition { node: node.name.clone(), rule }, due })
+    Some(Problem { cause: Cause::Condition { node: node.name.clone(), rule }, due })
 }

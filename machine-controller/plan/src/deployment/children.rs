@@ -1,9 +1,8 @@
 //! A deployment's sets, each with its Machines counted.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kit_plan::time::{after, sooner};
 use kube::ResourceExt;
 use machine_api::{
@@ -17,26 +16,26 @@ use super::{
 };
 use crate::{
     Digest,
-    set::{self, Mark, Stake},
+    set::{self, DeletionCost, Mark},
 };
 
-pub(super) struct Family<'a> {
+pub(super) struct Children<'a> {
     pub seen: Observed<'a>,
     pub now: Timestamp,
     /// Oldest revision first.
-    pub groups: Vec<Group<'a>>,
+    pub sets: Vec<ChildSet<'a>>,
     /// The index of the one that has the present template.
     pub current: Option<usize>,
 }
 
 /// One set and its Machines.
-pub(super) struct Group<'a> {
+pub(super) struct ChildSet<'a> {
     pub set: &'a Arc<MachineSet>,
     pub wanted: usize,
     pub members: Vec<Member<'a>>,
-    /// Those that still cost a server, and are on their way out.
+    /// Machines that are being deleted or released, and still cost a server.
     pub leaving: Vec<&'a Arc<Machine>>,
-    /// Until when writes that it was told not to make, and has given up on, may still land.
+    /// Until when creates or deletes that a resize has cancelled may still reach the API server.
     unsettled_until: Option<Timestamp>,
 }
 
@@ -47,22 +46,18 @@ pub(super) struct Member<'a> {
     /// When it will have been Ready for long enough, if that is yet to come.
     pub available_at: Option<Timestamp>,
     pub mark: Mark,
-    pub stake: Stake,
+    pub deletion_cost: DeletionCost,
     /// Whether it is of the control plane while its set is not, and so will not be deleted.
     pub is_off_limits: bool,
 }
 
-pub(super) fn controller(set: &MachineSet) -> Option<&OwnerReference> {
-    set.owner_references().iter().find(|owner| owner.controller == Some(true))
-}
-
-/// 0 if it has none.
+/// The set's revision, or 0 if it has none.
 pub(super) fn revision(set: &MachineSet) -> i64 {
     let number = set.annotations().get(REVISION).and_then(|text| text.parse::<u32>().ok());
     number.map_or(0, i64::from)
 }
 
-/// The annotation holds even if a webhook has added to the set's template.
+/// Whether the set is for this template. The annotation matches even if a webhook has added defaults.
 pub(super) fn stands_for(set: &MachineSet, digest: Digest) -> bool {
     set.annotations().get(TEMPLATE_DIGEST) == Some(&digest.to_string())
         || template::digest(&set.spec.template) == digest
@@ -86,112 +81,112 @@ pub(super) fn sets(seen: Observed<'_>) -> (Vec<&Arc<MachineSet>>, Option<usize>)
     (sets, current)
 }
 
-impl<'a> Family<'a> {
+impl<'a> Children<'a> {
     pub fn of(seen: Observed<'a>, now: Timestamp) -> Self {
         let (sets, current) = sets(seen);
         let selectors: Vec<_> = sets.iter().map(|set| set::selector(set).ok()).collect();
-        let mut groups: Vec<Group<'a>> = sets.into_iter().map(|set| Group::of(set, now)).collect();
+        let mut sets: Vec<_> = sets.into_iter().map(|set| ChildSet::of(set, now)).collect();
         for machine in seen.machines {
             let selects = |i: usize| selectors[i].as_ref().is_none_or(|s| set::selects(s, machine));
             let adopts = |i: usize| {
-                let (group, selector) = (&groups[i], selectors[i].as_ref());
-                selector.is_some_and(|s| set::adopts(group.set, s, machine, seen.nodes))
+                let (child, selector) = (&sets[i], selectors[i].as_ref());
+                selector.is_some_and(|s| set::adopts(child.set, s, machine, seen.nodes))
             };
-            let mut indices = (0..groups.len()).rev();
-            let Some(i) = indices.find(|i| set::owns(groups[*i].set, machine) || adopts(*i)) else {
+            let mut indices = (0..sets.len()).rev();
+            let Some(i) = indices.find(|i| set::owns(sets[*i].set, machine) || adopts(*i)) else {
                 continue;
             };
-            if machine.is_deleting() || groups[i].is_deleting() || !selects(i) {
-                groups[i].leaving.push(machine);
+            if machine.is_deleting() || sets[i].is_deleting() || !selects(i) {
+                sets[i].leaving.push(machine);
             } else {
-                let member = Member::of(seen, groups[i].set, machine, now);
-                groups[i].members.push(member);
+                let member = Member::of(seen, sets[i].set, machine, now);
+                sets[i].members.push(member);
             }
         }
-        for group in &mut groups {
-            group.members.sort_by_key(|member| &member.machine.metadata.name);
-            group.leaving.sort_by_key(|machine| &machine.metadata.name);
+        for child in &mut sets {
+            child.members.sort_by_key(|member| &member.machine.metadata.name);
+            child.leaving.sort_by_key(|machine| &machine.metadata.name);
         }
-        Self { seen, now, groups, current }
+        Self { seen, now, sets, current }
     }
 
-    pub fn current(&self) -> Option<&Group<'a>> {
-        self.groups.get(self.current?)
+    pub fn current(&self) -> Option<&ChildSet<'a>> {
+        self.sets.get(self.current?)
     }
 
-    /// The groups but the one at `index`.
-    pub fn others(&self, index: Option<usize>) -> impl DoubleEndedIterator<Item = &Group<'a>> {
-        self.groups.iter().enumerate().filter(move |(i, _)| Some(*i) != index).map(|(_, g)| g)
+    /// Every set but the one at `index`.
+    pub fn others(&self, index: Option<usize>) -> impl DoubleEndedIterator<Item = &ChildSet<'a>> {
+        self.sets.iter().enumerate().filter(move |(i, _)| Some(*i) != index).map(|(_, it)| it)
     }
 
-    pub fn old(&self) -> impl DoubleEndedIterator<Item = &Group<'a>> {
+    pub fn old(&self) -> impl DoubleEndedIterator<Item = &ChildSet<'a>> {
         self.others(self.current)
     }
 
-    /// Whether the set at `lead` grows as part of a rollout, and not just because of scaling. One
-    /// that was undone at once leaves no other trace than the Machines that the set is deleting.
+    /// Whether the set at `lead` grows as part of a rollout, and not just because of scaling. A rollout
+    /// that was undone at once shows only in the Machines that the set is still deleting.
     pub fn is_rolling_to(&self, lead: usize) -> bool {
-        let group = &self.groups[lead];
-        !self.others(Some(lead)).all(Group::is_empty)
-            || (group.set.annotations().contains_key(ROLLED_DOWN)
-                && (group.footprint() > group.wanted || !group.is_settled()))
+        let child = &self.sets[lead];
+        !self.others(Some(lead)).all(ChildSet::is_empty)
+            || (child.set.annotations().contains_key(ROLLED_DOWN)
+                && (child.footprint() > child.wanted || !child.is_settled()))
     }
 
-    pub fn sum(&self, count: impl Fn(&Group<'a>) -> usize) -> usize {
-        self.groups.iter().map(count).sum()
+    pub fn sum(&self, count: impl Fn(&ChildSet<'a>) -> usize) -> usize {
+        self.sets.iter().map(count).sum()
     }
 
     pub fn next_revision(&self) -> i64 {
-        self.groups.last().map_or(0, |group| revision(group.set)) + 1
+        self.sets.last().map_or(0, |child| revision(child.set)) + 1
     }
 
-    /// The revision for a set that joins the family. An old one that has lost its number, to
-    /// `kubectl replace` or with its deletion, gets the lowest that is free: most likely its own.
+    /// The revision for a set that is created or adopted. An old set may have lost its number to
+    /// `kubectl replace` or a deletion. It gets the lowest free number, which most likely was its own.
     pub fn revision_for(&self, digest: Digest) -> i64 {
         let next = self.next_revision();
         if digest == template::digest(&self.seen.deployment.spec.template) {
             return next;
         }
-        let is_free = |number: &i64| self.groups.iter().all(|group| revision(group.set) != *number);
+        let is_free = |number: &i64| self.sets.iter().all(|child| revision(child.set) != *number);
         (1..next).find(is_free).unwrap_or(next)
     }
 
     /// When the passing of time alone will change the picture.
     pub fn changes_at(&self) -> Option<Timestamp> {
-        let members = self.groups.iter().flat_map(|group| &group.members);
+        let members = self.sets.iter().flat_map(|child| &child.members);
         sooner(
             members.filter_map(|member| member.available_at).min(),
-            self.groups.iter().filter_map(|group| group.unsettled_until).min(),
+            self.sets.iter().filter_map(|child| child.unsettled_until).min(),
         )
     }
 
-    /// A set that would not do as it is told, as a reason and a message. It stops everything.
+    /// The reason and message for a set that would ignore a resize. Such a set stops the whole deployment.
     pub fn obstacle(&self) -> Option<(&'static str, String)> {
-        self.groups.iter().find_map(|group| {
-            let name = group.set.name_any();
-            if let Some(api) = group.set.other_authority() {
+        self.sets.iter().find_map(|child| {
+            let name = child.set.name_any();
+            if let Some(api) = child.set.other_authority() {
                 let message = format!(
                     "MachineSet {name} is managed by {api}. The deployment goes on once its \
                      authoritativeAPI is MachineAPI, or it is gone"
                 );
                 return Some(("OtherAuthority", message));
             }
-            if group.is_deleting() {
+            if child.is_deleting() {
                 // Its Machines are about to be ownerless, and its successor must find them so.
-                let is_orphaning = group.set.finalizers().iter().any(|name| name == "orphan");
+                let is_orphaning = child.set.finalizers().iter().any(|name| name == "orphan");
                 let message = format!(
                     "MachineSet {name} is being deleted. The deployment goes on once the garbage \
                      collector has released its Machines"
                 );
                 return is_orphaning.then_some(("MachineSetUnusable", message));
             }
-            let why = set::selector(group.set).err()?;
+            let why = set::selector(child.set).err()?;
             Some(("MachineSetUnusable", format!("MachineSet {name} must be mended: {why}")))
         })
     }
 }
 
-impl<'a> Group<'a> {
+impl<'a> ChildSet<'a> {
     fn of(set: &'a Arc<MachineSet>, now: Timestamp) -> Self {
         let reversed = set.annotations().get(REVERSED_AT).and_then(|text| text.parse().ok());
         // A time far ahead is a slip, and must not hold the rollout until then.
@@ -220,7 +215,7 @@ impl<'a> Group<'a> {
         self.size() + self.leaving.len()
     }
 
-    /// Whether all that it was told not to do after all has either landed, or never will.
+    /// Whether every create or delete that a resize cancelled has either taken effect, or never will.
     pub fn is_settled(&self) -> bool {
         // A set that is being deleted may never answer, and what it makes is collected with it.
         let is_calling_off =
@@ -228,7 +223,7 @@ impl<'a> Group<'a> {
         !is_calling_off && self.unsettled_until.is_none()
     }
 
-    /// Whether it has no Machine, and none can turn up.
+    /// Whether the set has no Machine, and no pending create.
     pub fn is_empty(&self) -> bool {
         self.footprint() == 0 && self.is_settled()
     }
@@ -251,16 +246,13 @@ impl<'a> Group<'a> {
 impl<'a> Member<'a> {
     fn of(seen: Observed<'_>, of: &MachineSet, machine: &'a Arc<Machine>, now: Timestamp) -> Self {
         let since = set::ready_since(seen.nodes, machine).filter(|_| !machine.is_in(Phase::Failed));
-        let wait = seen.deployment.spec.min_ready_seconds.try_into().unwrap_or(0);
-        let available_at = since.map(|since| after(since, Duration::from_secs(wait)));
-        // With no minimum, a kubelet whose clock runs ahead must not matter.
-        let available_at = available_at.filter(|at| wait > 0 && now < *at);
+        let minimum = seen.deployment.spec.min_ready_seconds;
         Self {
             machine,
             ready_since: since,
-            available_at,
+            available_at: since.and_then(|since| set::available_at(since, minimum, now)),
             mark: Mark::of(machine, seen.nodes),
-            stake: Stake::of(machine, seen.nodes),
+            deletion_cost: DeletionCost::of(machine, seen.nodes),
             is_off_limits: set::is_off_limits(&of.spec.template, machine, seen.nodes),
         }
     }

@@ -4,19 +4,19 @@ use std::{collections::HashMap, sync::Arc};
 
 use actuator_api::Error;
 use jiff::Timestamp;
-use machine_plan::pace::{Account, Admission, Pace};
+use machine_plan::pace::{Account, NextCall, Pace};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// Past this many, the accounts that nobody is using are forgotten.
 const ACCOUNTS_KEPT: usize = 256;
 
-pub(crate) struct Gates {
+pub(crate) struct AccountQueues {
     most_calls: usize,
-    gates: Mutex<HashMap<Account, Arc<Gate>>>,
+    queues: Mutex<HashMap<Account, Arc<AccountQueue>>>,
 }
 
-pub(crate) struct Gate {
+pub(crate) struct AccountQueue {
     account: Account,
     /// The pace, and the number of turns that are out.
     state: Mutex<(Pace, usize)>,
@@ -27,35 +27,35 @@ pub(crate) struct Gate {
     pub slowed: Notify,
 }
 
-/// Leave for one call. Dropping it lets the next in.
-pub(crate) struct Turn(Arc<Gate>);
+/// Permission for one call. Dropping it lets the next in.
+pub(crate) struct Turn(Arc<AccountQueue>);
 
-impl Gates {
+impl AccountQueues {
     pub fn new(most_calls: usize) -> Self {
-        Self { most_calls, gates: Mutex::default() }
+        Self { most_calls, queues: Mutex::default() }
     }
 
-    pub fn of(&self, account: Account) -> Arc<Gate> {
-        let mut gates = self.gates.lock();
-        if gates.len() > ACCOUNTS_KEPT && !gates.contains_key(&account) {
-            gates.retain(|_, gate| Arc::strong_count(gate) > 1);
+    pub fn of(&self, account: Account) -> Arc<AccountQueue> {
+        let mut queues = self.queues.lock();
+        if queues.len() > ACCOUNTS_KEPT && !queues.contains_key(&account) {
+            queues.retain(|_, queue| Arc::strong_count(queue) > 1);
         }
-        let new = || Gate {
+        let new = || AccountQueue {
             account,
             state: Mutex::new((Pace::new(self.most_calls), 0)),
             head_of_queue: Default::default(),
             turn_ended: Notify::new(),
             slowed: Notify::new(),
         };
-        gates.entry(account).or_insert_with(|| Arc::new(new())).clone()
+        queues.entry(account).or_insert_with(|| Arc::new(new())).clone()
     }
 
     pub fn slowed_by(&self, account: Account) -> Option<Error> {
-        self.gates.lock().get(&account)?.state.lock().0.slowed_by().cloned()
+        self.queues.lock().get(&account)?.state.lock().0.slowed_by().cloned()
     }
 }
 
-impl Gate {
+impl AccountQueue {
     pub fn account(&self) -> Account {
         self.account
     }
@@ -63,16 +63,16 @@ impl Gate {
     pub async fn turn(self: Arc<Self>) -> Turn {
         let _head = self.head_of_queue.lock().await;
         loop {
-            let admission = {
+            let next = {
                 let (pace, out) = &mut *self.state.lock();
-                let admission = pace.admit(*out, Timestamp::now());
-                *out += usize::from(admission == Admission::Now);
-                admission
+                let next = pace.next_call(*out, Timestamp::now());
+                *out += usize::from(next == NextCall::Now);
+                next
             };
-            match admission {
-                Admission::Now => return Turn(self.clone()),
-                Admission::Full => self.turn_ended.notified().await,
-                Admission::At(time) => kit_runtime::driver::sleep_until(Some(time)).await,
+            match next {
+                NextCall::Now => return Turn(self.clone()),
+                NextCall::Full => self.turn_ended.notified().await,
+                NextCall::At(time) => kit_runtime::driver::sleep_until(Some(time)).await,
             }
         }
     }
