@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
 
 use k8s_openapi::api::core::v1 as core;
-use kit_plan::{Parsed, selector::selects};
+use kit_plan::{Parsed, meta, selector::selects};
 use kube::Resource;
 use machine_api::{
     Machine, MachineSet,
@@ -59,7 +59,7 @@ pub struct Fleet {
 }
 
 pub fn name(object: &impl Resource) -> &str {
-    object.meta().name.as_deref().unwrap_or_default()
+    meta::name(object.meta())
 }
 
 pub fn uid(object: &impl Resource) -> &str {
@@ -68,8 +68,7 @@ pub fn uid(object: &impl Resource) -> &str {
 
 /// The UID of the owner that controls it.
 pub fn controller(object: &impl Resource) -> Option<&str> {
-    let mut owners = object.meta().owner_references.iter().flatten();
-    owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.uid.as_str())
+    meta::controller(object.meta()).map(|owner| owner.uid.as_str())
 }
 
 /// A count from a spec or a status.

@@ -97,8 +97,7 @@ fn written(raw: &Raw) -> Value {
 }
 
 fn owner(object: &impl kube::Resource) -> Option<String> {
-    let mut owners = object.meta().owner_references.iter().flatten();
-    owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.name.clone())
+    kit_plan::meta::controller(object.meta()).map(|owner| owner.name.clone())
 }
 
 fn reowned<K: kube::Resource>(kind: Kind, was: &K, is: &K) -> Option<Reowned> {

@@ -151,7 +151,7 @@ impl Cluster {
 }
 
 pub(crate) fn name(object: &impl Resource) -> &str {
-    object.meta().name.as_deref().unwrap_or_default()
+    kit_plan::meta::name(object.meta())
 }
 
 pub(crate) fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {

@@ -61,7 +61,7 @@ pub struct Halt {
 
 /// The halt of the pool's newest config.
 pub fn halt(pool: &MachineConfigPool) -> Option<Halt> {
-    let halt: Halt = serde_json::from_str(annotation(&pool.metadata, names::HALTED)?).ok()?;
+    let halt: Halt = kit_plan::meta::json_annotation(&pool.metadata, names::HALTED)?;
     (halt.config == pool.spec.configuration.name).then_some(halt)
 }
 
