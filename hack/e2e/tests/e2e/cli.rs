@@ -274,6 +274,26 @@ async fn what_plan_foretells_of_a_set_is_what_happens() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_404_from_a_starting_api_server_is_not_taken_for_absence() -> Result<()> {
+    let rig = Setup::default().start().await?;
+    save(&rig, "set.json", &set_with("app", 0, provider_spec(json!({}))))?;
+    let gateway = lab::Gateway::start(&rig.cluster, rig.cluster.kubeconfig()).await?;
+    let through = format!("--kubeconfig {} -n {}", gateway.kubeconfig, rig.namespace);
+    let starting =
+        |plural| lab::Fault::Starting { api_version: "machine.openshift.io/v1beta1", plural };
+    for (fault, args, code, words) in [
+        (starting("machinedeployments"), "plan -f set.json", 1, "is not ready; try again"),
+        (lab::Fault::Unserved("machinesets"), "rollout pause app", 1, "defines them; try again"),
+        (starting("configmaps"), "orphans --delete --yes", 1, "is not ready; try again"),
+        (starting("machinehealthchecks"), "status", 0, "cannot list MachineHealthChecks"),
+    ] {
+        gateway.play(fault);
+        assert_says(&says(&rig, &format!("{args} {through}"), code).await?, &[words]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_rollout_is_foretold_followed_paused_and_undone() -> Result<()> {
     let rig = Setup::default().start().await?;
     let sized = |fields| {

@@ -2,6 +2,7 @@
 
 mod disk;
 mod first_boot;
+mod outages;
 mod pools;
 mod rig;
 mod server;

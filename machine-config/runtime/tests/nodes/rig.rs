@@ -14,7 +14,7 @@ use kube::{
     api::{Patch, PatchParams},
     core::Request,
 };
-use lab::{Cluster, Process, eventually, repo_root};
+use lab::{Cluster, Gateway, Process, eventually, repo_root};
 use machine_config_api::names;
 use serde_json::{Value, json};
 
@@ -92,6 +92,17 @@ impl Rig {
         let controller = cluster
             .spawn("machine-config-controller", [account(&cluster, "controller", &[]).await?])?;
         Ok(Self { controller, cluster })
+    }
+
+    /// Starts the controller again, as an elected leader that reaches the API server through a gateway.
+    pub async fn put_controller_behind_gateway(&mut self) -> Result<Gateway> {
+        let flag = account(&self.cluster, "controller", &[]).await?;
+        let gateway =
+            Gateway::start(&self.cluster, flag.trim_start_matches("--kubeconfig=")).await?;
+        self.controller.kill();
+        let flags = ["--leader-elect", "--kubeconfig", &gateway.kubeconfig];
+        self.controller = self.cluster.spawn("machine-config-controller", flags)?;
+        Ok(gateway)
     }
 
     pub async fn server(&self, flags: &[&str]) -> Result<Process> {
