@@ -2,15 +2,20 @@
 
 use k8s_openapi::api::core::v1::Taint;
 use kit_plan::Report;
-use machine_api::{DeletePolicy, MachineSetStatus, names};
+use machine_api::{DeletePolicy, MachineSet, MachineSetStatus, names};
 use machine_plan::{
     conditions::REPLICA_FAILURE,
     node::{Health, Node},
-    set,
+    round::{Read, Request, Round, Subject, Write},
+    set::{self, SetRound},
 };
 use serde_json::json;
 
-use crate::{at, model::Fleet, patched};
+use crate::{
+    at,
+    model::{Fleet, Snapshot, run_round},
+    patched,
+};
 
 /// Gives the first Machines Nodes that have been Ready since these times.
 fn join(fleet: &mut Fleet, times: &[i64]) {
@@ -174,4 +179,24 @@ fn of_two_marked_machines_the_one_that_the_autoscaler_has_tainted_goes() {
             set::deciding_nodes(fleet.seen()).into_iter().flat_map(|n| n.name).collect();
         assert_eq!(read, ["0", "1"]);
     }
+}
+
+/// Two leaders overlap. One has read the Machines when the other makes the last and stores the serial.
+#[test]
+fn a_serial_that_is_newer_than_the_machines_makes_no_machine_too_many() {
+    let stored = Fleet::of(1, 0);
+    let mut cached = Fleet::of(0, 0).set;
+    cached.spec.replicas = 1;
+    let look =
+        |set: &MachineSet| Snapshot { sets: vec![set.clone().into()], ..Snapshot::default() };
+    let mut round = Round::new(SetRound::new(Subject::of(&cached)));
+    run_round(&mut round, &mut cached, look, |cached, request| {
+        match request {
+            Request::Read(Read::SelectedMachines { .. }) => cached.clone_from(&stored.set),
+            Request::Write(Write::CreateMachine { name, .. }) => assert_eq!(stored.made, [name]),
+            _ => {}
+        }
+        Ok(())
+    });
+    assert_eq!(cached, stored.set, "the Machines were never read");
 }

@@ -1,27 +1,25 @@
-//! A deployment's worker and its sets' workers, one read or write at a time and in any order, with
+//! The real rounds of a deployment and of its sets, one read or write at a time and in any order, with
 //! the limits checked at each Machine that is made or deleted.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use fastrand::Rng;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
-use machine_api::{
-    Machine, MachineSet,
-    deployment::{CALLING_OFF, MachineDeployment, StrategyType},
-};
+use machine_api::{Machine, MachineSet, deployment::CALLING_OFF};
 use machine_plan::{
-    deployment::{self, Change, Observed, SETTLING},
-    set,
+    deployment::{DeploymentRound, SETTLING},
+    round::{Read, Request, Round, Step, Subject, Write},
+    set::SetRound,
 };
 
 use super::site::Site;
+use crate::model::{Snapshot, bounds};
 
 pub struct Chaos {
     pub site: Site,
     pub rng: Rng,
     pub seed: u64,
-    round: Option<Round>,
+    round: Option<DeploymentWorker>,
     workers: BTreeMap<String, SetWorker>,
     /// What has happened that no rollout could prevent, in all.
     pub harm: Harm,
@@ -43,40 +41,26 @@ pub struct Harm {
     pub deleted: usize,
 }
 
-/// What the deployment's worker has read so far, each part at another time, and has yet to write.
-struct Round {
-    deployment: MachineDeployment,
+/// A round of the deployment that is under way.
+struct DeploymentWorker {
+    round: Round<DeploymentRound>,
+    /// What it has read so far, each part at another time.
+    cache: Snapshot,
+    /// The harm by the time that it began.
     harm: Harm,
     /// The fewest that were available during its reads.
     available: usize,
-    sets: Option<Vec<Arc<MachineSet>>>,
-    machines: Option<Vec<Arc<Machine>>>,
-    writes: Option<Vec<Change>>,
+    has_planned: bool,
 }
 
+/// A round of a set that has sent creates or deletes.
 struct SetWorker {
+    /// `None` once its process has died.
+    round: Option<Round<SetRound>>,
+    /// As it was when they were planned.
     set: Arc<MachineSet>,
-    unsent: Vec<set::Change>,
     /// With the time by which each lands. There is none while its sender lives to wait for it.
-    sent: Vec<(set::Change, i64)>,
-}
-
-/// The most Machines that there may be and the fewest available, worked out apart from the planner.
-pub fn bounds(deployment: &MachineDeployment) -> Option<(usize, usize)> {
-    let (replicas, strategy) = (f64::from(deployment.spec.replicas), &deployment.spec.strategy);
-    let limits = strategy.rolling_update.clone().unwrap_or_default();
-    let number = |limit, default| match limit {
-        Some(IntOrString::Int(number)) => f64::from(number),
-        Some(IntOrString::String(text)) => {
-            replicas * text.trim_end_matches('%').parse::<f64>().expect("a percentage") / 100.0
-        }
-        None => default,
-    };
-    let surge = number(limits.max_surge, 1.0).ceil();
-    let unavailable = number(limits.max_unavailable, 0.0).floor();
-    let unavailable = if surge + unavailable == 0.0 { 1.0 } else { unavailable };
-    (strategy.type_ != Some(StrategyType::OnDelete))
-        .then_some(((replicas + surge) as usize, (replicas - unavailable) as usize))
+    sent: Vec<(Write, i64)>,
 }
 
 impl Drop for Chaos {
@@ -118,8 +102,8 @@ impl Chaos {
             format!("{}={} [{}]", set.name_any(), set.spec.replicas, states.join(" "))
         };
         let sets: Vec<_> = site.sets.iter().map(set).collect();
-        let (clock, bounds) = (site.clock, bounds(&site.deployment));
-        self.trace.push(format!("{clock} s {what:8} {bounds:?} {}", sets.join(" ")));
+        let bounds = bounds(&site.deployment);
+        self.trace.push(format!("{} s {what:8} {bounds:?} {}", site.clock, sets.join(" ")));
     }
 
     pub fn any_machine(&mut self) -> Option<Arc<Machine>> {
@@ -147,7 +131,7 @@ impl Chaos {
         self.round = None;
         let last = self.site.clock + SETTLING.as_secs() as i64;
         for worker in self.workers.values_mut() {
-            worker.unsent.clear();
+            worker.round = None;
             worker.sent.iter_mut().for_each(|(_, by)| *by = last.min(*by));
         }
     }
@@ -163,55 +147,63 @@ impl Chaos {
         let mut due = Vec::new();
         for worker in self.workers.values_mut() {
             let landing = worker.sent.extract_if(.., |(_, by)| *by <= self.site.clock);
-            due.extend(landing.map(|(change, _)| (worker.set.clone(), change)));
+            due.extend(landing.map(|(write, _)| (worker.set.clone(), write)));
         }
-        due.iter().for_each(|(set, change)| self.land(set, change));
+        due.into_iter().for_each(|(set, write)| self.land(&set, write));
     }
 
     fn step_deployment(&mut self) {
-        let Some(mut round) = self.round.take() else {
-            let (deployment, harm) = (self.site.deployment.clone(), self.harm);
-            let available = usize::MAX;
-            self.round = Some(Round {
-                deployment,
-                harm,
-                available,
-                sets: None,
-                machines: None,
-                writes: None,
-            });
+        let mut worker = self.round.take().unwrap_or_else(|| DeploymentWorker {
+            round: Round::new(DeploymentRound::new(Subject::of(&self.site.deployment))),
+            cache: self.site.snapshot(),
+            harm: self.harm,
+            available: usize::MAX,
+            has_planned: false,
+        });
+        if !worker.has_planned {
+            worker.available = worker.available.min(self.site.available());
+        }
+        let Step::Start(request) = worker.round.next(&worker.cache, self.site.now()) else {
             return;
         };
-        if round.writes.is_none() {
-            round.available = round.available.min(self.site.available());
-        }
-        match (&round.sets, &round.machines, &mut round.writes) {
-            (None, ..) => round.sets = Some(self.site.sets.clone()),
-            (_, None, _) => round.machines = Some(self.site.machines.clone()),
-            (Some(sets), Some(machines), writes @ None) => {
-                let seen =
-                    Observed { deployment: &round.deployment, sets, machines, ..self.site.seen() };
-                let mut changes = deployment::plan(seen, self.site.now());
-                self.rng.shuffle(&mut changes);
-                *writes = Some(changes);
+        let cache = &mut worker.cache;
+        let mut outcome = Ok(());
+        match request {
+            Request::Read(Read::Deployment(_)) => {
+                cache.deployment = Some(Arc::new(self.site.deployment.clone()));
             }
-            (.., Some(writes)) => match writes.pop() {
-                Some(change) if self.site.write(&change) => self.note(&round, &change),
-                _ => return,
-            },
+            Request::Read(Read::AllSets { .. }) => cache.sets.clone_from(&self.site.sets),
+            Request::Read(Read::SelectedMachines { .. }) => {
+                cache.machines.clone_from(&self.site.machines);
+            }
+            Request::Read(Read::AllNodes) => cache.nodes.clone_from(&self.site.nodes),
+            Request::Write(write) => {
+                worker.has_planned = true;
+                let patched =
+                    if let Write::PatchSet(old, _) = &write { Some(old.clone()) } else { None };
+                outcome = self.site.land(write);
+                if let Some(old) = patched.filter(|_| outcome.is_ok()) {
+                    self.note(&worker, &old);
+                }
+            }
+            Request::Record(..) => {}
+            other => panic!("a deployment asks for {other:?}"),
         }
-        self.round = Some(round);
+        worker.round.finished(outcome);
+        self.round = Some(worker);
     }
 
     /// Remembers the limits that a resize must keep. A set that is alone just follows `replicas`.
-    fn note(&mut self, round: &Round, change: &Change) {
-        let Change::Edit { old, new, .. } = change else { return };
+    fn note(&mut self, round: &DeploymentWorker, old: &MachineSet) {
+        let new = self.site.set(&old.name_any()).expect("a set").clone();
         self.record("write");
         let others = || self.site.sets.iter().filter(|set| set.metadata.uid != old.metadata.uid);
         let has = |counts: fn(&Machine) -> bool| {
             others().any(|s| s.spec.replicas > 0 || self.site.machines_of(s).any(|m| counts(m)))
         };
-        let (bounds, replicas) = (bounds(&round.deployment), round.deployment.spec.replicas);
+        let planned_for = round.cache.deployment.as_ref().expect("a deployment");
+        let bounds = bounds(planned_for);
+        let replicas = planned_for.spec.replicas;
         if new.spec.replicas > old.spec.replicas {
             assert!(new.spec.replicas <= replicas, "seed {}", self.seed);
             self.ceiling = bounds.filter(|_| has(|_| true)).map(|(most, _)| (most, round.harm));
@@ -233,44 +225,58 @@ impl Chaos {
         let busy: Vec<_> = self.site.sets.iter().filter(is_busy).cloned().collect();
         let Some(set) = self.rng.choice(busy) else { return };
         let name = set.name_any();
-        let Some(mut worker) = self.workers.remove(&name) else {
-            self.site.advance_set(&name);
-            let set = self.site.set(&name).expect("a set").clone();
-            let mut unsent = self.site.plan_set(&set);
-            unsent.reverse();
-            if !unsent.is_empty() {
-                self.workers.insert(name, SetWorker { set, unsent, sent: Vec::new() });
+        let mut worker = self.workers.remove(&name).unwrap_or_else(|| SetWorker {
+            round: Some(Round::new(SetRound::new(Subject::of(&*set)))),
+            set,
+            sent: Vec::new(),
+        });
+        if worker.sent.is_empty() {
+            self.send_for_set(&mut worker);
+        } else {
+            let (write, _) = worker.sent.swap_remove(self.rng.usize(..worker.sent.len()));
+            self.land(&worker.set, write);
+            worker.round.iter_mut().for_each(|round| round.finished(Ok(())));
+            if worker.sent.is_empty() {
+                self.send_for_set(&mut worker);
             }
-            return;
-        };
-        // As the runtime does, it sends no more once its set has been edited.
-        if worker.set.spec != set.spec {
-            worker.unsent.clear();
         }
-        if !worker.sent.is_empty() && (worker.unsent.is_empty() || self.rng.bool()) {
-            let (change, _) = worker.sent.swap_remove(self.rng.usize(..worker.sent.len()));
-            self.land(&worker.set, &change);
-        } else if let Some(change) = worker.unsent.pop() {
-            worker.sent.push((change, i64::MAX));
-        }
-        if !worker.sent.is_empty() || !worker.unsent.is_empty() {
+        if !worker.sent.is_empty() {
             self.workers.insert(name, worker);
         }
     }
 
-    fn land(&mut self, set: &MachineSet, change: &set::Change) {
-        let (seed, available) = (self.seed, self.site.available());
-        assert!(!matches!(change, set::Change::Reown(..)), "seed {seed}: {change:?}");
+    /// Runs the set's round until it ends, or waits for writes to Machines. Its cache never lags.
+    fn send_for_set(&mut self, worker: &mut SetWorker) {
+        let Some(round) = &mut worker.round else { return };
+        let mut cache = self.site.snapshot();
+        while let Step::Start(request) = round.next(&cache, cache.now) {
+            match request {
+                Request::Write(write @ Write::PatchSet(..)) => {
+                    round.finished(self.site.land(write));
+                    cache = self.site.snapshot();
+                }
+                Request::Write(write) => worker.sent.push((write, i64::MAX)),
+                _ => round.finished(Ok(())),
+            }
+        }
+    }
+
+    fn land(&mut self, set: &MachineSet, write: Write) {
+        let seed = self.seed;
+        let available = self.site.available();
+        let is_create = matches!(write, Write::CreateMachine { .. });
+        assert!(is_create || matches!(write, Write::DeleteMachine(_)), "seed {seed}: {write:?}");
         // Someone else's deletion has taken the surplus, and the set's own now comes on top of it.
         let live = self.site.machines_of(set).filter(|machine| !machine.is_deleting()).count();
-        if matches!(change, set::Change::Delete(_)) && live <= set.spec.replicas as usize {
+        if !is_create && live <= set.spec.replicas as usize {
             self.harm.deleted += 1;
             self.harm.lost += 1;
         }
-        self.site.write_for_set(set, change);
+        // The victim of a delete may have gone meanwhile.
+        _ = self.site.land(write);
         self.record("set");
         let (site, now) = (&self.site, self.harm);
-        if let set::Change::Create(_) = change {
+        if is_create {
             assert!(site.set(&set.name_any()).is_some(), "seed {seed}: its set was pruned");
             let Some((ceiling, then)) = self.ceiling else { return };
             let (has, most) = (site.machines.len(), ceiling + now.deleted - then.deleted);

@@ -6,10 +6,10 @@ use machine_plan::deployment::{self, Progress};
 use serde_json::{Value, json};
 
 use super::{
-    chaos::{Chaos, bounds},
+    chaos::Chaos,
     site::{BAD, Site, image, limits},
 };
-use crate::seeds;
+use crate::{model::bounds, seeds};
 
 const STEPS: usize = 900;
 

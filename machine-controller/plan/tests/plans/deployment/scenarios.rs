@@ -148,14 +148,14 @@ fn a_slow_create_that_was_called_off_keeps_its_room_and_costs_no_marked_machine(
     site.let_machines_act();
     site.let_deployment_act();
     let (set, kept) = (site.sets[1].clone(), site.of("v2"));
-    let [create] = &site.plan_set(&set)[..] else { panic!("no create is on its way") };
+    let [create] = site.creates_of(&set).try_into().expect("one create on its way");
     site.edit(image("v3"));
     site.let_deployment_act();
     site.clock += 1000;
     assert_eq!((site.plan(), site.sets[2].spec.replicas), (vec![], 0));
 
     site.mark(&kept[0]);
-    site.write_for_set(&set, create);
+    assert_eq!(site.land(create), Ok(()));
     site.let_sets_act();
     assert_eq!((site.of("v2"), site.available()), (kept, 4));
     site.settle();
@@ -170,11 +170,10 @@ fn room_is_not_used_while_a_shrunk_set_may_be_replacing_a_deleted_machine() {
     assert!(site.write(&site.plan()[0]));
     let shrink = site.plan();
     site.delete(&site.names()[0]);
-    let old = site.sets[0].clone();
-    let replacement = site.plan_set(&old);
+    let replacement = site.creates_of(&site.sets[0]).remove(0);
     assert!(site.write(&shrink[0]));
     site.let_deployment_act();
-    site.write_for_set(&old, &replacement[0]);
+    assert_eq!(site.land(replacement), Ok(()));
     site.let_sets_act();
     assert_eq!((site.sets[0].spec.replicas, site.machines.len()), (2, 5));
 }

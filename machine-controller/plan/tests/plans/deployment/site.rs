@@ -8,13 +8,18 @@ use kube::ResourceExt;
 use machine_api::{Machine, MachineSet, deployment::MachineDeployment, names};
 use machine_plan::{
     conditions::WAITING,
-    deployment::{self, Change, Observed, Report},
+    deployment::{self, Change, DeploymentRound, Observed, Report},
     node::{Health, Node, Nodes as _},
-    set,
+    round::{Failure, Request, Round, Stages, Subject, Write},
+    set::{self, SetRound},
 };
 use serde_json::{Value, json};
 
-use crate::{at, model::Nodes, object, patched};
+use crate::{
+    at,
+    model::{Nodes, Snapshot, run_round},
+    object, patched,
+};
 
 /// The image whose Machines never join.
 pub const BAD: &str = "bad";
@@ -99,6 +104,17 @@ impl Site {
         Observed { deployment, sets, machines, nodes }
     }
 
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            now: self.now(),
+            deployment: Some(Arc::new(self.deployment.clone())),
+            sets: self.sets.clone(),
+            machines: self.machines.clone(),
+            nodes: self.nodes.clone(),
+            ..Snapshot::default()
+        }
+    }
+
     pub fn plan(&self) -> Vec<Change> {
         deployment::plan(self.seen(), self.now())
     }
@@ -141,9 +157,14 @@ impl Site {
     }
 
     fn store_set(&mut self, mut set: MachineSet) {
+        set.metadata.generation.get_or_insert(1);
         self.stamp(&mut set.metadata);
         match self.sets.iter_mut().find(|old| old.metadata.name == set.metadata.name) {
-            Some(old) => *old = Arc::new(set),
+            Some(old) => {
+                let is_edited = old.spec != set.spec;
+                set.metadata.generation = old.metadata.generation.map(|n| n + i64::from(is_edited));
+                *old = Arc::new(set);
+            }
             None => self.sets.push(Arc::new(set)),
         }
     }
@@ -169,62 +190,64 @@ impl Site {
         self.edit_machine(name, &json!({"metadata": {"annotations": annotations}}));
     }
 
-    /// Makes a deployment's write as an API server would, and says whether it was accepted.
+    /// Makes one of a deployment's changes, and says whether it was accepted.
     pub fn write(&mut self, change: &Change) -> bool {
-        let patch = change.patch();
-        let is_current = |stored: &ObjectMeta| {
+        self.land(change.clone().into()).is_ok()
+    }
+
+    /// Makes a write as an API server would.
+    pub fn land(&mut self, write: Write) -> Result<(), Failure> {
+        let fits = |patch: &Value, stored: &ObjectMeta| {
             let on = patch["metadata"]["resourceVersion"].as_str();
             Some(on.expect("an unconditional write")) == stored.resource_version.as_deref()
         };
-        match change {
-            Change::Create { set, .. } if self.set(&set.name_any()).is_none() => {
-                self.store_set(MachineSet::clone(set));
+        match write {
+            Write::CreateMachine { name, .. } if self.machine(&name).is_some() => {}
+            Write::CreateMachine { set, name } => {
+                self.made += 1;
+                self.store_machine(set::new_machine(&set, &name));
             }
-            Change::Edit { old, .. }
-                if self.set(&old.name_any()).is_some_and(|set| is_current(&set.metadata)) =>
-            {
-                self.edit_set(&old.name_any(), &patch);
-            }
-            Change::Mark { old, .. } | Change::Keep { old, .. }
-                if self.machine(&old.name_any()).is_some_and(|m| is_current(&m.metadata)) =>
+            Write::PatchMachine(old, patch)
+                if self.machine(&old.name_any()).is_some_and(|it| fits(&patch, &it.metadata)) =>
             {
                 self.edit_machine(&old.name_any(), &patch);
             }
-            Change::Prune(set) if self.set(&set.name_any()) == Some(set) => {
-                assert!(self.machines_of(set).next().is_none(), "a set with Machines is pruned");
-                self.sets.retain(|other| other != set);
+            Write::DeleteMachine(old)
+                if self.machine(&old.name_any()).is_some_and(|it| it.uid() == old.uid()) =>
+            {
+                self.delete(&old.name_any());
             }
-            Change::Scale { .. } if is_current(&self.deployment.metadata) => self.patch(&patch),
-            _ => return false,
-        }
-        true
-    }
-
-    pub fn plan_set(&self, set: &MachineSet) -> Vec<set::Change> {
-        set::plan(set::Observed { set, machines: &self.machines, nodes: &self.nodes })
-    }
-
-    /// Stores the set's own records.
-    pub fn advance_set(&mut self, name: &str) {
-        while let Some(patch) = set::advance(set::Observed {
-            set: self.set(name).expect("a set"),
-            machines: &self.machines,
-            nodes: &self.nodes,
-        }) {
-            self.edit_set(name, &patch);
-        }
-    }
-
-    pub fn write_for_set(&mut self, set: &MachineSet, change: &set::Change) {
-        match change {
-            set::Change::Create(name) if self.machine(name).is_some() => {}
-            set::Change::Create(name) => {
-                self.made += 1;
-                self.store_machine(set::new_machine(set, name));
+            Write::DeleteUnchangedMachine(old) if self.machine(&old.name_any()) == Some(&old) => {
+                self.delete(&old.name_any());
             }
-            set::Change::Delete(machine) => self.delete(&machine.name_any()),
-            set::Change::Reown(machine, patch) => self.edit_machine(&machine.name_any(), patch),
+            Write::CreateSet(set) if self.set(&set.name_any()).is_none() => {
+                self.store_set(Arc::unwrap_or_clone(set));
+            }
+            Write::PatchSet(old, patch)
+                if self.set(&old.name_any()).is_some_and(|it| fits(&patch, &it.metadata)) =>
+            {
+                self.edit_set(&old.name_any(), &patch);
+            }
+            Write::DeleteUnchangedSet(set) if self.set(&set.name_any()) == Some(&set) => {
+                assert!(self.machines_of(&set).next().is_none(), "a set with Machines is pruned");
+                self.sets.retain(|other| *other != set);
+            }
+            Write::PatchDeployment(_, patch) if fits(&patch, &self.deployment.metadata) => {
+                self.patch(&patch);
+            }
+            _ => return Err(Failure::Stale),
         }
+        Ok(())
+    }
+
+    /// The creates that the set would send now.
+    pub fn creates_of(&self, set: &Arc<MachineSet>) -> Vec<Write> {
+        let seen = set::Observed { set, machines: &self.machines, nodes: &self.nodes };
+        let create = |change| match change {
+            set::Change::Create(name) => Write::CreateMachine { set: set.clone(), name },
+            other => panic!("{other:?} is no create"),
+        };
+        set::plan(seen).into_iter().map(create).collect()
     }
 
     pub fn delete(&mut self, name: &str) {
@@ -299,22 +322,31 @@ impl Site {
         images.map(|image| self.of(image).len())
     }
 
-    pub fn let_deployment_act(&mut self) {
+    /// Runs rounds until one writes nothing.
+    fn let_act(&mut self, stages: impl Stages<Snapshot>) {
+        let mut round = Round::new(stages);
         for _ in 0..20 {
-            let changes = self.plan();
-            if changes.is_empty() {
+            let mut has_written = false;
+            let end = run_round(&mut round, self, Self::snapshot, |site, request| {
+                let Request::Write(write) = request else { return Ok(()) };
+                has_written = true;
+                site.land(write)
+            });
+            assert_eq!(end.failure, None);
+            if !has_written {
                 return;
             }
-            changes.iter().for_each(|change| assert!(self.write(change), "{change:?}"));
         }
-        panic!("the deployment keeps writing: {:?}", self.plan());
+        panic!("it keeps writing: {:?}", self.plan());
+    }
+
+    pub fn let_deployment_act(&mut self) {
+        self.let_act(DeploymentRound::new(Subject::of(&self.deployment)));
     }
 
     pub fn let_sets_act(&mut self) {
         for set in self.sets.clone() {
-            let changes = self.plan_set(&set);
-            changes.iter().for_each(|change| self.write_for_set(&set, change));
-            self.advance_set(&set.name_any());
+            self.let_act(SetRound::new(Subject::of(&*set)));
         }
     }
 

@@ -2,7 +2,11 @@
 
 use fastrand::Rng;
 use machine_api::{fence, health_check::REMEDIATION_ALLOWED, names};
-use machine_plan::{conditions::WAITING, set::Change};
+use machine_plan::{
+    conditions::WAITING,
+    round::{Failure, Request},
+    set::Change,
+};
 use serde_json::{Value, json};
 
 use super::ward::{Ward, check};
@@ -58,6 +62,18 @@ fn a_repair_counts_until_the_replacement_has_joined() {
     assert_eq!(ward.run(), 0);
     ward.join(2);
     assert_eq!(ward.run(), 1);
+}
+
+#[test]
+fn a_machine_that_has_its_replacement_does_not_hide_the_lack_of_another() {
+    let mut ward = Ward::of(4, limit(json!(2)));
+    ward.fail(0);
+    assert_eq!(ward.run(), 1);
+    ward.fill();
+    ward.fleet.machines.remove(1);
+    ward.fail(1);
+    assert_eq!(ward.run(), 0);
+    ward.assert_says(REMEDIATION_ALLOWED, "TooManyUnhealthy", "1 yet to be made");
 }
 
 #[test]
@@ -132,17 +148,20 @@ fn overlapping_checks_never_have_more_in_flight_than_any_of_them_allows() {
                 (5, _) => ward.fleet.machines.retain(|machine| !machine.is_deleting()),
                 _ => ward.fill(),
             }
-            // A crash may cut a round short anywhere.
-            for step in ward.plan(rng.usize(..3)).steps.into_iter().filter(|_| rng.u8(..4) > 0) {
-                let is_repair = step.is_repair();
-                ward.take(step);
+            ward.round(rng.usize(..3), |ward, request| {
+                if matches!(request, Request::Write(_)) && rng.u8(..4) == 0 {
+                    return Err(Failure::Refused("refused".into()));
+                }
+                let is_repair = matches!(request, Request::CountRepair { .. });
+                ward.answer(request);
                 let serving = ward.fleet.machines.iter().filter(|m| {
                     m.node_ref().is_some() && !m.is_deleting() && fence::Fence::of(m).is_none()
                 });
                 let out = 8 - serving.count();
                 assert!(!is_repair || limits.iter().all(|most| out <= *most), "seed {seed}");
                 repairs += usize::from(is_repair);
-            }
+                Ok(())
+            });
         }
     }
     assert!(repairs > 60, "only {repairs} repairs were tried");

@@ -6,15 +6,22 @@ use std::{
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kit_plan::Report;
+use kube::ResourceExt;
 use machine_api::{Condition, Machine};
 use machine_plan::{
-    health::{self, Action, Check, External, Form, Observed, Plan, Presence, Step},
+    health::{self, Check, External, Form, HealthRound, Observed, Plan, Presence, Questions},
     node::Node,
+    round::{Failure, Read, Request, Round, Stages, Subject, Write},
     set::{self, Change},
 };
 use serde_json::{Value, json};
 
-use crate::{at, model::Fleet, object, patched};
+use crate::{
+    at,
+    model::{Fleet, Snapshot, run_round},
+    object, patched,
+};
 
 pub struct Ward {
     pub fleet: Fleet,
@@ -27,6 +34,8 @@ pub struct Ward {
     pub now: i64,
     /// The reason of each event told of a check.
     pub events: Vec<&'static str>,
+    /// The answers to the last read of the template and the requests.
+    external: Arc<External>,
 }
 
 /// Selects everything, and allows a Node 300 s of not being Ready. `more` is merged in.
@@ -63,6 +72,7 @@ impl Ward {
             requests: BTreeMap::new(),
             now: 0,
             events: Vec::new(),
+            external: Arc::default(),
         }
     }
 
@@ -145,34 +155,74 @@ impl Ward {
             config_map: self.config_map.as_ref(),
             external: &External::default(),
         };
-        let questions = health::questions(seen);
+        let external = self.look_up(health::questions(seen));
+        health::plan(Observed { external: &external, ..seen }, None, at(self.now))
+    }
+
+    fn look_up(&self, questions: Questions) -> External {
         let presence = |machine: &Machine| {
             let request = machine.metadata.name.as_ref().and_then(|name| self.requests.get(name));
             Presence::of(request.map(|it| object(it["metadata"].clone())).as_ref(), machine)
         };
-        let external = External {
+        External {
             template: questions.template.map(|(kind, name)| (kind, name, self.template.clone())),
             requests: (questions.requests.into_iter())
-                .map(|(kind, machine)| ((kind, machine.uid().into()), presence(&machine)))
+                .map(|(kind, machine)| ((kind, Machine::uid(&machine).into()), presence(&machine)))
                 .collect(),
             trouble: None,
-        };
-        health::plan(Observed { external: &external, ..seen }, None, at(self.now))
+        }
     }
 
-    pub fn take(&mut self, Step { machine, action, .. }: Step) {
-        let found = self.fleet.machines.iter().position(|other| other.uid() == machine.uid());
-        let index = found.expect("a Machine");
-        match action {
-            Action::Delete => self.fleet.make(Change::Delete(machine)),
-            Action::Fence(patch) | Action::Mark(patch) => self.fleet.edit(index, patch),
-            Action::Request { mark, request, .. } => {
-                mark.into_iter().for_each(|mark| self.fleet.edit(index, mark));
-                assert_eq!(self.requests.insert(self.name(index), request), None);
-            }
-            Action::Withdraw { .. } => drop(self.requests.remove(&self.name(index))),
-            Action::BackOff(_, patch) => self.fleet.set = patched(&self.fleet.set, &patch),
+    fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            now: at(self.now),
+            deployment: None,
+            sets: vec![Arc::new(self.fleet.set.clone())],
+            machines: self.fleet.machines.clone(),
+            nodes: self.fleet.nodes.clone(),
+            checks: self.checks.clone(),
+            unreadable: self.unreadable.clone(),
+            config_map: self.config_map.clone().map(Arc::new),
+            external: self.external.clone(),
         }
+    }
+
+    /// Does what a round asks for.
+    pub fn answer(&mut self, request: Request) {
+        let write = match request {
+            Request::Write(write) => write,
+            Request::Read(Read::Remediator { questions, .. }) => {
+                return self.external = Arc::new(self.look_up(questions));
+            }
+            _ => return,
+        };
+        match write {
+            Write::DeleteUnchangedMachine(machine) => self.fleet.make(Change::Delete(machine)),
+            Write::PatchMachine(machine, patch) => {
+                let mut machines = self.fleet.machines.iter();
+                let index = machines.position(|other| other.name_any() == machine.name_any());
+                self.fleet.edit(index.expect("a Machine"), patch);
+            }
+            Write::CreateRemediation { machine, request, .. } => {
+                assert_eq!(self.requests.insert(machine.name_any(), request), None);
+            }
+            Write::DeleteRemediation { machine, .. } => {
+                _ = self.requests.remove(&machine.name_any())
+            }
+            Write::PatchSet(_, patch) => self.fleet.set = patched(&self.fleet.set, &patch),
+            other => panic!("a check asks for {other:?}"),
+        }
+    }
+
+    /// Runs one round of a check, with no memory. Gives what its status then needs.
+    pub fn round(
+        &mut self,
+        index: usize,
+        answer: impl FnMut(&mut Self, Request) -> Result<(), Failure>,
+    ) -> Report {
+        let mut round = Round::new(HealthRound::new(Subject::of(&*self.checks[index].object)));
+        run_round(&mut round, self, Self::snapshot, answer);
+        round.stages.report(&self.snapshot(), at(self.now))
     }
 
     /// Lets every check work until none has a write left to make. Gives the repairs that were begun.
@@ -181,11 +231,14 @@ impl Ward {
         for _ in 0..12 {
             let mut is_quiet = true;
             for index in 0..self.checks.len() {
-                let Plan { steps, patch, events, .. } = self.plan(index);
-                is_quiet &= steps.is_empty() && patch.is_none();
-                repairs += steps.iter().filter(|step| step.is_repair()).count();
-                steps.into_iter().for_each(|step| self.take(step));
+                let Report { patch, events, .. } = self.round(index, |ward, request| {
+                    is_quiet &= !matches!(request, Request::Write(_));
+                    repairs += usize::from(matches!(request, Request::CountRepair { .. }));
+                    ward.answer(request);
+                    Ok(())
+                });
                 if let Some(patch) = patch {
+                    is_quiet = false;
                     self.edit_check(index, &patch);
                     self.events.extend(events.iter().map(|event| event.reason));
                 }
@@ -223,7 +276,7 @@ impl Ward {
         assert!(found.reason == reason && found.message.contains(words), "{found:?}");
     }
 
-    pub fn hold(&self) -> Option<set::Hold> {
-        set::holding_back(self.fleet.seen(), at(self.now))
+    pub fn hold(&self) -> Option<set::BackOff> {
+        set::active_back_off(self.fleet.seen(), at(self.now))
     }
 }

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use machine_api::{Machine, MachineSet, ipam::Claim, names};
+use machine_api::{
+    Machine, MachineSet, deployment::MachineDeployment, health_check::MachineHealthCheck,
+    ipam::Claim, names,
+};
 use machine_plan::{node::Node, record::Record};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -90,8 +93,11 @@ impl Origin {
 #[derive(Default)]
 pub struct Api {
     pub(super) machines: Table<Machine>,
-    /// One at most.
+    /// One at most, unless they are a deployment's.
     pub(super) sets: Table<MachineSet>,
+    /// One at most.
+    pub(super) deployments: Table<MachineDeployment>,
+    pub(super) checks: Table<MachineHealthCheck>,
     pub(super) claims: Table<Claim>,
     /// Follows [`Nodes`], where kubelets and tests make their changes.
     pub(super) nodes: Table<Node>,
@@ -109,8 +115,13 @@ impl Api {
         Some(format!("uid-{}", self.uids))
     }
 
+    /// The set that the user keeps, if there is one.
     pub(super) fn set(&self) -> Option<&Arc<MachineSet>> {
-        self.sets.all().next()
+        self.sets.all().next().filter(|_| self.deployment().is_none())
+    }
+
+    pub(super) fn deployment(&self) -> Option<&Arc<MachineDeployment>> {
+        self.deployments.all().next()
     }
 
     pub(super) fn with_uid(&self, uid: &str) -> Option<&Arc<Machine>> {
@@ -150,22 +161,45 @@ impl Api {
         }
     }
 
-    pub(super) fn patch_set(&mut self, patch: &Value) -> bool {
-        let Some(old) = self.set().cloned() else { return false };
-        let mut new = MachineSet {
-            metadata: patched_metadata(&old.metadata, patch),
-            spec: part(&old.spec, patch.get("spec")),
-            status: part(&old.status, patch.get("status")),
-        };
-        if new.spec != old.spec {
-            new.metadata.generation = old.metadata.generation.map(|generation| generation + 1);
+    /// Edits the spec of the user's set or deployment, and says whether that changed it.
+    pub(super) fn edit_spec(&mut self, spec: Value) -> bool {
+        let patch = json!({"spec": spec});
+        match (self.set().cloned(), self.deployment().cloned()) {
+            (Some(set), _) => self.patch_set(&set, &patch),
+            (_, Some(deployment)) => self.patch_deployment(&deployment, &patch),
+            (None, None) => false,
         }
-        let is_change = new != *old;
-        if is_change {
-            self.sets.put(new);
-        }
-        is_change
     }
+}
+
+/// Declares methods that patch an object whose generation counts the edits of its spec. Each says
+/// whether the patch changed anything.
+macro_rules! patches {
+    ($($method:ident: $kind:ident in $table:ident,)*) => {
+        impl Api {$(
+            pub(super) fn $method(&mut self, old: &$kind, patch: &Value) -> bool {
+                let mut new = $kind {
+                    metadata: patched_metadata(&old.metadata, patch),
+                    spec: part(&old.spec, patch.get("spec")),
+                    status: part(&old.status, patch.get("status")),
+                };
+                if new.spec != old.spec {
+                    new.metadata.generation = old.metadata.generation.map(|number| number + 1);
+                }
+                let is_change = new != *old;
+                if is_change {
+                    self.$table.put(new);
+                }
+                is_change
+            }
+        )*}
+    };
+}
+
+patches! {
+    patch_set: MachineSet in sets,
+    patch_deployment: MachineDeployment in deployments,
+    patch_check: MachineHealthCheck in checks,
 }
 
 fn part<T: Clone + Serialize + DeserializeOwned>(old: &T, patch: Option<&Value>) -> T {

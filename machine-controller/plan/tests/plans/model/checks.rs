@@ -1,6 +1,7 @@
 //! The promises, checked against what is really so and not what the planner believes.
 
 use actuator_api::SecretPurpose;
+use kit_plan::drain::Pod;
 use kube::ResourceExt;
 use machine_api::{Machine, Phase, ipam::Claim, names};
 use machine_plan::{
@@ -30,6 +31,10 @@ pub enum Promise {
     Order,
     Explained,
     Quorum,
+    /// A rollout keeps to `maxSurge` and `maxUnavailable`.
+    Rollout,
+    /// A health check repairs only what is unhealthy, and keeps to `maxUnhealthy`.
+    Repair,
     /// Calls carry what `actuator.proto` says that they do.
     Protocol,
     /// It converges, and then writes nothing.
@@ -160,7 +165,9 @@ impl World {
                 || (is_news
                     && (host.node.provider_id.is_none()
                         || call.request.machine.provider_id.is_none()));
-            let is_drained = host.node.cordoned && host.pod.is_none();
+            // A drain does not wait for the pods of a Node that seems unreachable.
+            let is_left = |pod: &Pod| !(pod.terminating && host.was_ill);
+            let is_drained = host.node.cordoned && !host.pod.as_ref().is_some_and(is_left);
             self.require_of_sole_leader(
                 Promise::Order,
                 is_drained || is_news,
@@ -271,6 +278,8 @@ impl World {
                 [Some(self.members().count() as i32), set.status.as_ref().and_then(|s| s.replicas)];
             require(sizes == [Some(set.spec.replicas); 2], "the set has not reached its size");
         }
+        self.check_rolled_out();
+        self.check_repaired();
     }
 
     /// Runs for two resyncs, in which nothing may be written. Gives the calls that were made.
@@ -290,14 +299,11 @@ impl World {
     pub fn delete_and_check(&mut self) {
         self.overrules_quorum = true;
         self.delete_copies();
-        if self.api.set().is_none() {
-            self.choose("m");
-        }
-        self.suffer(if self.api.set().is_some() {
-            super::Fault::Scale(0)
+        if self.api.set().is_some() || self.api.deployment().is_some() {
+            self.suffer(super::Fault::Scale(0));
         } else {
-            super::Fault::Delete
-        });
+            self.choose("m").suffer(super::Fault::Delete);
+        }
         self.run_to(|world| world.machines().next().is_none());
         self.run(RESYNC);
     }

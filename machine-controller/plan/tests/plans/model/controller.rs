@@ -1,80 +1,27 @@
 //! One controller process, and so all that a crash loses: its cache, workers and queues.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
-use machine_api::{Machine, MachineSet, ipam::Claim};
+use machine_api::Machine;
 use machine_plan::{
     machine::{concerns_machines, fallback::Misses},
     node::{self, Node},
-    pace::{Account, Admission, Pace},
+    pace::{Account, NextCall, Pace},
 };
 
 use super::{
     World,
     api::Api,
+    cache::{Cache, WATCHES},
     pools,
-    set_worker::SetWorker,
+    round_worker::{Kind, RoundWorker},
     table::{Object, View},
     worker::Worker,
 };
 
 /// So few that a set of three must queue.
 const CALLS_AT_ONCE: usize = 2;
-
-pub(super) struct Cache {
-    pub machines: View<Machine>,
-    pub sets: View<MachineSet>,
-    pub nodes: View<Node>,
-    pub claims: View<Claim>,
-}
-
-impl Cache {
-    pub fn set(&self) -> Option<&Arc<MachineSet>> {
-        self.sets.rows.values().next()
-    }
-
-    fn nodes_that(&self, test: impl Fn(&Node) -> bool) -> Vec<Arc<Node>> {
-        self.nodes.rows.values().filter(|node| test(node)).cloned().collect()
-    }
-
-    pub fn stalls(&self) -> [Timestamp; 4] {
-        let Self { machines, sets, nodes, claims } = self;
-        [machines.stalled_until, sets.stalled_until, nodes.stalled_until, claims.stalled_until]
-    }
-
-    /// Takes in one event of the first watch that has any, beginning with this one.
-    fn follow(&mut self, api: &Api, first: usize, now: Timestamp) -> bool {
-        (first..first + 4).any(|watch| match watch % 4 {
-            0 => self.machines.follow(&api.machines, now),
-            1 => self.sets.follow(&api.sets, now),
-            2 => self.nodes.follow(&api.nodes, now),
-            _ => self.claims.follow(&api.claims, now),
-        })
-    }
-}
-
-impl node::Nodes for Cache {
-    fn named(&self, name: &str) -> Option<Arc<Node>> {
-        self.nodes.rows.get(name).cloned()
-    }
-
-    fn with_provider_id(&self, provider_id: &str) -> Vec<Arc<Node>> {
-        self.nodes_that(|node| node.provider_id.as_deref() == Some(provider_id))
-    }
-
-    fn with_internal_ip(&self, ip: &str) -> Vec<Arc<Node>> {
-        self.nodes_that(|node| node.internal_ips.iter().any(|has| has == ip))
-    }
-
-    fn control_plane(&self) -> Vec<Arc<Node>> {
-        self.nodes_that(Node::is_control_plane)
-    }
-
-    fn has_machine(&self, key: &str) -> bool {
-        key.strip_prefix("ns/").is_some_and(|name| self.machines.rows.contains_key(name))
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Paces(Vec<(Account, Pace)>);
@@ -100,28 +47,24 @@ pub(super) struct Shared {
     pub misses: Misses,
     /// How far its clock is ahead.
     pub skew: Duration,
+    /// The UID of the health check that holds the lock on repairs.
+    pub repairer: Option<String>,
 }
 
 pub(super) struct Controller {
     pub shared: Shared,
     pub workers: Vec<Worker>,
-    pub set_worker: SetWorker,
+    pub round_workers: Vec<RoundWorker>,
     /// When a pause of an account ends, or a place in its queue comes up.
     next_turn: Option<Timestamp>,
 }
 
 impl Controller {
     pub fn new(api: &Api, skew: Duration) -> Self {
-        let cache = Cache {
-            machines: View::of(&api.machines),
-            sets: View::of(&api.sets),
-            nodes: View::of(&api.nodes),
-            claims: View::of(&api.claims),
-        };
         let (paces, misses) = Default::default();
-        let shared = Shared { cache, paces, misses, skew };
+        let shared = Shared { cache: Cache::of(api), paces, misses, skew, repairer: None };
         let mut controller =
-            Self { shared, workers: Vec::new(), set_worker: SetWorker::default(), next_turn: None };
+            Self { shared, workers: Vec::new(), round_workers: Vec::new(), next_turn: None };
         controller.ring();
         controller
     }
@@ -130,9 +73,9 @@ impl Controller {
         self.workers.iter_mut().for_each(Worker::wake);
     }
 
-    /// Wakes whom the cache's news concern, as `runtime/src/cache/kinds.rs` does, and no others.
+    /// Wakes whom the cache's news concern, as `runtime/src/cache/wake.rs` does, and no others.
     pub fn ring(&mut self) {
-        let Self { shared: Shared { cache, .. }, workers, set_worker, .. } = self;
+        let Self { shared: Shared { cache, .. }, workers, round_workers, .. } = self;
         let machines = &cache.machines.rows;
         for machine in cache.machines.news.drain(..) {
             let is_cached = machines.get(machine.name()).is_some_and(|m| m.id() == machine.id());
@@ -142,7 +85,7 @@ impl Controller {
                 None if is_cached => workers.push(Worker::new(&machine)),
                 None => {}
             }
-            set_worker.wake();
+            wake_owners(round_workers, &machine);
         }
         for node in cache.nodes.news.drain(..) {
             // In this model, either all Nodes are of the control plane or none is.
@@ -150,7 +93,7 @@ impl Controller {
                 |w: &&mut Worker| node.is_control_plane() || may_be_of(&node, &machines[&w.name]);
             for worker in workers.iter_mut().filter(is_concerned) {
                 worker.wake();
-                set_worker.wake();
+                wake_owners(round_workers, &machines[&worker.name]);
             }
         }
         for claim in cache.claims.news.drain(..) {
@@ -159,14 +102,25 @@ impl Controller {
             };
             workers.iter_mut().filter(is_concerned).for_each(Worker::wake);
         }
-        if let [old, .., new] | [old @ new] = &std::mem::take(&mut cache.sets.news)[..] {
-            set_worker.wake();
-            if old.metadata.generation != new.metadata.generation
-                && concerns_machines(Some(old), new)
-            {
-                self.wake_all();
+        for old in &cache.sets.news {
+            let Some(new) = cache.sets.rows.get(old.name()) else { continue };
+            let is_known = round_workers.iter().any(|worker| worker.uid == new.id());
+            let is_edited = !is_known || old.metadata.generation != new.metadata.generation;
+            if is_edited && concerns_machines(is_known.then_some(&**old), new) {
+                let is_own = |w: &&mut Worker| {
+                    machines[&w.name].controller().is_some_and(|owner| owner.uid == new.id())
+                };
+                workers.iter_mut().filter(is_own).for_each(Worker::wake);
             }
         }
+        if wake_own(round_workers, Kind::Set, &mut cache.sets) {
+            round_workers.iter_mut().filter(|w| w.kind != Kind::Set).for_each(RoundWorker::wake);
+        }
+        wake_own(round_workers, Kind::Deployment, &mut cache.deployments);
+        if wake_own(round_workers, Kind::Check, &mut cache.checks) {
+            round_workers.iter_mut().filter(|w| w.kind == Kind::Check).for_each(RoundWorker::wake);
+        }
+        round_workers.retain(|worker| worker.is_in_a_round() || worker.generation(cache).is_some());
     }
 
     /// Gives turns in the order in which they were asked for, as `runtime/src/cloud/gate.rs` does.
@@ -179,11 +133,11 @@ impl Controller {
         for ((due, account), index) in queued {
             let under_way = self.workers.iter().filter(|worker| worker.uses(account)).count();
             let again_at =
-                match self.shared.paces.of(account).admit(under_way, now + self.shared.skew) {
+                match self.shared.paces.of(account).next_call(under_way, now + self.shared.skew) {
                     _ if now < due => due,
-                    Admission::At(time) => time - self.shared.skew,
-                    Admission::Full => continue,
-                    Admission::Now => {
+                    NextCall::At(time) => time - self.shared.skew,
+                    NextCall::Full => continue,
+                    NextCall::Now => {
                         self.workers[index].grant(account);
                         continue;
                     }
@@ -193,9 +147,30 @@ impl Controller {
     }
 
     pub fn alarms(&self) -> impl Iterator<Item = Timestamp> {
-        let workers = self.workers.iter().flat_map(Worker::alarms).chain(self.set_worker.alarms());
+        let workers = self.workers.iter().flat_map(Worker::alarms);
+        let workers = workers.chain(self.round_workers.iter().flat_map(RoundWorker::alarms));
         workers.chain(self.next_turn).chain(self.shared.cache.stalls())
     }
+}
+
+/// Wakes or starts the worker of each object that has changed, and says whether any has.
+fn wake_own<T: Object>(workers: &mut Vec<RoundWorker>, kind: Kind, of: &mut View<T>) -> bool {
+    let has_news = !of.news.is_empty();
+    for object in of.news.drain(..).filter_map(|object| of.rows.get(object.name())) {
+        match workers.iter_mut().find(|worker| worker.uid == object.id()) {
+            Some(worker) => worker.wake(),
+            None => workers.push(RoundWorker::new(kind, &**object)),
+        }
+    }
+    has_news
+}
+
+/// Wakes the Machine's set, or every set that might adopt it, and whoever else counts Machines.
+fn wake_owners(workers: &mut [RoundWorker], machine: &Machine) {
+    let is_concerned = |worker: &&mut RoundWorker| {
+        worker.kind != Kind::Set || machine.controller().is_none_or(|it| it.name == worker.name)
+    };
+    workers.iter_mut().filter(is_concerned).for_each(RoundWorker::wake);
 }
 
 fn may_be_of(node: &Node, machine: &Machine) -> bool {
@@ -210,7 +185,7 @@ impl World {
     pub(super) fn run_controller(&mut self, controller: &mut Controller) -> bool {
         controller.grant_turns(self.now);
         // In calm times the watches wait until all workers rest, which is the latest that they can.
-        let first = self.rng.usize(..4);
+        let first = self.rng.usize(..WATCHES);
         let has_stepped = (self.odds > 0
             && self.rng.bool()
             && controller.shared.cache.follow(&self.api, first, self.now))
@@ -221,7 +196,8 @@ impl World {
     }
 
     fn catch_up(&mut self, cache: &mut Cache) -> bool {
-        let (first, mut has_heard) = (self.rng.usize(..4), false);
+        let first = self.rng.usize(..WATCHES);
+        let mut has_heard = false;
         while !(has_heard && self.odds > 0) && cache.follow(&self.api, first, self.now) {
             has_heard = true;
         }
@@ -229,16 +205,15 @@ impl World {
     }
 
     fn run_worker(&mut self, controller: &mut Controller) -> bool {
-        let Controller { shared, workers, set_worker, .. } = controller;
-        let count = workers.len();
-        let first = self.rng.usize(..count + 2);
-        (first..first + count + 2).map(|index| index % (count + 2)).any(|index| {
-            if index < count {
-                self.run_machine(shared, workers, index)
-            } else if index == count {
-                self.keep_size(shared, set_worker)
-            } else {
-                self.keep_status(shared, set_worker)
+        let Controller { shared, workers, round_workers, .. } = controller;
+        // Each of the round workers has two loops: its rounds, and its status.
+        let count = workers.len() + 2 * round_workers.len();
+        let first = self.rng.usize(..count.max(1));
+        (first..first + count).map(|index| index % count).any(|index| {
+            match index.checked_sub(workers.len()) {
+                None => self.run_machine(shared, workers, index),
+                Some(rest) if rest % 2 == 0 => self.run_round(shared, &mut round_workers[rest / 2]),
+                Some(rest) => self.keep_status(shared, &mut round_workers[rest / 2]),
             }
         })
     }

@@ -8,8 +8,8 @@ use machine_plan::record::Record;
 use serde_json::{Value, json};
 
 use super::{
-    Cloud, Life, Mishap, Restore, Safeguard, Spec, World, controller::Controller, nodes::pod_of,
-    secs, set_checks::Entry, table::Object,
+    Cloud, Illness, Life, Mishap, Restore, Safeguard, Spec, World, controller::Controller,
+    nodes::pod_of, round_worker::RoundWorker, secs, table::Object,
 };
 
 /// Longer than any create of the last controller can take to show.
@@ -49,6 +49,12 @@ pub enum Fault {
     Queue(u64),
     /// The Node goes back into service, and gets a pod.
     Uncordon,
+    /// Its Node falls ill, if its instance runs.
+    FallIll(Illness),
+    Recover,
+    /// The Machine is to go first.
+    Mark,
+    /// This and the next two edit the deployment, if there is one, and otherwise the set.
     Scale(i32),
     /// As an autoscaler does it.
     MarkAndScaleDown,
@@ -61,6 +67,8 @@ pub enum Watch {
     Sets,
     Nodes,
     Claims,
+    Deployments,
+    Checks,
 }
 
 /// These leave nothing amiss but what cannot be undone.
@@ -117,7 +125,7 @@ impl World {
             }
             Fault::ProvidersDown(is_down) => {
                 for provider in &mut self.providers {
-                    provider.comebacks += u64::from(provider.down.is_some() && !is_down);
+                    provider.reconnects += u64::from(provider.down.is_some() && !is_down);
                     provider.down = is_down.then(|| "connection refused".into());
                 }
                 self.wake_all();
@@ -159,13 +167,14 @@ impl World {
                 }
             }
             Fault::Scale(replicas) => self.scale(replicas),
+            Fault::Mark => self.mark(),
             Fault::MarkAndScaleDown => {
-                self.edit(json!({"metadata": {"annotations": {names::DELETE_MACHINE[0]: "yes"}}}));
+                self.mark();
                 self.scale((self.replicas() - 1).max(0));
             }
-            Fault::EditTemplate(spec) => {
-                _ = self.api.patch_set(&json!({"spec": {"template": spec.patch()}}))
-            }
+            Fault::EditTemplate(spec) => _ = self.api.edit_spec(json!({"template": spec.patch()})),
+            Fault::FallIll(illness) => self.set_illness(Some(illness)),
+            Fault::Recover => self.set_illness(None),
         }
     }
 
@@ -176,13 +185,35 @@ impl World {
     }
 
     pub(super) fn delete(&mut self, machine: &Machine) {
-        self.ledger.extend((!machine.is_deleting()).then_some(Entry::Deleted));
+        if !machine.is_deleting() {
+            self.note_deletion(machine);
+            self.limits.excuse_replacement();
+        }
         self.api.delete_machine(machine, self.now);
     }
 
     fn scale(&mut self, replicas: i32) {
-        if self.api.patch_set(&json!({"spec": {"replicas": replicas}})) {
-            self.ledger.push(Entry::Scaled(replicas));
+        if let Some(deployment) = self.api.deployment() {
+            self.limits.excuse_scaling(replicas - deployment.spec.replicas);
+        }
+        if self.api.edit_spec(json!({"replicas": replicas}))
+            && let Some(set) = self.api.set().cloned()
+        {
+            self.note_size(set.name(), replicas);
+        }
+    }
+
+    fn mark(&mut self) {
+        self.edit(json!({"metadata": {"annotations": {names::DELETE_MACHINE[0]: "yes"}}}));
+    }
+
+    fn set_illness(&mut self, illness: Option<Illness>) {
+        let Some(machine) = self.stored() else { return };
+        let own = self.servers().find(|s| s.life == Life::Running && s.tag.is_of(machine.uid()));
+        let Some(id) = own.map(|server| server.id.clone()) else { return };
+        for host in self.nodes.hosts.iter_mut().filter(|host| host.server == id) {
+            host.report(illness, self.now);
+            host.was_ill |= illness.is_some();
         }
     }
 
@@ -203,7 +234,7 @@ impl World {
     pub(super) fn kill(&mut self, count: usize) {
         self.overlap_ends = None;
         for controller in Vec::from_iter(self.controllers.drain(..count)) {
-            for write in controller.set_worker.under_way() {
+            for write in controller.round_workers.into_iter().flat_map(RoundWorker::into_writes) {
                 if self.rng.bool() {
                     self.send_late(write);
                 }
@@ -221,22 +252,13 @@ impl World {
     }
 
     fn stall(&mut self, watch: Watch, seconds: u64) {
-        let Some(cache) = self.controllers.first_mut().map(|c| &mut c.shared.cache) else { return };
-        *match watch {
-            Watch::Machines => &mut cache.machines.stalled_until,
-            Watch::Sets => &mut cache.sets.stalled_until,
-            Watch::Nodes => &mut cache.nodes.stalled_until,
-            Watch::Claims => &mut cache.claims.stalled_until,
-        } = self.now + secs(seconds);
+        let Some(controller) = self.controllers.first_mut() else { return };
+        controller.shared.cache.stall(watch, self.now + secs(seconds));
     }
 
     fn relist(&mut self) {
         let Some(controller) = self.controllers.first_mut() else { return };
-        let cache = &mut controller.shared.cache;
-        cache.machines.relist(&self.api.machines);
-        cache.sets.relist(&self.api.sets);
-        cache.nodes.relist(&self.api.nodes);
-        cache.claims.relist(&self.api.claims);
+        controller.shared.cache.relist(&self.api);
         controller.ring();
     }
 
@@ -260,7 +282,8 @@ impl World {
         self.delete_copies();
         MENDS.into_iter().for_each(|mend| self.suffer(mend));
         self.for_each_machine(|world| {
-            MENDS_OF_A_MACHINE.into_iter().for_each(|mend| world.suffer(mend))
+            MENDS_OF_A_MACHINE.into_iter().for_each(|mend| world.suffer(mend));
+            world.suffer(Fault::Recover);
         });
     }
 

@@ -1,5 +1,6 @@
-//! A cluster in virtual time, from one seed: one Machine or a set, with the real planners. Also a
-//! set's [`Fleet`], for tests of its planner alone. `docs/guarantees.md` says what the model assumes.
+//! A cluster in virtual time, from one seed: one Machine, a set with its health checks, or a
+//! deployment, under the real planners and rounds. Also a set's [`Fleet`], for tests of its planner alone.
+//! `docs/guarantees.md` says what the model assumes.
 //!
 //! ```text
 //! faults ─> api, nodes, clouds <─ controllers (cache, workers) <─ the planners
@@ -18,18 +19,23 @@ macro_rules! note {
 }
 
 mod api;
+mod cache;
 mod checks;
 mod cloud;
 mod controller;
+mod driver;
 mod faults;
 mod fleet;
 mod nodes;
 mod pools;
 mod quorum_checks;
+mod repair_checks;
 mod restore;
+mod rollout_checks;
+mod round_worker;
 mod safeguards;
 mod set_checks;
-mod set_worker;
+mod snapshot;
 mod table;
 mod tools;
 mod worker;
@@ -43,24 +49,31 @@ use std::{
 
 use actuator_api::OptionalCall;
 use jiff::Timestamp;
-use machine_api::{Machine, MachineSet, Phase};
+use machine_api::{
+    Machine, MachineSet, Phase, deployment::MachineDeployment, health_check::MachineHealthCheck,
+};
 use machine_plan::{
     conditions::WAITING,
     machine::{Verb, fallback::Misses},
     routing::Provider,
 };
 
-use self::{api::Api, controller::Controller, restore::Backup, set_checks::Entry, writes::Write};
+use self::{
+    api::Api, controller::Controller, repair_checks::Sample, restore::Backup,
+    rollout_checks::Limits, set_checks::Entry, writes::Write,
+};
 pub use self::{
     api::{Origin, Spec},
     checks::Promise,
     cloud::{Cloud, Life, Mishap, Traits},
     faults::{Fault, HARMS, Watch},
     fleet::Fleet,
-    nodes::Nodes,
+    nodes::{Illness, Nodes},
     pools::Pools,
     restore::Restore,
+    rollout_checks::bounds,
     safeguards::Safeguard,
+    snapshot::{Snapshot, run_round},
     tools::Peers,
 };
 
@@ -119,7 +132,11 @@ pub struct World {
     pub calls: Vec<Verb>,
     /// The writes that landed, and the events that were told.
     pub writes: Vec<&'static str>,
-    ledger: Vec<Entry>,
+    /// By the name of the set or deployment.
+    ledgers: BTreeMap<String, Vec<Entry>>,
+    limits: Limits,
+    /// Oldest first. They are taken only if there are health checks.
+    samples: Vec<Sample>,
     /// Since when each Machine has waited in silence, by UID.
     unexplained: BTreeMap<String, Timestamp>,
     pub is_traced: bool,
@@ -146,13 +163,26 @@ impl World {
         world
     }
 
+    /// A deployment that has no sets yet.
+    pub fn of_deployment(seed: u64, traits: Traits, deployment: MachineDeployment) -> Self {
+        let mut world = Self::empty(seed, traits);
+        world.api.deployments.put(deployment);
+        world.start();
+        world
+    }
+
+    /// It must select every Machine of the set.
+    pub fn add_check(&mut self, check: MachineHealthCheck) {
+        self.api.checks.put(check);
+    }
+
     fn empty(seed: u64, traits: Traits) -> Self {
         let clouds = KINDS.map(|kind| Cloud::new(kind, traits));
         let providers = clouds.iter().map(|cloud| Provider {
             url: format!("unix:///{}", cloud.kind),
             description: Some(Arc::new(cloud.describe())),
             down: None,
-            comebacks: 0,
+            reconnects: 0,
         });
         let mut api = Api::default();
         api.secrets = [("credentials", 0), ("user-data", 0)].into();
@@ -185,7 +215,9 @@ impl World {
             without: None,
             calls: Vec::new(),
             writes: Vec::new(),
-            ledger: Vec::new(),
+            ledgers: BTreeMap::new(),
+            limits: Limits::default(),
+            samples: Vec::new(),
             unexplained: BTreeMap::new(),
             is_traced: true,
             actor: "",
@@ -210,6 +242,7 @@ impl World {
         let mut steps_at_once = 0;
         let mut faults = 0;
         self.follow_up();
+        self.check_rollout();
         while !is_done(self) {
             if self.work() {
                 steps_at_once += 1;
@@ -218,6 +251,7 @@ impl World {
                     faults += 1;
                     self.follow_up();
                     self.check();
+                    self.check_rollout();
                     self.suffer_at_random();
                     // Faults take no time, so a run of them is no sign of a planner that spins.
                     steps_at_once = 0;
@@ -230,6 +264,7 @@ impl World {
             }
             self.follow_up();
             self.check();
+            self.check_rollout();
         }
         true
     }
@@ -256,6 +291,7 @@ impl World {
         self.nodes.publish(&mut self.api.nodes);
         self.api.collect_claims();
         self.reclaim_orphans();
+        self.take_sample();
     }
 
     /// Moves on to the next moment at which anything happens.

@@ -4,25 +4,66 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kit_plan::drain::Pod;
-use machine_plan::node::{self, Health, Node};
+use machine_plan::node::{self, Health, Node, NodeCondition};
 use serde_json::Value;
 
 use super::{Cloud, Life, api::merge, secs, table::Table};
 
 /// A Node as the planner sees it, and what lies behind it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Host {
     pub node: Node,
     pub pod: Option<Pod>,
     pub server: String,
     /// Its instance was deleted before the controller could know of the Node.
     pub(super) was_missed: bool,
+    /// Its Node has been ill while its instance ran.
+    pub(super) was_ill: bool,
     pod_stops_at: Option<Timestamp>,
     /// A Node looks Ready for a while after its instance has died.
     missed_at: Option<Timestamp>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Illness {
+    NotReady,
+    /// Its kubelet does not report.
+    Silent,
+    /// It has the condition `KernelDeadlock`, and stays Ready.
+    Deadlock,
+    /// The same with `DiskPressure`.
+    DiskPressure,
+}
+
+impl Host {
+    /// Gives the Node its conditions. One that stays the same keeps its time.
+    pub(super) fn report(&mut self, illness: Option<Illness>, now: Timestamp) {
+        let states: &[(&str, &str)] = match illness {
+            None => &[("Ready", "True")],
+            Some(Illness::NotReady) => &[("Ready", "False")],
+            Some(Illness::Silent) => &[("Ready", "Unknown")],
+            Some(Illness::Deadlock) => &[("Ready", "True"), ("KernelDeadlock", "True")],
+            Some(Illness::DiskPressure) => &[("Ready", "True"), ("DiskPressure", "True")],
+        };
+        let node = &mut self.node;
+        let condition = |&(type_, status): &(&str, &str)| {
+            let old =
+                node.conditions.iter().find(|it| *it.type_ == *type_ && *it.status == *status);
+            let since = old.map_or(Some(now), |old| old.since);
+            NodeCondition { type_: type_.into(), status: status.into(), since }
+        };
+        node.conditions = states.iter().map(condition).collect();
+        node.not_ready_message =
+            (illness == Some(Illness::NotReady)).then(|| "PLEG is not healthy".into());
+        node.health = match illness {
+            Some(Illness::NotReady) => Health::NotReady,
+            Some(Illness::Silent) => Health::Unreachable,
+            _ => Health::Ready { since: node.conditions[0].since.unwrap_or(now) },
+        };
+    }
+}
+
+#[derive(Clone, Default)]
 pub struct Nodes {
     pub hosts: Vec<Host>,
     /// The servers whose kubelets have registered, which each does once.
@@ -73,7 +114,8 @@ impl Nodes {
         match self.hosts.iter_mut().find(|host| host.server == server) {
             Some(host) => {
                 (host.pod_stops_at, host.missed_at) = (None, None);
-                host.node.health = Health::Ready { since: now };
+                host.node.conditions.clear();
+                host.report(None, now);
                 host.pod.take_if(|pod| pod.terminating);
             }
             None => self.registered.retain(|id| id != server),
@@ -98,18 +140,22 @@ impl Nodes {
                     uid: format!("node-{}", self.joins),
                     provider_id: (!cloud.traits.links_by_ip).then(|| server.id.clone()),
                     internal_ips: vec![server.ip.clone()],
-                    health: Health::Ready { since: now },
                     ..Node::default()
                 };
                 let (pod, server) = (Some(pod_of(&node)), server.id.clone());
-                self.hosts.push(Host { node, pod, server, ..Host::default() });
+                let mut host = Host { node, pod, server, ..Host::default() };
+                host.report(None, now);
+                self.hosts.push(host);
             }
             for host in self.hosts.iter_mut().filter(|host| host.server == server.id) {
                 if runs && host.pod_stops_at.take_if(|time| *time <= now).is_some() {
                     host.pod = None;
                 }
-                if !runs && *host.missed_at.get_or_insert(now + secs(40)) <= now {
-                    host.node.health = Health::Unreachable;
+                if !runs
+                    && *host.missed_at.get_or_insert(now + secs(40)) <= now
+                    && host.node.health != Health::Unreachable
+                {
+                    host.report(Some(Illness::Silent), now);
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use machine_api::{Machine, MachineSet};
 use machine_plan::record::Record;
 
-use super::{World, secs, set_checks::Entry};
+use super::{World, secs, table::Object};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Restore {
@@ -43,7 +43,7 @@ impl World {
             if is_anew {
                 (set.metadata.uid, set.status) = (self.api.new_uid(), None);
             }
-            self.ledger.push(Entry::Scaled(set.spec.replicas));
+            self.note_size(set.name(), set.spec.replicas);
             self.api.sets.put(set);
         }
         let kept = machines.into_iter().filter(|machine| !(is_anew && machine.is_deleting()));

@@ -8,7 +8,7 @@ use machine_api::{Machine, names};
 use machine_plan::machine::{Found, Verb};
 use serde_json::Value;
 
-use super::{Promise, World, api::patched_metadata, controller::Cache};
+use super::{Promise, World, api::patched_metadata, cache::Cache, round_worker::Kind};
 
 /// Each comment says what happens without it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +37,12 @@ pub enum Safeguard {
     SerialNames,
     /// A set acts on its cache.
     FreshRead,
+    /// A deployment acts on its cache.
+    DeploymentRead,
+    /// A health check acts on its cache.
+    CheckRead,
+    /// Health checks read and repair at the same time.
+    RepairLock,
     /// A drain is shown no pods.
     PodList,
     /// Every Machine seems to have the annotation that overrules the control plane's quorum.
@@ -65,6 +71,15 @@ impl World {
 
     pub(super) fn lacks(&self, safeguard: Safeguard) -> bool {
         self.without.is_some_and(|(out, _)| out == safeguard)
+    }
+
+    /// Whether the reads of this kind's rounds leave the cache as it is.
+    pub(super) fn skips_reads(&self, kind: Kind) -> bool {
+        self.lacks(match kind {
+            Kind::Set => Safeguard::FreshRead,
+            Kind::Deployment => Safeguard::DeploymentRead,
+            Kind::Check => Safeguard::CheckRead,
+        })
     }
 
     /// Whether the patch opens an attempt, and has gone into the cache alone.

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use machine_api::{Machine, MachineSet, ipam::Claim};
+use machine_api::{
+    Machine, MachineSet, deployment::MachineDeployment, health_check::MachineHealthCheck,
+    ipam::Claim,
+};
 use machine_plan::node::Node;
 
 pub trait Object: Clone {
@@ -34,7 +37,7 @@ macro_rules! objects {
         }
     )*};
 }
-objects!(Machine, MachineSet, Claim);
+objects!(Machine, MachineSet, MachineDeployment, MachineHealthCheck, Claim);
 
 impl Object for Node {
     fn name(&self) -> &str {
@@ -72,6 +75,11 @@ impl<T: Object> Table<T> {
         self.rows.values()
     }
 
+    /// Grows with every change.
+    pub fn revision(&self) -> usize {
+        self.log.len()
+    }
+
     /// The object as it is now, and not a namesake.
     pub fn present(&self, of: &T) -> Option<Arc<T>> {
         self.rows.get(of.name()).filter(|row| row.id() == of.id()).cloned()
@@ -95,8 +103,8 @@ impl<T: Object> Table<T> {
     }
 }
 
-/// As `runtime/src/cache/store.rs`: the watch and replies both go in, and the newer version wins. So a
-/// watch that lags replays what is no longer so only for objects that no reply has told of.
+/// As `controller-kit/runtime/src/store.rs`: the watch and replies both go in, and the newer version wins.
+/// So a watch that lags replays what is no longer so only for objects that no reply has told of.
 pub struct View<T> {
     pub rows: BTreeMap<String, Arc<T>>,
     /// The old and new versions of what has changed, until their workers have been woken.
@@ -145,6 +153,15 @@ impl<T: Object> View<T> {
         match table.rows.get(of.name()) {
             Some(object) => self.put(object),
             None => self.remove(of),
+        }
+    }
+
+    /// Reads each object that passes the test, whether as it is stored or as it is cached.
+    pub fn read(&mut self, table: &Table<T>, test: impl Fn(&T) -> bool) {
+        let stored = table.all().filter(|object| test(object));
+        let cached = self.rows.values().filter(|object| test(object));
+        for object in Vec::from_iter(stored.chain(cached).cloned()) {
+            self.refresh(table, &object);
         }
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube::ResourceExt;
 use machine_api::{Machine, MachineSpec};
 use machine_plan::{machine::Machines, node::Node};
 
@@ -86,13 +87,24 @@ impl World {
     }
 
     pub(super) fn has_stale_owner(&self, machine: &Machine) -> bool {
-        let set = self.api.set().map(|set| set.id());
-        machine.controller().is_some_and(|owner| Some(owner.uid.as_str()) != set)
+        machine.controller().is_some_and(|it| self.api.sets.all().all(|set| set.id() != it.uid))
+    }
+
+    /// A late create can outlast its set. The Machine stays, since the deployment owns it too.
+    fn drop_stale_owners(&mut self) {
+        let stale = self.machines().filter(|machine| self.has_stale_owner(machine));
+        for mut machine in Vec::from_iter(stale.map(|machine| Machine::clone(machine))) {
+            machine.owner_references_mut().retain(|owner| owner.controller != Some(true));
+            self.api.machines.put(machine);
+        }
     }
 
     /// Deletes the Machines whose owner is gone, once the garbage collector has got to them. Whoever
     /// deletes a restored one, its instance is from then on an orphan that must be kept.
     pub(super) fn collect_garbage(&mut self) {
+        if self.api.deployment().is_some() {
+            return self.drop_stale_owners();
+        }
         let Some(due) = self.collects_at else { return };
         for machine in
             Vec::from_iter(self.machines().filter(|it| self.has_stale_owner(it)).cloned())

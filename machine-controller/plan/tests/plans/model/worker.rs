@@ -9,15 +9,13 @@ use machine_api::Machine;
 use machine_plan::{
     machine::{Call, Found, Memory, Observed, Step, Verb},
     pace::Account,
+    round::Failure,
     routing::Cluster,
 };
 
 use super::{
-    Mishap, Peers, Pools, RESYNC, Safeguard, World,
-    controller::Shared,
-    pools, secs,
-    table::Object,
-    writes::{Failure, Write},
+    Mishap, Peers, Pools, RESYNC, Safeguard, World, controller::Shared, pools, secs, table::Object,
+    writes::Write,
 };
 
 const CALL_TIME: Duration = Duration::from_millis(200);
@@ -99,7 +97,7 @@ impl World {
         }
         let seen = Observed {
             machine: &machine,
-            set: machine.controller().and(shared.cache.set()).map(|set| &**set),
+            set: shared.cache.set_of(&machine),
             machines: &Peers(peers.cloned().collect()),
             nodes: &shared.cache,
             claims: &Pools(shared.cache.claims.rows.values().cloned().collect()),
@@ -120,7 +118,7 @@ impl World {
         }
         let outcome = match self.take(shared, worker, machine, step) {
             Ok(()) => Some(Ok(())),
-            Err(Failure::Other(why)) => Some(Err(why)),
+            Err(Failure::Refused(why)) => Some(Err(why)),
             Err(Failure::Stale) => None,
         };
         if let Some((request, outcome)) = request.zip(outcome) {
@@ -138,7 +136,7 @@ impl World {
         }
         if worker.watch_pods.as_ref().is_some_and(|n| self.nodes.pod_on(n) != worker.pod.as_ref()) {
             worker.watch_pods = None;
-            worker.memory.drain.stir();
+            worker.memory.drain.pods_changed();
             return true;
         }
         let Some(call) = worker.call.take_if(|call| call.ends <= self.now) else { return false };
@@ -211,7 +209,7 @@ impl World {
                 worker
                     .memory
                     .address_read(&claim, &pools::address(&name))
-                    .map_err(Failure::Other)?;
+                    .map_err(Failure::Refused)?;
             }
             Step::WriteToken { .. } | Step::DeleteToken(_) | Step::Approve { .. } => {
                 panic!("{step:?}, though there is no JoinConfig")

@@ -1,25 +1,37 @@
-//! Writes on their way to the API server, as `runtime/src/api.rs` makes them.
+//! Writes on their way to the API server, as `controller-kit/runtime/src/writes.rs` makes them.
 
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use machine_api::{Machine, MachineSet, ipam::Claim, names};
-use machine_plan::node::Node;
+use machine_api::{
+    Machine, MachineSet, deployment::MachineDeployment, health_check::MachineHealthCheck,
+    ipam::Claim, names,
+};
+use machine_plan::{node::Node, round::Failure};
 use serde_json::{Value, json};
 
-use super::{Promise, Safeguard, World, controller::Cache, secs, set_checks::Round, table::Object};
+use super::{
+    Promise, Safeguard, World, cache::Cache, round_worker::Kind, secs, set_checks::Ticket,
+    table::Object,
+};
 
 /// The longest that a write may land after it was sent, in seconds.
 const LATEST: u64 = 20;
 
 pub(super) enum Write {
     Machine(Arc<Machine>, Value),
-    CreateMachine(Arc<Machine>, Round),
+    CreateMachine(Arc<Machine>, Ticket),
     /// On condition of its UID.
-    ScaleDown(Arc<Machine>, Round),
+    ScaleDown(Arc<Machine>, Ticket),
     /// A deletion on condition of its version.
-    Replace(Arc<Machine>),
-    Set(Arc<MachineSet>, Value),
+    Replace(Arc<Machine>, Ticket),
+    CreateSet(Arc<MachineSet>),
+    /// A write of its status belongs to no round.
+    Set(Arc<MachineSet>, Value, Option<Ticket>),
+    /// On condition of its version.
+    DeleteSet(Arc<MachineSet>),
+    Deployment(Arc<MachineDeployment>, Value),
+    Check(Arc<MachineHealthCheck>, Value),
     Node(Arc<Node>, Value),
     DeleteNode(Arc<Node>),
     CreateClaim(Arc<Claim>),
@@ -27,19 +39,24 @@ pub(super) enum Write {
     DeleteClaim(Arc<Claim>),
 }
 
-pub(super) enum Failure {
-    /// The cache now has the present object.
-    Stale,
-    Other(String),
-}
-
 impl Write {
+    /// Whether it changes how many Machines a set has, or should have.
+    pub fn resizes(&self) -> bool {
+        match self {
+            Self::CreateMachine(..) | Self::ScaleDown(..) => true,
+            Self::Set(_, patch, _) => patch["spec"]["replicas"].is_number(),
+            _ => false,
+        }
+    }
+
     fn label(&self) -> &'static str {
         match self {
             Self::Machine(_, patch) if patch.get("status").is_some() => "status",
             Self::Machine(..) | Self::CreateMachine(..) => "machine",
-            Self::ScaleDown(..) | Self::Replace(_) => "delete",
-            Self::Set(..) => "set",
+            Self::ScaleDown(..) | Self::Replace(..) => "delete",
+            Self::CreateSet(_) | Self::Set(..) | Self::DeleteSet(_) => "set",
+            Self::Deployment(..) => "deployment",
+            Self::Check(..) => "check",
             Self::Node(..) | Self::DeleteNode(_) => "node",
             Self::CreateClaim(_) | Self::Claim(..) | Self::DeleteClaim(_) => "claim",
         }
@@ -63,10 +80,15 @@ impl std::fmt::Display for Write {
                     None => write!(f, "{}: patch {patch}", machine.name()),
                 }
             }
-            Self::CreateMachine(machine, _) => write!(f, "set: create {}", machine.name()),
-            Self::ScaleDown(machine, _) => write!(f, "set: delete {}", machine.name()),
-            Self::Replace(machine) => write!(f, "set: replace {}", machine.name()),
-            Self::Set(_, patch) => write!(f, "set: patch {}", patch["metadata"]),
+            Self::CreateMachine(machine, by) => write!(f, "{}: create {}", by.name, machine.name()),
+            Self::ScaleDown(machine, by) => write!(f, "{}: delete {}", by.name, machine.name()),
+            Self::Replace(machine, by) => write!(f, "{}: replace {}", by.name, machine.name()),
+            Self::CreateSet(set) => write!(f, "{}: create", set.name()),
+            Self::Set(set, _, None) => write!(f, "{}: status", set.name()),
+            Self::Set(set, patch, _) => write!(f, "{}: patch {patch}", set.name()),
+            Self::DeleteSet(set) => write!(f, "{}: delete", set.name()),
+            Self::Deployment(deployment, patch) => write!(f, "{}: {patch}", deployment.name()),
+            Self::Check(check, patch) => write!(f, "{}: {patch}", check.name()),
             Self::Node(node, patch) => write!(f, "{}: patch {}", node.name, patch["spec"]),
             Self::DeleteNode(node) => write!(f, "{}: delete", node.name),
             Self::CreateClaim(claim) => write!(f, "{}: create", claim.name()),
@@ -87,9 +109,9 @@ impl World {
         let misfortune = self.is_unlucky().then(|| self.rng.u8(..3));
         if is_barred || misfortune == Some(0) {
             note!(self, "{write} is refused");
-            return Err(Failure::Other("refused".into()));
+            return Err(Failure::Refused("refused".into()));
         }
-        let timeout = || Err(Failure::Other("timed out".into()));
+        let timeout = || Err(Failure::Refused("timed out".into()));
         if self.delay.is_some() || misfortune == Some(1) {
             self.send_late(write);
             return timeout();
@@ -104,8 +126,12 @@ impl World {
             Write::Machine(machine, _)
             | Write::CreateMachine(machine, _)
             | Write::ScaleDown(machine, _)
-            | Write::Replace(machine) => cache.machines.refresh(&api.machines, machine),
-            Write::Set(set, _) => cache.sets.refresh(&api.sets, set),
+            | Write::Replace(machine, _) => cache.machines.refresh(&api.machines, machine),
+            Write::CreateSet(set) | Write::Set(set, ..) | Write::DeleteSet(set) => {
+                cache.sets.refresh(&api.sets, set);
+            }
+            Write::Deployment(it, _) => cache.deployments.refresh(&api.deployments, it),
+            Write::Check(check, _) => cache.checks.refresh(&api.checks, check),
             Write::Node(node, _) | Write::DeleteNode(node) => cache.nodes.refresh(&api.nodes, node),
             Write::CreateClaim(claim) | Write::Claim(claim, _) | Write::DeleteClaim(claim) => {
                 cache.claims.refresh(&api.claims, claim);
@@ -115,14 +141,17 @@ impl World {
         if has_landed || is_create { Ok(()) } else { Err(Failure::Stale) }
     }
 
-    pub(super) fn send_late(&mut self, write: Write) {
+    pub(super) fn send_late(&mut self, mut write: Write) {
+        if let Write::Replace(_, ticket) = &mut write {
+            ticket.is_late = true;
+        }
         let delay = self.delay.take().unwrap_or_else(|| self.rng.u64(1..=LATEST));
         note!(self, "{write} will land in {delay} s");
         self.late_writes.push((self.now + secs(delay), write));
     }
 
     pub(super) fn read(&mut self) -> Result<(), Failure> {
-        if self.is_unlucky() { Err(Failure::Other("timed out".into())) } else { Ok(()) }
+        if self.is_unlucky() { Err(Failure::Refused("timed out".into())) } else { Ok(()) }
     }
 
     /// Whether the write's conditions held.
@@ -149,7 +178,7 @@ impl World {
                 self.check_write(&old, patch);
                 return Some(self.api.patch_machine(&old, patch));
             }
-            Write::CreateMachine(machine, round) => {
+            Write::CreateMachine(machine, ticket) => {
                 if self.api.machines.rows.contains_key(machine.name()) {
                     return None;
                 }
@@ -157,22 +186,56 @@ impl World {
                 machine.metadata.uid = self.api.new_uid();
                 machine.metadata.creation_timestamp = Some(Time(self.now));
                 self.api.machines.put(machine);
-                self.check_growth(round);
+                self.excuse_crossing(ticket, 1);
+                self.check_growth(ticket);
             }
-            Write::ScaleDown(machine, round) => {
+            Write::ScaleDown(machine, ticket) => {
                 let old = self.api.machines.present(machine)?;
                 self.api.delete_machine(&old, self.now);
                 if !old.is_deleting() {
-                    self.check_shrinkage(round);
+                    self.excuse_crossing(ticket, 1);
+                    self.limits.blame_rollout_for(&old);
+                    self.check_shrinkage(ticket);
                 }
             }
-            Write::Replace(machine) => {
+            Write::Replace(machine, ticket) => {
                 let old = self.api.machines.present(machine);
-                self.delete(&*old.filter(|old| old.version() == machine.version())?);
+                let old = old.filter(|old| old.version() == machine.version())?;
+                if ticket.kind == Kind::Check {
+                    self.check_repair(&old, ticket);
+                }
+                self.delete(&old);
             }
-            Write::Set(set, patch) => {
-                self.api.sets.present(set).filter(|set| self.fits(&**set, patch))?;
-                return Some(self.api.patch_set(patch));
+            Write::CreateSet(set) if self.api.sets.rows.contains_key(set.name()) => return None,
+            Write::CreateSet(set) => {
+                let mut set = MachineSet::clone(set);
+                set.metadata.uid = self.api.new_uid();
+                set.metadata.generation = Some(1);
+                set.metadata.creation_timestamp = Some(Time(self.now));
+                self.api.sets.put(set);
+            }
+            Write::Set(set, patch, ticket) => {
+                let old = self.api.sets.present(set).filter(|set| self.fits(&**set, patch))?;
+                if let Some((size, ticket)) =
+                    patch["spec"]["replicas"].as_i64().zip(ticket.as_ref())
+                {
+                    self.excuse_crossing(ticket, (size as i32 - old.spec.replicas).abs());
+                    self.note_size(set.name(), size as i32);
+                }
+                return Some(self.api.patch_set(&old, patch));
+            }
+            Write::DeleteSet(set) => {
+                self.api.sets.present(set).filter(|old| old.version() == set.version())?;
+                self.api.sets.remove(set.name());
+            }
+            Write::Deployment(deployment, patch) => {
+                let old = self.api.deployments.present(deployment);
+                let old = old.filter(|old| self.fits(&**old, patch))?;
+                return Some(self.api.patch_deployment(&old, patch));
+            }
+            Write::Check(check, patch) => {
+                let old = self.api.checks.present(check).filter(|old| self.fits(&**old, patch))?;
+                return Some(self.api.patch_check(&old, patch));
             }
             Write::Node(node, patch) => {
                 let old = self.api.nodes.present(node).filter(|node| self.fits(&**node, patch))?;

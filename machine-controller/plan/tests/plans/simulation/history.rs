@@ -1,10 +1,11 @@
 //! One history: a cloud and some faults drawn from a seed, a storm, calm, and the end of all Machines.
 
 use fastrand::Rng;
-use machine_api::{MachineSet, names};
+use machine_api::{MachineSet, Phase, names};
 use machine_plan::machine::{Verb, fallback};
 use serde_json::json;
 
+use super::{repairs, rollouts};
 use crate::{
     model::{Fault, HARMS, Origin, Promise, RESYNC, Restore, Spec, Traits, Watch, World},
     object,
@@ -18,12 +19,23 @@ const ORIGINS: [Origin; 5] = [
     Origin::InheritedRunning,
 ];
 
+/// What a history is about.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Theme {
+    Machine,
+    Set,
+    Deployment,
+    /// A set under health checks.
+    Checks,
+}
+
 pub struct History {
     pub world: World,
+    pub theme: Theme,
     rng: Rng,
 }
 
-fn one_of<T: Copy>(rng: &mut Rng, all: &[T]) -> T {
+pub fn one_of<T: Copy>(rng: &mut Rng, all: &[T]) -> T {
     all[rng.usize(..all.len())]
 }
 
@@ -44,7 +56,7 @@ fn some_traits(rng: &mut Rng) -> Traits {
     }
 }
 
-fn some_set(rng: &mut Rng, has_fallback: bool, is_control_plane: bool) -> MachineSet {
+pub fn some_set(rng: &mut Rng, has_fallback: bool, is_control_plane: bool) -> MachineSet {
     let mut template = Spec::Small.patch();
     template["metadata"]["labels"] = json!({"set": "a", names::CLUSTER_ID: "cluster"});
     if is_control_plane {
@@ -67,12 +79,19 @@ fn some_set(rng: &mut Rng, has_fallback: bool, is_control_plane: bool) -> Machin
     }))
 }
 
+/// The faults of a controller and its watches that every theme has.
+pub fn controller_harms(rng: &mut Rng, watches: &[Watch]) -> Vec<Fault> {
+    let stalls = watches.iter().map(|watch| Fault::Stall(*watch, one_of(rng, &[2, 20, 120])));
+    let mut harms = Vec::from_iter(stalls);
+    harms.extend([Fault::Relist, Fault::Outage(15), Fault::Throttle(one_of(rng, &[3, 40]))]);
+    harms
+}
+
 /// Each history has only some of the faults, so that those come often enough to meet.
 fn some_harms(rng: &mut Rng, has_set: bool, origin: Origin, may_restore: bool) -> Vec<Fault> {
     let mut harms = Vec::from(HARMS);
     let watches = [Watch::Machines, Watch::Sets, Watch::Nodes, Watch::Claims];
-    harms.extend(watches.map(|watch| Fault::Stall(watch, one_of(rng, &[2, 20, 120]))));
-    harms.extend([Fault::Relist, Fault::Outage(15), Fault::Throttle(one_of(rng, &[3, 40]))]);
+    harms.extend(controller_harms(rng, &watches));
     if has_set {
         harms.extend((0..=3).map(Fault::Scale));
         harms.extend([Fault::MarkAndScaleDown; 2]);
@@ -104,29 +123,41 @@ fn some_harms(rng: &mut Rng, has_set: bool, origin: Origin, may_restore: bool) -
     harms
 }
 
+/// A third have a set, and the others one Machine by itself.
+fn machine_or_set(seed: u64, traits: Traits, rng: &mut Rng) -> (Theme, World) {
+    let has_set = rng.u8(..3) == 0;
+    let has_fallback = has_set && rng.u8(..6) == 0;
+    let origin = one_of(rng, &ORIGINS);
+    let is_control_plane = has_set && rng.u8(..4) == 0;
+    let mut world = if has_set {
+        World::of_set(seed, traits, some_set(rng, has_fallback, is_control_plane))
+    } else {
+        World::new(seed, traits, origin)
+    };
+    if has_fallback {
+        (world.clouds[0].full, world.clouds[0].fails_late) = (vec!["Small"], rng.bool());
+    }
+    let is_ours = has_set || matches!(origin, Origin::Set | Origin::Manifest);
+    let may_restore = is_ours && !traits.uses_pools && !has_fallback;
+    world.harms = some_harms(rng, has_set, origin, may_restore);
+    world.nodes.are_control_plane = is_control_plane;
+    (if has_set { Theme::Set } else { Theme::Machine }, world)
+}
+
 impl History {
-    /// A third of the seeds have a set, and the others one Machine by itself.
+    /// Of every 15 seeds, one has a deployment and one has health checks.
     pub fn of(seed: u64) -> Self {
         let mut rng = Rng::with_seed(!seed);
-        let (traits, has_set) = (some_traits(&mut rng), rng.u8(..3) == 0);
-        let has_fallback = has_set && rng.u8(..6) == 0;
-        let origin = one_of(&mut rng, &ORIGINS);
-        let is_control_plane = has_set && rng.u8(..4) == 0;
-        let mut world = if has_set {
-            World::of_set(seed, traits, some_set(&mut rng, has_fallback, is_control_plane))
-        } else {
-            World::new(seed, traits, origin)
+        let traits = some_traits(&mut rng);
+        let (theme, mut world) = match seed % 15 {
+            13 => (Theme::Deployment, rollouts::some_world(seed, traits, &mut rng)),
+            14 => (Theme::Checks, repairs::some_world(seed, traits, &mut rng)),
+            _ => machine_or_set(seed, traits, &mut rng),
         };
-        if has_fallback {
-            (world.clouds[0].full, world.clouds[0].fails_late) = (vec!["Small"], rng.bool());
-        }
-        let is_ours = has_set || matches!(origin, Origin::Set | Origin::Manifest);
-        let may_restore = is_ours && !traits.uses_pools && !has_fallback;
-        world.harms = some_harms(&mut rng, has_set, origin, may_restore);
-        world.nodes.are_control_plane = is_control_plane;
         // Just under the 5 s that the promises allow.
-        (world.skews, world.is_traced) = (&[0, 4900], false);
-        Self { world, rng }
+        world.skews = &[0, 4900];
+        world.is_traced = false;
+        Self { world, theme, rng }
     }
 
     pub fn traced(mut self) -> Self {
@@ -142,8 +173,13 @@ impl History {
     }
 
     pub fn storm(&mut self) {
-        let Self { world, rng } = self;
+        let Self { world, theme, rng } = self;
         world.clouds[0].skew = world.some_skew();
+        match theme {
+            Theme::Machine | Theme::Set => {}
+            Theme::Deployment => return rollouts::storm(world, rng),
+            Theme::Checks => return repairs::storm(world, rng),
+        }
         world.odds = rng.u8(2..10);
         for _ in 0..rng.u8(1..5) {
             world.run(one_of(rng, &[0, 1, 10, 45]));
@@ -179,6 +215,17 @@ impl History {
             }
         });
         world.run(RESYNC);
+        if self.theme == Theme::Deployment || world.is_over_a_limit() {
+            // A Failed Machine holds a rollout up, and too many hold all repairs up, until a person acts.
+            world.for_each_machine(|world| {
+                if world.is_in(Phase::Failed) {
+                    world.suffer(Fault::Delete);
+                }
+            });
+        }
+        if matches!(self.theme, Theme::Deployment | Theme::Checks) {
+            world.run(2 * RESYNC);
+        }
         world.check_converged();
         let calls = world.run_quietly();
         let is_cheap = calls.len() <= 2 * world.machines().count()

@@ -3,11 +3,13 @@
 
 mod crashes;
 mod history;
+mod repairs;
+mod rollouts;
 mod teeth;
 
 use std::panic::catch_unwind;
 
-use self::history::History;
+use self::history::{History, Theme};
 use crate::{
     model::{Fault, RESYNC, Spec},
     seeds,
@@ -56,7 +58,7 @@ fn histories_keep_the_promises_4() {
 
 #[test]
 fn a_seed_gives_the_same_history_each_time() {
-    for seed in 0..8 {
+    for seed in 7..15 {
         let [first, second] = [(); 2].map(|()| {
             let mut history = History::of(seed);
             history.storm();
@@ -71,6 +73,10 @@ fn a_seed_gives_the_same_history_each_time() {
 fn what_stays_broken_is_explained_once() {
     for seed in seeds(20) {
         let mut history = History::of(seed).traced();
+        if history.theme == Theme::Checks {
+            // A check goes on replacing Machines that cannot join.
+            continue;
+        }
         history.storm();
         // Their retries each few seconds would only slow the test.
         history.world.suffer(Fault::BudgetSpent(false));

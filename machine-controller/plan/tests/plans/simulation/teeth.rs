@@ -1,7 +1,19 @@
 //! With any one safeguard taken out, the promise that it guards must break.
 
-use super::{History, breach};
-use crate::model::{Fault, Mishap, Origin, Promise, Restore, Safeguard, Traits, Watch, World};
+use super::{History, Theme, breach, history::some_set, repairs};
+use crate::model::{
+    Fault, Illness, Mishap, Origin, Promise, Restore, Safeguard, Traits, Watch, World,
+};
+
+/// The histories in which to look, if only some can break the promise.
+fn theme(guarded: Promise) -> Option<Theme> {
+    match guarded {
+        Promise::SetSize => Some(Theme::Set),
+        Promise::Rollout => Some(Theme::Deployment),
+        Promise::Repair => Some(Theme::Checks),
+        _ => None,
+    }
+}
 
 /// All are caught by seeds that CI runs, so the same flaw in the product would fail there.
 #[track_caller]
@@ -10,7 +22,7 @@ fn assert_caught(safeguard: Safeguard, guarded: Promise) {
         let why = breach(|| {
             let mut history = History::of(*seed);
             history.world.take_out(safeguard, guarded);
-            if guarded != Promise::SetSize || history.world.machines().next().is_none() {
+            if history.theme == theme(guarded).unwrap_or(history.theme) {
                 history.run();
             }
         });
@@ -42,6 +54,9 @@ teeth! {
     an_error_read_as_absence_fails_a_live_machine: ErrorIsNotAbsence guards NoDoubt,
     random_names_overshoot: SerialNames guards SetSize,
     a_set_that_trusts_its_cache_misjudges: FreshRead guards SetSize,
+    a_deployment_that_trusts_its_cache_passes_a_limit: DeploymentRead guards Rollout,
+    a_check_that_trusts_its_cache_misjudges: CheckRead guards Repair,
+    checks_that_do_not_take_turns_pass_a_limit: RepairLock guards Repair,
     a_drain_that_sees_no_pods_ends_too_soon: PodList guards Order,
     an_ignored_quorum_takes_the_control_plane_down: Quorum guards Quorum,
     a_copy_that_sees_no_original_takes_its_instance: Original guards NoDoubt,
@@ -78,4 +93,26 @@ fn a_stale_owner_that_is_not_noticed_destroys() {
         world.run(300);
     });
     assert_eq!(why.as_deref(), Some("NoDoubt: Delete, for a restored Machine's stale owner"));
+}
+
+/// Random histories break the quorum in other ways first. Here only a check deletes.
+#[test]
+fn repairs_that_ignore_the_quorum_take_the_control_plane_down() {
+    let repair_all = |is_guarded: bool| {
+        let set = some_set(&mut fastrand::Rng::with_seed(0), false, true);
+        let mut world = World::of_set(0, Traits { boot_time: 30, ..Traits::default() }, set);
+        world.nodes.are_control_plane = true;
+        world.add_check(repairs::check(0, None));
+        if !is_guarded {
+            world.take_out(Safeguard::Quorum, Promise::Quorum);
+        }
+        world.run(60);
+        world.for_each_machine(|world| world.suffer(Fault::FallIll(Illness::Deadlock)));
+        world.run(20);
+        assert_eq!(world.machines().filter(|machine| machine.is_deleting()).count(), 3);
+        world.run(120);
+    };
+    repair_all(true);
+    let why = breach(|| repair_all(false));
+    assert_eq!(why.as_deref(), Some("Quorum: a Node is taken out that the control plane needs"));
 }
