@@ -9,9 +9,9 @@ mod teeth;
 
 use std::panic::catch_unwind;
 
-use self::history::{History, Theme};
+use self::history::{History, Theme, some_set};
 use crate::{
-    model::{Fault, RESYNC, Spec},
+    model::{Fault, RESYNC, Spec, Traits, Watch, World},
     seeds,
 };
 
@@ -83,5 +83,22 @@ fn what_stays_broken_is_explained_once() {
         history.world.suffer(Fault::EditTemplate(Spec::Small));
         history.world.run(2 * RESYNC);
         history.world.run_quietly();
+    }
+}
+
+/// Chance seldom finds this, since a write of the set's status brings its new size into the cache.
+#[test]
+fn a_set_whose_own_watch_stalls_replaces_no_machine_that_is_not_wanted() {
+    for seed in seeds(20) {
+        let mut set = some_set(&mut fastrand::Rng::with_seed(seed), false, false);
+        set.spec.replicas = 2;
+        let mut world = World::of_set(seed, Traits { boot_time: 30, ..Traits::default() }, set);
+        world.run(60);
+        for fault in [Fault::Stall(Watch::Sets, 120), Fault::Scale(1), Fault::Delete] {
+            world.suffer(fault);
+        }
+        world.run(300);
+        world.check_converged();
+        assert_eq!(world.servers().count(), 2, "seed {seed}");
     }
 }
