@@ -19,9 +19,9 @@ pub async fn allocated(site: &Site<'_>, uid: &str) -> Result<Vec<FloatingIp>> {
     Ok(found)
 }
 
-/// Whether the server has the spec's address, if there is one; with `mend`, it is given it. Nova
-/// learns of it late, so it is added to `server` here.
-pub async fn settle(site: &Site<'_>, server: &mut Server, mend: bool) -> Result<bool> {
+/// Whether the server has the spec's address, if there is one; with `may_attach`, a missing one is
+/// attached. Nova shows a new floating IP late, so the address is added to `server` here.
+pub async fn settle(site: &Site<'_>, server: &mut Server, may_attach: bool) -> Result<bool> {
     let address = &*site.call.spec.floating_ip;
     let is_shown = server.addresses.values().flatten().any(|shown| shown.addr == address);
     if is_shown || address.parse::<IpAddr>().is_err() {
@@ -35,7 +35,7 @@ pub async fn settle(site: &Site<'_>, server: &mut Server, mend: bool) -> Result<
     let existing = listed.into_iter().find(|ip| ip.floating_ip_address == address);
     match existing.as_ref().and_then(|ip| ip.port_id.as_ref()) {
         Some(holder) if ports.iter().any(|port| port.id == *holder) => {}
-        _ if !mend => return Ok(false),
+        _ if !may_attach => return Ok(false),
         Some(holder) => return Err(conflict(address, &format!("is in use on port {holder}"))),
         None => {
             let names: Vec<_> = site.call.spec.nics().iter().map(|(it, _)| site.name(it)).collect();

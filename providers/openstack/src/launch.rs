@@ -66,9 +66,7 @@ impl Launcher {
                 self.plans.forget(&plan_key(site));
                 self.groups.forget(&group_key(site));
                 let is_same = self.plan(site).await? == plan && self.group(site).await? == group;
-                let mut error = error;
-                error.kind = if is_same { error.kind } else { ErrorKind::Unavailable };
-                Err(error)
+                Err(if is_same { error } else { error.not_the_spec() })
             }
             outcome => outcome,
         }

@@ -13,7 +13,7 @@ use actuator_api::Call;
 
 use crate::{
     resources::{Port, Server},
-    spec::OpenStackSpec,
+    spec::{OpenStackSpec, Tag},
 };
 
 pub const UID_KEY: &str = "millwright-uid";
@@ -22,7 +22,7 @@ const CLUSTER: &str = "millwright-cluster=";
 /// Names the port that bears it, and so is wrong on a copy. The last release did not set it.
 const PORT: &str = "millwright-port=";
 /// On all that OpenShift's provider makes, beside `NAMESPACE-CLUSTER`.
-const INCUMBENT: &str = "cluster-api-provider-openstack";
+const OPENSHIFT_PROVIDER: &str = "cluster-api-provider-openstack";
 /// On what OpenShift's installer makes, the control plane included.
 const INSTALLER: &str = "openshiftClusterID";
 const LONGEST_TAG: usize = 60;
@@ -76,11 +76,13 @@ pub fn marked<'a>(
     all.into_iter().collect()
 }
 
-/// The tags of a new resource. With OpenShift's among them, it can take the Machine back.
-pub fn for_new(call: &Call<OpenStackSpec>, own: &[String]) -> Vec<String> {
-    let theirs = [INCUMBENT.into(), format!("{}-{}", call.machine.namespace, call.cluster_id())];
+/// The tags of a new resource. OpenShift's are among them, so that its provider can take the
+/// Machine back.
+pub fn for_new(call: &Call<OpenStackSpec>, own: &[Tag]) -> Vec<String> {
+    let theirs =
+        [OPENSHIFT_PROVIDER.into(), format!("{}-{}", call.machine.namespace, call.cluster_id())];
     let theirs = theirs.iter().filter(|tag| is_nova_tag(tag));
-    marked(call, call.spec.tags.iter().chain(own).chain(theirs))
+    marked(call, call.spec.tags.iter().chain(own).map(|tag| &tag.0).chain(theirs))
 }
 
 /// The cluster whose resources are wanted.
@@ -91,9 +93,9 @@ pub struct Cluster<'a> {
 }
 
 impl Cluster<'_> {
-    fn is_incumbents_name(self, text: &str) -> bool {
+    fn is_openshifts_name(self, text: &str) -> bool {
         let namespace = text.strip_suffix(self.id).and_then(|rest| rest.strip_suffix('-'));
-        text != INCUMBENT && namespace == Some(self.namespace)
+        text != OPENSHIFT_PROVIDER && namespace == Some(self.namespace)
     }
 
     /// Our own tag has the last word. Without it, anyone's mark counts.
@@ -103,7 +105,7 @@ impl Cluster<'_> {
         }
         is_marked_otherwise
             || tags.contains(&format!("{INSTALLER}={}", self.id))
-            || tags.iter().any(|tag| self.is_incumbents_name(tag))
+            || tags.iter().any(|tag| self.is_openshifts_name(tag))
     }
 
     pub fn has_server(self, server: &Server) -> bool {
@@ -111,8 +113,9 @@ impl Cluster<'_> {
     }
 
     pub fn has_port(self, port: &Port) -> bool {
-        let named = port.description.strip_prefix(&format!("Created by {INCUMBENT} cluster "));
-        self.has(&port.tags, named.is_some_and(|name| self.is_incumbents_name(name)))
+        let named =
+            port.description.strip_prefix(&format!("Created by {OPENSHIFT_PROVIDER} cluster "));
+        self.has(&port.tags, named.is_some_and(|name| self.is_openshifts_name(name)))
     }
 }
 
@@ -127,7 +130,7 @@ mod tests {
             (&["ns-prod"], true),
             (&["openshiftClusterID=prod"], true),
             (&["millwright-cluster=other", "openshiftClusterID=prod", "ns-prod"], false),
-            (&[INCUMBENT, "ns-eu-prod"], false),
+            (&[OPENSHIFT_PROVIDER, "ns-eu-prod"], false),
             (&[], false),
         ] {
             let tags = tags.iter().map(ToString::to_string).collect();

@@ -128,7 +128,7 @@ fn assign(
     (plans.iter().map(&mut take).collect(), rest)
 }
 
-/// Sees to exactly one port for each plan, takes the lock, and gives their IDs. `looked` is when
+/// Ensures exactly one port for each plan, takes the lock, and gives their IDs. `looked` is when
 /// the call began the listing that showed no server.
 pub async fn ensure_and_lock(
     site: &Site<'_>,

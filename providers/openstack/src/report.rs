@@ -1,8 +1,6 @@
 //! A server, as the controller hears of it.
 
-use actuator_api::{
-    Address, AddressKind, Error, Instance, InstanceState, Listed, ProviderId, labels,
-};
+use actuator_api::{Address, AddressKind, Instance, InstanceState, Listed, ProviderId, labels};
 
 use crate::{errors, marks, resources::Server, site::Site};
 
@@ -61,7 +59,6 @@ pub fn instance(site: &Site<'_>, server: &Server, is_complete: bool) -> Instance
     let is_building = state == InstanceState::Creating;
     let setup_complete = is_complete && provider_id.is_some() && !is_building;
     Instance {
-        cloud_state: server.status.clone(),
         addresses: addresses(server, &machine.name, alias),
         labels: labels.map(|(key, value)| (key.into(), value.clone())).collect(),
         annotations: provider_id
@@ -70,21 +67,18 @@ pub fn instance(site: &Site<'_>, server: &Server, is_complete: bool) -> Instance
             .collect(),
         waiting_for: is_building.then(|| format!("Nova to build server {}", server.id)),
         ask_again_after: (!setup_complete).then_some(site.poll_interval),
-        state,
         provider_id,
         setup_complete,
-        ..Instance::default()
+        ..Instance::new(state, &server.status)
     }
 }
 
 pub fn row(server: &Server) -> Listed {
     let machine_uid = marks::uid_in(&server.tags).map(String::from);
     let instance = Instance {
-        state: state(server),
-        cloud_state: server.status.clone(),
         provider_id: Some(provider_id(server)),
         setup_complete: machine_uid.is_some(),
-        ..Instance::default()
+        ..Instance::new(state(server), &server.status)
     };
     Listed { machine_uid, machine_name: server.name.clone(), instance }
 }
@@ -92,10 +86,4 @@ pub fn row(server: &Server) -> Listed {
 /// A Machine with no server to show.
 pub fn waiting(site: &Site<'_>, state: InstanceState, what: String) -> Instance {
     Instance::new(state, "").waiting(what, site.poll_interval)
-}
-
-/// An attempt that can never get as far as a server.
-pub fn failed(cause: Error) -> Instance {
-    let cloud_state = cause.code.clone();
-    Instance { state: InstanceState::Failed(cause), cloud_state, ..Instance::default() }
 }

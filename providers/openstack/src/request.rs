@@ -9,7 +9,7 @@ use crate::{
     cluster::Platform,
     marks,
     plan::Plan,
-    spec::{Binding, Nic, OpenStackSpec, Text},
+    spec::{Binding, Nic, OpenStackSpec, Tag, Text},
 };
 
 /// Where a port lies.
@@ -25,7 +25,7 @@ pub struct PortPlan {
     pub network: String,
     pub fields: Value,
     pub description: Option<String>,
-    pub tags: Vec<String>,
+    pub tags: Vec<Tag>,
     pub is_trunk: bool,
 }
 

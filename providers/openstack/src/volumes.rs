@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use actuator_api::{ErrorKind, Result};
+use actuator_api::{ErrorKind, Instance, InstanceState, Result};
 use serde_json::json;
 
-use crate::{launch::Step, marks, report, request, resources::Volume, site::Site};
+use crate::{launch::Step, marks, request, resources::Volume, site::Site};
 
 impl Volume {
     /// Whether it was made for the server of this name: by us, or by OpenShift's provider or
@@ -42,7 +42,7 @@ pub async fn own(site: &Site<'_>) -> Result<Vec<Volume>> {
     Ok(volumes)
 }
 
-/// Sees to exactly one of each volume, and gives their IDs once all are available.
+/// Ensures exactly one of each volume, and gives their IDs once all are available.
 pub async fn ensure<'a>(site: &Site<'a>, image: &str) -> Result<Step<BTreeMap<&'a str, String>>> {
     let wanted = request::volumes(site.call, image);
     let mut existing = if wanted.is_empty() { Vec::new() } else { own(site).await? };
@@ -61,8 +61,9 @@ pub async fn ensure<'a>(site: &Site<'a>, image: &str) -> Result<Step<BTreeMap<&'
         };
         if volume.status.starts_with("error") {
             let why = format!("Cinder could not make volume {name} ({})", volume.id);
-            let cause = ErrorKind::Unavailable.because(why).with_code(volume.status);
-            return Ok(Step::Report(Box::new(report::failed(cause))));
+            let cause = ErrorKind::Unavailable.because(why).with_code(&volume.status);
+            let failed = Instance::new(InstanceState::Failed(cause), volume.status);
+            return Ok(Step::Report(Box::new(failed)));
         }
         if volume.status != "available" {
             awaited = Some(format!("volume {name}, which is {}", volume.status));

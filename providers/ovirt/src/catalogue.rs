@@ -1,9 +1,9 @@
 //! What a spec refers to, looked up once for a whole set.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use actuator_api::{
-    Error, ErrorKind, Lookups, Resources, Result,
+    Error, ErrorKind, Resources, Result,
     xml::{Find, Node},
 };
 
@@ -13,8 +13,6 @@ use crate::{
     spec::OvirtSpec,
     vm::{id, id_at, text},
 };
-
-const KEPT: Duration = Duration::from_secs(60);
 
 /// What is needed of any of the engine's things. Each sort leaves some of it empty.
 #[derive(Clone, Default)]
@@ -51,14 +49,6 @@ fn product(counts: [u32; 3]) -> u32 {
     counts.into_iter().fold(1, u32::saturating_mul)
 }
 
-pub struct Catalogue(Lookups<String, Arc<Vec<Entry>>>);
-
-impl Catalogue {
-    pub fn new() -> Self {
-        Self(Lookups::new(KEPT))
-    }
-}
-
 /// What the request for a VM needs besides its spec.
 pub struct Parts {
     pub template_id: String,
@@ -83,17 +73,17 @@ impl Engine {
         kind: &str,
         wanted: impl Fn(&Entry) -> bool,
     ) -> Result<Vec<Entry>> {
-        let (cache, key) = (&self.catalogue.0, format!("{path:?}{query:?}"));
+        let key = format!("{path:?}{query:?}");
         let get = async || {
             let fetch = async { Ok(Arc::new(self.list(path, query, kind, Entry::read).await?)) };
-            let all = cache.get(key.clone(), fetch).await?;
+            let all = self.catalogue.get(key.clone(), fetch).await?;
             Result::<Vec<_>>::Ok(all.iter().filter(|entry| wanted(entry)).cloned().collect())
         };
         let found = get().await?;
         if !found.is_empty() {
             return Ok(found);
         }
-        cache.forget(&key);
+        self.catalogue.forget(&key);
         get().await
     }
 
@@ -160,10 +150,9 @@ impl Engine {
                 (product([cpu.sockets, cpu.cores, cpu.threads]), u64::from(spec.memory_mb) << 20)
             }
             None => {
-                let it = self
-                    .require("instance_type_id", "instance_type", &spec.instance_type_id)
-                    .await?;
-                (it.cpus, it.memory_bytes)
+                let id = &spec.instance_type_id;
+                let size = self.require("instance_type_id", "instance_type", id).await?;
+                (size.cpus, size.memory_bytes)
             }
         };
         let architecture = match cluster.architecture.as_str() {

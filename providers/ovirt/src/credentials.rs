@@ -1,7 +1,7 @@
 //! The credentials Secret.
 
 use actuator_api::{
-    Context, Error, ErrorKind, Result, Scope, SecretBytes, SecretPurpose, documents, http, text,
+    Context, Error, ErrorKind, Result, Scope, SecretBytes, SecretPurpose, http, text,
 };
 use reqwest::{Certificate, Client};
 use url::Url;
@@ -18,7 +18,7 @@ pub struct Login {
     ca_bundle: String,
     ca_file: String,
     is_insecure: bool,
-    cluster_trust: Context,
+    cluster_ca_bundle: String,
 }
 
 fn unusable(why: impl std::fmt::Display) -> Error {
@@ -42,22 +42,20 @@ impl Login {
         let url = Url::parse(secret.require_text("ovirt_url")?).ok();
         let url =
             url.filter(|url| url.scheme() == "https" || (is_insecure && url.scheme() == "http"));
-        let mut cluster_trust = Context::default();
-        let bundle = scope.context.documents.get_key_value(documents::CA_BUNDLE);
-        cluster_trust.documents.extend(bundle.map(|(name, pem)| (name.clone(), pem.clone())));
+        let url =
+            url.ok_or_else(|| unusable("ovirt_url is not like https://HOST/ovirt-engine/api"))?;
         Ok(Self {
-            url: url
-                .ok_or_else(|| unusable("ovirt_url is not like https://HOST/ovirt-engine/api"))?,
+            url,
             username: secret.require_text("ovirt_username")?.into(),
             password: SecretBytes::new(secret.require_text("ovirt_password")?),
             ca_bundle: optional("ovirt_ca_bundle")?.into(),
             ca_file: optional("ovirt_cafile")?.into(),
             is_insecure,
-            cluster_trust,
+            cluster_ca_bundle: scope.context.ca_bundle().into(),
         })
     }
 
-    pub fn client(&self) -> Result<Client> {
+    pub fn client(&self, context: &Context) -> Result<Client> {
         if self.is_insecure {
             tracing::warn!("ovirt_insecure is true, so the engine's certificate is not verified");
             let trust_all =
@@ -65,7 +63,7 @@ impl Login {
             return http::client_with(&Context::default(), trust_all);
         }
         let authorities = self.authorities()?;
-        http::client_with(&self.cluster_trust, |builder| builder.tls_certs_merge(authorities))
+        http::client_with(context, |builder| builder.tls_certs_merge(authorities))
     }
 
     /// Beside a bundle, the file is often a path on the machine that installed the cluster.

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, header};
 use serde_json::Value;
 
-use crate::{catalogue::Catalogue, credentials::Login, errors};
+use crate::{catalogue::Entry, credentials::Login, errors};
 
 /// A session in use is renewed this often. The engine ends an idle one sooner.
 const SESSION_KEPT: Duration = Duration::from_secs(6 * 3600);
@@ -22,6 +22,7 @@ const SESSION_KEPT: Duration = Duration::from_secs(6 * 3600);
 /// A few wrong passwords lock an oVirt account. A mended Secret is another login, and does not wait.
 const REFUSAL_KEPT: Duration = Duration::from_secs(600);
 
+const CATALOGUE_KEPT: Duration = Duration::from_secs(60);
 const LOGOUT_DEADLINE: Duration = Duration::from_secs(3);
 
 pub struct Engines {
@@ -38,11 +39,11 @@ impl Engines {
         let login = Login::read(scope)?;
         let open = async {
             let engine = Arc::new(Engine {
-                client: login.client()?,
+                client: login.client(&scope.context)?,
                 login: login.clone(),
                 token: Lookups::new(SESSION_KEPT).keeping_refusals(REFUSAL_KEPT),
                 last_token: Mutex::default(),
-                catalogue: Catalogue::new(),
+                catalogue: Lookups::new(CATALOGUE_KEPT),
             });
             let mut all = self.all.lock();
             all.retain(|engine| engine.strong_count() > 0);
@@ -63,7 +64,8 @@ pub struct Engine {
     login: Login,
     token: Lookups<(), String>,
     last_token: Mutex<Option<String>>,
-    pub catalogue: Catalogue,
+    /// Listings, by their path and query.
+    pub catalogue: Lookups<String, Arc<Vec<Entry>>>,
 }
 
 /// The parameters of a request.

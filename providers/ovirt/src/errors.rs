@@ -99,10 +99,6 @@ pub fn from_sso(status: StatusCode, reply: &Value) -> Error {
     kind.because(words).with_code(code)
 }
 
-pub fn is_not_found(error: &Error) -> bool {
-    error.code.starts_with("404 ")
-}
-
 pub fn is_busy(error: &Error) -> bool {
     error.kind == ErrorKind::Unavailable
         && ["400 ", "409 "].iter().any(|status| error.code.starts_with(status))
@@ -111,5 +107,8 @@ pub fn is_busy(error: &Error) -> bool {
 
 /// `None` for a 404. An engine that is starting answers that too, so it proves no absence alone.
 pub fn unless_not_found<T>(outcome: Result<T>) -> Result<Option<T>> {
-    outcome.map(Some).or_else(|error| if is_not_found(&error) { Ok(None) } else { Err(error) })
+    match outcome {
+        Err(error) if error.code.starts_with("404 ") => Ok(None),
+        outcome => outcome.map(Some),
+    }
 }

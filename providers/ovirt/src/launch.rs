@@ -13,7 +13,7 @@ use crate::{
     catalogue::missing_group,
     errors::{is_busy, unless_not_found},
     report,
-    request::{self, Identity, link},
+    request::{self, link},
     site::{Checkpoint, Site},
     upkeep, user_data,
     vm::{Vm, id, id_at, text},
@@ -40,8 +40,7 @@ pub async fn create(site: &Site<'_>) -> Result<Instance> {
     if vm.is_launched() {
         return upkeep::update(site, vm).await;
     }
-    let steps = advance(site, &mut vm).await;
-    match steps {
+    match advance(site, &mut vm).await {
         // A failed instance is deleted, which is right only for a VM of this attempt's own making.
         Err(error) if error.kind == ErrorKind::InvalidSpec && vm.id == vm_id => Ok(failed(error)),
         steps => site.progress(report::creating(&vm.status), steps.map_err(Error::not_the_spec)),
@@ -49,7 +48,7 @@ pub async fn create(site: &Site<'_>) -> Result<Instance> {
 }
 
 fn failed(cause: Error) -> Instance {
-    Instance { state: InstanceState::Failed(cause), ..Instance::default() }
+    Instance::new(InstanceState::Failed(cause), "")
 }
 
 async fn body(site: &Site<'_>, vm_id: &str) -> Result<Element> {
@@ -57,8 +56,7 @@ async fn body(site: &Site<'_>, vm_id: &str) -> Result<Element> {
     let user_data = user_data::element(call.scope.user_data()?, vm_id, &call.machine.name)?;
     let parts = site.engine.parts(&call.spec).await?;
     call.check_time()?;
-    let identity = Identity { id: vm_id, name: &call.machine.name, mark: site.mark() };
-    Ok(request::vm(&call.spec, &parts, &identity, user_data))
+    Ok(request::vm(call, vm_id, &parts, user_data))
 }
 
 async fn add(site: &Site<'_>, vm_id: &str) -> Result<Instance> {

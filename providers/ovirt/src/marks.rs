@@ -4,7 +4,7 @@
 //! `millwright.dev/cluster=CLUSTER&machine=UID&vm=ID`, form-encoded. oVirt copies a comment to clones
 //! and templates, so a mark counts only on the VM whose ID it names.
 
-use actuator_api::{ErrorKind, ProviderId, Result, spec::is_uuid};
+use actuator_api::{Call, ErrorKind, ProviderId, Result, spec::is_uuid};
 use url::form_urlencoded;
 
 const PREFIX: &str = "millwright.dev/";
@@ -17,6 +17,11 @@ pub struct Mark {
 }
 
 impl Mark {
+    /// The mark of the call's Machine.
+    pub fn of<S>(call: &Call<S>) -> Self {
+        Self { cluster: call.cluster_id().to_string(), machine_uid: call.machine.uid.clone() }
+    }
+
     pub fn read(comment: &str, vm_id: &str) -> Option<Self> {
         comment.split_whitespace().find_map(|word| {
             let pairs = form_urlencoded::parse(word.strip_prefix(PREFIX)?.as_bytes());

@@ -4,11 +4,11 @@
 //! stop ─> (powering off) ─> detach ─> remove the VM ─> (the engine removes its disks) ─> gone
 //! ```
 
-use actuator_api::{Deletion, Result};
+use actuator_api::{Deletion, Instance, InstanceState, Result};
 
 use crate::{
     errors::unless_not_found,
-    marks, report,
+    marks,
     site::{Checkpoint, Site},
     upkeep,
     vm::{Disk, Vm},
@@ -24,7 +24,7 @@ pub async fn delete(site: &Site<'_>) -> Result<Deletion> {
             None => return Ok(Deletion::Gone),
         },
     };
-    site.progress(report::deleting(&status), steps).map(Deletion::InProgress)
+    site.progress(Instance::new(InstanceState::Deleting, status), steps).map(Deletion::InProgress)
 }
 
 /// Gives what is now waited for.

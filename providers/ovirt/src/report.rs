@@ -25,11 +25,7 @@ fn state(vm: &Vm) -> InstanceState {
 
 /// A VM that has yet to run. It gives no provider ID, so that Create, which alone starts it, goes on.
 pub fn creating(status: &str) -> Instance {
-    Instance { state: InstanceState::Creating, cloud_state: status.into(), ..Instance::default() }
-}
-
-pub fn deleting(status: &str) -> Instance {
-    Instance { state: InstanceState::Deleting, ..creating(status) }
+    Instance::new(InstanceState::Creating, status)
 }
 
 pub fn instance(vm: &Vm, cluster: &str, vips: &Vips) -> Instance {
@@ -41,15 +37,13 @@ pub fn instance(vm: &Vm, cluster: &str, vips: &Vips) -> Instance {
     };
     let is_marked = vm.mark().is_some() && marks::tag(cluster).is_none_or(|tag| vm.has_tag(tag));
     Instance {
-        state,
-        cloud_state: vm.status.clone(),
         provider_id: Some(marks::provider_id(&vm.id)),
         addresses,
         annotations: [(VM_ID.into(), vm.id.clone())].into(),
         provider_status: Some(json!({"instanceId": vm.id, "instanceState": vm.status})),
         setup_complete: is_marked && waiting_for.is_none(),
         waiting_for: waiting_for.map(Into::into),
-        ..Instance::default()
+        ..Instance::new(state, &vm.status)
     }
 }
 

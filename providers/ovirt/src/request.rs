@@ -1,19 +1,12 @@
 //! From a spec to the body that makes its VM. Pure.
 
-use actuator_api::xml::Element;
+use actuator_api::{Call, xml::Element};
 
 use crate::{
     catalogue::Parts,
     marks::{self, Mark},
     spec::{Format, OvirtSpec, VmType},
 };
-
-/// Who the VM is.
-pub struct Identity<'a> {
-    pub id: &'a str,
-    pub name: &'a str,
-    pub mark: Mark,
-}
 
 /// A reference to something by its ID.
 pub fn link(kind: &'static str, id: &str) -> Element {
@@ -28,8 +21,9 @@ fn bytes(mib: u32) -> Option<u64> {
     (mib > 0).then(|| u64::from(mib) << 20)
 }
 
-pub fn vm(spec: &OvirtSpec, parts: &Parts, identity: &Identity<'_>, user_data: Element) -> Element {
-    let Identity { id, name, mark } = identity;
+pub fn vm(call: &Call<OvirtSpec>, id: &str, parts: &Parts, user_data: Element) -> Element {
+    let spec = &call.spec;
+    let name = &call.machine.name;
     let is_fast = spec.is_high_performance();
     let vm_type = match spec.vm_type {
         Some(VmType::Desktop) => "desktop",
@@ -62,7 +56,7 @@ pub fn vm(spec: &OvirtSpec, parts: &Parts, identity: &Identity<'_>, user_data: E
     });
     link("vm", id)
         .field("name", name)
-        .field("comment", mark.write("", id))
+        .field("comment", Mark::of(call).write("", id))
         .field("type", vm_type)
         .child(link("cluster", &spec.cluster_id))
         .child(link("template", &parts.template_id))

@@ -41,18 +41,13 @@ impl Site<'_> {
         self.call.cluster_id().as_str()
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark { cluster: self.cluster().into(), machine_uid: self.call.machine.uid.clone() }
-    }
-
     /// The ID that the Machine's VM has, or that this attempt gives it. The engine refuses a second
     /// VM with one ID, which makes a create safe to repeat.
     pub fn vm_id(&self) -> Result<String> {
-        self.call
-            .machine
-            .provider_id
-            .as_ref()
-            .map_or_else(|| Ok(self.call.token("vm")), marks::vm_id)
+        match &self.call.machine.provider_id {
+            Some(provider_id) => marks::vm_id(provider_id),
+            None => Ok(self.call.token("vm")),
+        }
     }
 
     pub fn edit_checkpoint(&self, edit: impl FnOnce(&mut Checkpoint)) -> Result<()> {
@@ -149,13 +144,12 @@ impl Site<'_> {
 
     pub fn report(&self, vm: &Vm) -> Result<Instance> {
         if self.call.machine.provider_id.is_none() && !vm.is_launched() {
-            return Ok(
-                self.waiting(report::creating(&vm.status), "the VM to be set up and started")
-            );
+            let what = "the VM to be set up and started";
+            return Ok(self.waiting(report::creating(&vm.status), what));
         }
         let mut instance =
             report::instance(vm, self.cluster(), &Vips::of(&self.call.scope.context)?);
-        instance.setup_complete &= vm.mark() == Some(self.mark());
+        instance.setup_complete &= vm.mark() == Some(Mark::of(self.call));
         instance.ask_again_after = instance.waiting_for.as_ref().map(|_| self.poll_interval);
         Ok(instance)
     }

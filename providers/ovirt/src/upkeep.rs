@@ -4,15 +4,16 @@ use actuator_api::{Instance, Power, Result, xml::Element};
 
 use crate::{
     errors::{is_busy, unless_not_found},
-    marks,
+    marks::{self, Mark},
     site::Site,
     vm::Vm,
 };
 
 /// Gives the VM the Machine's mark and the cluster's tag, where it lacks them.
 pub async fn claim(site: &Site<'_>, vm: &mut Vm) -> Result<()> {
-    if vm.mark() != Some(site.mark()) {
-        let comment = site.mark().write(&vm.comment, &vm.id);
+    let mark = Mark::of(site.call);
+    if vm.mark().as_ref() != Some(&mark) {
+        let comment = mark.write(&vm.comment, &vm.id);
         site.engine.put(&["vms", &vm.id], Element::new("vm").field("comment", &comment)).await?;
         vm.comment = comment;
     }

@@ -6,7 +6,6 @@ use actuator_api::{
 };
 
 use crate::{
-    blueprint::Wish,
     flags::Flags,
     inventory::INTO_FOLDERS,
     launch, removal, report,
@@ -104,7 +103,7 @@ impl Provider for Vsphere {
         let (mut cpus, mut memory_mib) = (u32::from(spec.num_cpus), spec.memory_mib);
         if cpus == 0 || memory_mib == 0 {
             let session = self.sessions.get(&spec.workspace.server, scope)?;
-            let template = &in_time(session.blueprint(&Wish::of(spec))).await?.template;
+            let template = &in_time(session.blueprint(spec)).await?.template;
             let or = |given, inherited| if given == 0 { inherited } else { given };
             (cpus, memory_mib) = (or(cpus, template.cpus), or(memory_mib, template.memory_mib));
         }

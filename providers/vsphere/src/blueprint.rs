@@ -22,7 +22,7 @@ const LEAST_HARDWARE: u32 = 15;
 
 /// The part of a spec that needs looking up.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Wish {
+pub struct BlueprintKey {
     workspace: Workspace,
     template: String,
     /// For a linked clone. Empty means the current one.
@@ -30,7 +30,7 @@ pub struct Wish {
     networks: Vec<String>,
 }
 
-impl Wish {
+impl BlueprintKey {
     pub fn of(spec: &VsphereSpec) -> Self {
         Self {
             workspace: spec.workspace.clone(),
@@ -78,7 +78,7 @@ fn snapshots(trees: Vec<Node>, above: &str, wanted: &str) -> Vec<Ref> {
 }
 
 impl Template {
-    fn read(object: &Object, wish: &Wish) -> Result<Self> {
+    fn read(object: &Object, key: &BlueprintKey) -> Result<Self> {
         let version = object.text("config.version");
         match version.trim_start_matches("vmx-").parse::<u32>() {
             Ok(LEAST_HARDWARE..) => {}
@@ -89,15 +89,15 @@ impl Template {
             Err(_) => return Err(ErrorKind::Unavailable.because("the template is inaccessible")),
         }
         let tree = object.value("snapshot");
-        let snapshot = wish.snapshot.as_deref().and_then(|wanted| match wanted {
+        let snapshot = key.snapshot.as_deref().and_then(|wanted| match wanted {
             "" => Ref::read(tree?.at("currentSnapshot")?),
             _ => match &snapshots(tree?.all("rootSnapshotList"), "", wanted)[..] {
                 [only] => Some(only.clone()),
                 _ => None,
             },
         });
-        if wish.snapshot.is_some() && snapshot.is_none() {
-            let template = &wish.template;
+        if key.snapshot.is_some() && snapshot.is_none() {
+            let template = &key.template;
             tracing::warn!(template, "no one snapshot fits, so its clones are full and not linked");
         }
         Ok(Self {
@@ -111,35 +111,36 @@ impl Template {
 }
 
 impl Session {
-    pub async fn blueprint(&self, wish: &Wish) -> Result<Arc<Blueprint>> {
-        let draw = async {
+    pub async fn blueprint(&self, spec: &VsphereSpec) -> Result<Arc<Blueprint>> {
+        let key = &BlueprintKey::of(spec);
+        let fetch = async {
             let look = |inventory: &Inventory| {
-                let (place, pool) = (&wish.workspace, inventory.pool(&wish.workspace)?);
+                let (place, pool) = (&key.workspace, inventory.pool(&key.workspace)?);
                 let cluster = inventory.around(&pool, "ComputeResource");
                 let cluster =
                     cluster.ok_or_else(|| invalid("workspace.resourcePool", "has no cluster"))?;
                 Ok((inventory.folder(place)?, inventory.datastore(place)?, pool, cluster))
             };
             let (folder, datastore, pool, cluster) = self.locate(look).await?;
-            let template = self.template(wish).await?;
-            let networks = self.networks(&cluster, &wish.networks).await?;
+            let template = self.template(key).await?;
+            let networks = self.networks(&cluster, &key.networks).await?;
             Ok(Arc::new(Blueprint { template, folder, datastore, pool, networks }))
         };
-        self.blueprints.get(wish.clone(), draw).await
+        self.blueprints.get(key.clone(), fetch).await
     }
 
-    async fn template(&self, wish: &Wish) -> Result<Template> {
+    async fn template(&self, key: &BlueprintKey) -> Result<Template> {
         let mut by_uuid = Vec::new();
-        if is_uuid(&wish.template) {
-            by_uuid = self.vms_by_uuid(&wish.template.to_ascii_lowercase(), true).await?;
+        if is_uuid(&key.template) {
+            by_uuid = self.vms_by_uuid(&key.template.to_ascii_lowercase(), true).await?;
         }
         let id = match by_uuid.pop() {
             Some(id) => id,
-            None => self.template_named(&wish.workspace, &wish.template).await?,
+            None => self.template_named(&key.workspace, &key.template).await?,
         };
         let (cpus, memory) = ("config.hardware.numCPU", "config.hardware.memoryMB");
         let paths = ["config.version", cpus, memory, DEVICES, "snapshot"];
-        let template = self.read(&id, &paths, |object| Template::read(object, wish)).await?;
+        let template = self.read(&id, &paths, |object| Template::read(object, key)).await?;
         template.ok_or_else(|| ErrorKind::Unavailable.because("the template has just been removed"))
     }
 

@@ -79,10 +79,8 @@ impl Inventory {
             [] => Err(invalid(field, format!("this account sees no {kind} that matches {text:?}"))),
             [(first, _), (second, _), ..] => {
                 let [first, second] = [first, second].map(|path| path.join("/"));
-                Err(invalid(
-                    field,
-                    format!("could mean /{first} or /{second}; give the whole path"),
-                ))
+                let why = format!("could mean /{first} or /{second}; give the whole path");
+                Err(invalid(field, why))
             }
         }
     }
@@ -100,11 +98,10 @@ impl Inventory {
     }
 
     pub fn folder(&self, workspace: &Workspace) -> Result<Ref> {
-        let (top, text) = (self.vm_folder(workspace)?, &workspace.folder);
-        if text.is_empty() {
-            Ok(top)
-        } else {
-            self.find("workspace.folder", "Folder", Some(&top), text)
+        let top = self.vm_folder(workspace)?;
+        match workspace.folder.as_str() {
+            "" => Ok(top),
+            path => self.find("workspace.folder", "Folder", Some(&top), path),
         }
     }
 

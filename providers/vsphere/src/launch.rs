@@ -5,26 +5,25 @@
 use actuator_api::{Error, ErrorKind, Instance, InstanceState, Power, Result, xml::Element};
 
 use crate::{
-    blueprint::Wish,
+    blueprint::BlueprintKey,
     cloud_init::{self, Unstarted},
     guest::Boot,
-    report, request,
+    request,
     site::{Found, Site},
     vim::Progress,
     vm::Vm,
 };
 
 pub async fn create(site: &mut Site<'_>) -> Result<Instance> {
-    let has_begun = site.checkpoint.task.is_some() || site.checkpoint.vm.is_some();
-    if !has_begun {
-        return match site.find().await.map_err(Error::with_nothing_made)? {
-            Found::Own(vm) => start(site, vm).await.map_err(Error::not_the_spec),
-            Found::Unreadable => Ok(site.unreadable()),
-            Found::Namesake => Err(name_taken(site).with_nothing_made()),
-            Found::Nothing => clone(site).await,
-        };
+    if site.checkpoint.task.is_some() || site.checkpoint.vm.is_some() {
+        return resume(site).await.map_err(Error::not_the_spec);
     }
-    resume(site).await.map_err(Error::not_the_spec)
+    match site.find().await.map_err(Error::with_nothing_made)? {
+        Found::Own(vm) => start(site, vm).await.map_err(Error::not_the_spec),
+        Found::Unreadable => Ok(site.unreadable()),
+        Found::Namesake => Err(name_taken(site).with_nothing_made()),
+        Found::Nothing => clone(site).await,
+    }
 }
 
 fn name_taken(site: &Site) -> Error {
@@ -33,8 +32,8 @@ fn name_taken(site: &Site) -> Error {
 }
 
 async fn clone(site: &mut Site<'_>) -> Result<Instance> {
-    let (call, wish) = (site.call, Wish::of(&site.call.spec));
-    let plan = site.session.blueprint(&wish).await.map_err(Error::with_nothing_made)?;
+    let call = site.call;
+    let plan = site.session.blueprint(&call.spec).await.map_err(Error::with_nothing_made)?;
     let request = request::clone(call, &plan).map_err(Error::with_nothing_made)?;
     let in_time = || call.check_time().map_err(Error::with_nothing_made);
     let task = site.session.start(in_time, request).await.map_err(|error| {
@@ -50,7 +49,7 @@ async fn clone(site: &mut Site<'_>) -> Result<Instance> {
 /// The template or the folder may have been replaced since it was looked up.
 fn forget_lookups(site: &Site, failure: &Error) {
     if !failure.code.is_empty() && failure.code.parse::<u16>().is_err() {
-        site.session.blueprints.forget(&Wish::of(&site.call.spec));
+        site.session.blueprints.forget(&BlueprintKey::of(&site.call.spec));
         site.session.inventory.forget(&());
     }
 }
@@ -75,7 +74,7 @@ async fn resume(site: &mut Site<'_>) -> Result<Instance> {
         _ => {
             forget_lookups(site, &cause);
             site.save()?;
-            Ok(Instance { state: InstanceState::Failed(cause), ..Instance::default() })
+            Ok(Instance::new(InstanceState::Failed(cause), ""))
         }
     }
 }
@@ -84,20 +83,20 @@ async fn resume(site: &mut Site<'_>) -> Result<Instance> {
 async fn start(site: &mut Site<'_>, mut vm: Vm) -> Result<Instance> {
     site.save()?;
     if !site.mark(&vm).await? {
-        return Ok(site.waiting(report::creating(), "vCenter to mark the VM as this Machine's"));
+        return Ok(site.creating("vCenter to mark the VM as this Machine's"));
     }
     if !vm.is_on() {
         if !site.session.join_group(&site.call.spec.workspace, &vm.id).await? {
-            return Ok(site.waiting(report::creating(), "the VM to join its group"));
+            return Ok(site.creating("the VM to join its group"));
         }
         if !describe_network(site, &vm).await? {
             let what = "the VM's NICs to have MAC addresses, and its metadata to name them";
-            return Ok(site.waiting(report::creating(), what));
+            return Ok(site.creating(what));
         }
         site.switch(&vm, Power::On, || site.call.check_time()).await?;
         match site.read(&vm.id).await? {
             Some(now) if now.is_on() => vm = now,
-            _ => return Ok(site.waiting(report::creating(), "the VM to power on")),
+            _ => return Ok(site.creating("the VM to power on")),
         }
     }
     Ok(Instance { setup_complete: false, ..site.instance(&vm) })

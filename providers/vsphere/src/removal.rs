@@ -41,9 +41,8 @@ pub async fn delete(site: &mut Site<'_>) -> Result<Deletion> {
 }
 
 fn in_progress(site: &Site, instance: Instance, what: &str) -> Deletion {
-    Deletion::InProgress(
-        site.waiting(Instance { state: InstanceState::Deleting, ..instance }, what),
-    )
+    let instance = Instance { state: InstanceState::Deleting, ..instance };
+    Deletion::InProgress(instance.waiting(what, site.session.poll))
 }
 
 /// Gives what it waits for, unless the VM is destroyed.

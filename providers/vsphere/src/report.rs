@@ -5,10 +5,6 @@ use serde_json::{Value, json};
 
 use crate::{spec::VsphereSpec, vm::Vm};
 
-pub fn creating() -> Instance {
-    Instance { state: InstanceState::Creating, ..Instance::default() }
-}
-
 /// All but its providerStatus and labels.
 pub fn instance(vm: &Vm) -> Instance {
     let addresses = vm.addresses.iter().map(|address| AddressKind::InternalIp.at(address));
@@ -16,6 +12,7 @@ pub fn instance(vm: &Vm) -> Instance {
     // A guest can claim any name, so only its own counts, with or without a domain.
     let is_own = format!("{}.", vm.hostname).starts_with(&format!("{}.", vm.name));
     let hostname = is_own.then(|| AddressKind::Hostname.at(&vm.hostname));
+    let names = [AddressKind::InternalDns.at(&vm.name)].into_iter().chain(hostname);
     let state = match vm.power.as_str() {
         // Fencing must not take a VM on a host that vCenter has lost for one that is off.
         _ if !vm.is_connected => InstanceState::Unknown,
@@ -24,15 +21,10 @@ pub fn instance(vm: &Vm) -> Instance {
         _ => InstanceState::Unknown,
     };
     Instance {
-        state,
-        cloud_state: vm.power.clone(),
         provider_id: Some(vm.provider_id()),
-        addresses: addresses
-            .chain([AddressKind::InternalDns.at(&vm.name)])
-            .chain(hostname)
-            .collect(),
+        addresses: addresses.chain(names).collect(),
         setup_complete: vm.machine_uid().is_some(),
-        ..Instance::default()
+        ..Instance::new(state, &vm.power)
     }
 }
 
@@ -43,18 +35,13 @@ pub fn row(vm: &Vm) -> Listed {
 
 pub fn status(vm: &Vm, call: &Call<VsphereSpec>, task: Option<&str>) -> Value {
     let stored = call.machine.provider_status.clone().unwrap_or_default();
-    let mut conditions = Conditions::of(
-        Some(&stored),
-        Some(vm.created.parse().unwrap_or_default()),
-    )
-    .with("MachineCreation", true, "MachineCreationSucceeded", "the VM exists");
+    let since = vm.created.parse().unwrap_or_default();
+    let mut conditions = Conditions::of(Some(&stored), Some(since));
+    conditions =
+        conditions.with("MachineCreation", true, "MachineCreationSucceeded", "the VM exists");
     if !call.spec.address_claims().is_empty() {
-        conditions = conditions.with(
-            "IPAddressClaimed",
-            true,
-            "IPAddressesClaimed",
-            "every claim has its address",
-        );
+        let message = "every claim has its address";
+        conditions = conditions.with("IPAddressClaimed", true, "IPAddressesClaimed", message);
     }
     let conditions = Value::from(conditions);
     let mut status =

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::{
-    blueprint::{Blueprint, Wish},
+    blueprint::{Blueprint, BlueprintKey},
     cloud_config::CloudConfig,
     flags::Flags,
     group::Joins,
@@ -67,7 +67,7 @@ pub struct Session {
     pub poll: Duration,
     pub content: OnceCell<Content>,
     pub inventory: Lookups<(), Arc<Inventory>>,
-    pub blueprints: Lookups<Wish, Arc<Blueprint>>,
+    pub blueprints: Lookups<BlueprintKey, Arc<Blueprint>>,
     pub recent_tasks: Lookups<(), Arc<Vec<Task>>>,
     /// The task last started on an object for a purpose, until its end has been seen.
     pub underway: Lookups<(Ref, &'static str), Ref>,

@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use actuator_api::{Call, ErrorKind, Instance, Marks, Power, Result, SecretPurpose, xml::Element};
+use actuator_api::{
+    Call, ErrorKind, Instance, InstanceState, Marks, Power, Result, SecretPurpose, xml::Element,
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -17,9 +19,10 @@ use crate::{
 
 /// A clone that was lost may reach vCenter this long after a later one: the life of a stamp, and of
 /// a request.
-const STRAGGLER: Duration = Duration::from_secs(60);
+const CLONE_LAG: Duration = Duration::from_secs(60);
 
 /// Stored on the Machine. Fields may be added, and none may change its meaning.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Checkpoint {
@@ -28,15 +31,11 @@ pub struct Checkpoint {
     /// The vCenter's instance UUID. The IDs below mean nothing in another.
     pub vcenter: String,
     /// The clone's task, and the template that it is a task of.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub template: Option<String>,
     /// No clone for this Machine was queued later than this, by vCenter's clock.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub clones_until: Option<Timestamp>,
     /// Where to look first. It proves nothing.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub vm: Option<String>,
 }
 
@@ -61,8 +60,8 @@ pub struct Site<'a> {
 impl<'a> Site<'a> {
     pub async fn open(sessions: &Sessions, call: &'a Call<VsphereSpec>) -> Result<Self> {
         let stored: Checkpoint = call.checkpoint()?;
-        let stored = Some(stored).filter(|stored| stored.attempt == call.attempt.number);
-        let stored = stored.unwrap_or_default();
+        let stored =
+            if stored.attempt == call.attempt.number { stored } else { Checkpoint::default() };
         // The spec may have been changed since. But so may the vCenter's name, and the Secret with it.
         let secret = call.scope.secret(SecretPurpose::Credentials);
         let has_key =
@@ -249,7 +248,7 @@ impl<'a> Site<'a> {
         let Some(id) = &self.checkpoint.task else { return Ok(None) };
         let task = self.session.watched_task(&Ref::new("Task", id)).await?;
         if let Some(queued) = task.as_ref().and_then(|task| task.queued) {
-            self.checkpoint.clones_until = queued.checked_add(STRAGGLER).ok();
+            self.checkpoint.clones_until = queued.checked_add(CLONE_LAG).ok();
         }
         Ok(task)
     }
@@ -270,7 +269,7 @@ impl<'a> Site<'a> {
         }
         let until = match self.checkpoint.clones_until {
             Some(until) => until,
-            None => self.session.clock().await?.checked_add(STRAGGLER).unwrap_or(Timestamp::MAX),
+            None => self.session.clock().await?.checked_add(CLONE_LAG).unwrap_or(Timestamp::MAX),
         };
         self.checkpoint.clones_until = Some(until);
         Ok(clones.iter().any(|task| task.queued.is_none_or(|queued| queued <= until)))
@@ -281,19 +280,19 @@ impl<'a> Site<'a> {
         Instance { provider_status: Some(status), ..report::instance(vm) }
     }
 
-    /// The instance, with what it waits for.
-    pub fn waiting(&self, instance: Instance, what: &str) -> Instance {
-        instance.waiting(what, self.session.poll)
+    /// A VM that has yet to run, with what it waits for.
+    pub fn creating(&self, what: &str) -> Instance {
+        Instance::new(InstanceState::Creating, "").waiting(what, self.session.poll)
     }
 
     pub fn cloning(&self) -> Instance {
-        self.waiting(report::creating(), "vCenter to clone the template")
+        self.creating("vCenter to clone the template")
     }
 
     /// It may have run before, so it is not called new.
     pub fn unreadable(&self) -> Instance {
         let what = "its VM to show a configuration: it is being cloned, or its datastore is down";
-        self.waiting(Instance::default(), what)
+        Instance::default().waiting(what, self.session.poll)
     }
 }
 

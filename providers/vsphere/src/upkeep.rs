@@ -6,7 +6,6 @@ use actuator_api::{ErrorKind, Instance, InstanceState, Lookups, Power, Presence,
 
 use crate::{
     cloud_config::Topology,
-    report,
     site::{Found, Site},
     vim::{Progress, Ref},
     vm::Vm,
@@ -40,10 +39,10 @@ pub async fn exists(site: &mut Site<'_>) -> Result<Presence> {
     Ok(Presence::Present(if has_run {
         site.instance(&vm)
     } else if site.call.attempt.number > 0 {
-        site.waiting(report::creating(), "the VM to power on")
+        site.creating("the VM to power on")
     } else if vm.instance_uuid == machine.uid {
         let cause = ErrorKind::Unavailable.because("the VM was cloned, but never started");
-        Instance { state: InstanceState::Failed(cause), ..Instance::default() }
+        Instance::new(InstanceState::Failed(cause), "")
     } else {
         site.instance(&vm)
     }))
@@ -62,7 +61,7 @@ pub async fn set_power(site: &mut Site<'_>, power: Power) -> Result<Presence> {
     let instance = site.instance(&vm);
     Ok(Presence::Present(match is_there(&vm) && vm.is_connected {
         true => instance,
-        false => site.waiting(instance, "the VM's host to switch its power"),
+        false => instance.waiting("the VM's host to switch its power", site.session.poll),
     }))
 }
 
@@ -85,8 +84,8 @@ impl Updater {
         site.save()?;
         let key = (site.call.machine.uid.clone(), vm.id.clone(), site.call.scope.spec_json.clone());
         let is_booting = vm.is_on() && vm.addresses.is_empty();
-        let mended = self.booting.get(key.clone(), mend(site, &vm)).await;
-        if !is_booting || mended != Ok(true) {
+        let set_up = self.booting.get(key.clone(), finish_setup(site, &vm)).await;
+        if !is_booting || set_up != Ok(true) {
             self.booting.forget(&key);
         }
         let labels = match &vm.host {
@@ -94,29 +93,28 @@ impl Updater {
             None => Ok(Default::default()),
         };
 
+        let poll = site.session.poll;
         let mut instance = Instance { setup_complete: true, ..site.instance(&vm) };
         instance.labels = labels.clone().unwrap_or_default();
-        Ok(Presence::Present(match mended.and_then(|is_done| labels.map(|_| is_done)) {
+        Ok(Presence::Present(match set_up.and_then(|is_done| labels.map(|_| is_done)) {
             Ok(true) if is_booting => Instance {
                 waiting_for: Some("VMware Tools in the guest to report an address".into()),
-                ask_again_after: Some(site.session.poll * 4),
+                ask_again_after: Some(poll * 4),
                 ..instance
             },
             Ok(true) => instance,
             Ok(false) => {
-                site.waiting(instance, "vCenter to mark the VM, or to add it to its group")
+                instance.waiting("vCenter to mark the VM, or to add it to its group", poll)
             }
             Err(error) if error.kind == ErrorKind::Throttled => return Err(error),
             // A missing tag or privilege must not keep a Node's addresses from its Machine.
-            Err(error) => {
-                instance.waiting(format!("its set-up to succeed ({error})"), site.session.poll * 6)
-            }
+            Err(error) => instance.waiting(format!("its set-up to succeed ({error})"), poll * 6),
         }))
     }
 }
 
 /// Whether its marks, group and tags are now right.
-async fn mend(site: &Site<'_>, vm: &Vm) -> Result<bool> {
+async fn finish_setup(site: &Site<'_>, vm: &Vm) -> Result<bool> {
     let (session, spec) = (&site.session, &site.call.spec);
     let is_marked = site.mark(vm).await?;
     let cluster_tag = session.cluster_tag(site.call.cluster_id()).await?;

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    Binding, Nic, OpenStackSpec, Query, Text,
+    Binding, Nic, OpenStackSpec, Query, Tag, Text,
     network::{Filter, Network, Port},
 };
 use crate::{cluster::Platform, marks};
@@ -56,10 +56,8 @@ pub fn check(spec: &OpenStackSpec, context: &Context, problems: &mut Problems) {
         match nic {
             Nic::Only => top.warn("networks", "names none, so the project must have exactly one"),
             Nic::Port(port) if !names.insert((suffix.clone(), &*port.network_id)) => {
-                top.error(
-                    "ports",
-                    &format!("two on one network have names that end in {suffix:?}"),
-                );
+                let why = format!("two on one network have names that end in {suffix:?}");
+                top.error("ports", &why);
             }
             _ => {}
         }
@@ -72,7 +70,7 @@ fn tags_and_metadata(spec: &OpenStackSpec, top: &mut At) {
     }
     top.reserved("tags", &spec.tags);
     for (index, tag) in spec.tags.iter().enumerate().filter(|(_, tag)| !marks::is_nova_tag(tag)) {
-        let why = format!("{tag:?} must have 1 to 60 characters, and no comma or slash");
+        let why = format!("{:?} must have 1 to 60 characters, and no comma or slash", tag.0);
         top.error(&format!("tags[{index}]"), &why);
     }
     for (key, value) in &spec.server_metadata {
@@ -207,8 +205,8 @@ impl At<'_> {
         }
     }
 
-    fn reserved(&mut self, field: &str, tags: &[String]) {
-        for tag in tags.iter().filter(|tag| marks::is_reserved(tag)) {
+    fn reserved(&mut self, field: &str, tags: &[Tag]) {
+        for tag in tags.iter().map(|tag| &tag.0).filter(|tag| marks::is_reserved(tag)) {
             self.warn(field, &format!("{tag:?} is left out, since such tags show ownership"));
         }
     }

@@ -16,10 +16,11 @@ use serde::{Deserialize, Serialize};
 use self::network::{Network, Port, SecurityGroup};
 pub use self::{
     network::{Binding, Nic, Query, Subnet},
-    text::Text,
+    text::{Tag, Text},
 };
 
 /// A server on OpenStack.
+#[serde_with::apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OpenStackSpec {
@@ -36,10 +37,8 @@ pub struct OpenStackSpec {
     /// Has no effect.
     pub ssh_user_name: Text,
     /// The networks to make ports on. These come before `ports`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub networks: Vec<Network>,
     /// Further ports.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<Port>,
     /// An address for one Machine alone.
     #[serde(rename = "floatingIP")]
@@ -47,16 +46,13 @@ pub struct OpenStackSpec {
     /// Nova's zone, and by default that of the volumes.
     pub availability_zone: Text,
     /// For each port that names none of its own.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub security_groups: Vec<SecurityGroup>,
     /// The Secret with `userData`.
     pub user_data_secret: Option<SecretName>,
     /// Whether each port is a trunk's parent.
     pub trunk: Option<bool>,
     /// For the server, its ports and its trunks.
-    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "text::list")]
-    #[schemars(with = "Vec<Text>")]
-    pub tags: Vec<String>,
+    pub tags: Vec<Tag>,
     /// The server's metadata.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub server_metadata: BTreeMap<String, Text>,
@@ -65,7 +61,6 @@ pub struct OpenStackSpec {
     /// Boots from a new volume.
     pub root_volume: Option<RootVolume>,
     /// Further disks, which are deleted with the server.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub additional_block_devices: Vec<BlockDevice>,
     /// The server group to join.
     #[serde(rename = "serverGroupID")]

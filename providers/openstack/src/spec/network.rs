@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{OpenStackSpec, Text, text};
+use super::{OpenStackSpec, Tag, Text};
 
 /// The parameters of a listing.
 pub type Query = Vec<(&'static str, String)>;
@@ -44,6 +44,7 @@ pub struct SecurityGroup {
     pub filter: Filter,
 }
 
+#[serde_with::apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Network {
@@ -52,13 +53,10 @@ pub struct Network {
     pub fixed_ip: Text,
     pub filter: NetworkFilter,
     /// One port has an address in each. If no network is named, each has a port of its own.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub subnets: Vec<Subnet>,
     /// Leaves out the cluster's API and ingress addresses.
     pub no_allowed_address_pairs: Option<bool>,
-    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "text::list")]
-    #[schemars(with = "Vec<Text>")]
-    pub port_tags: Vec<String>,
+    pub port_tags: Vec<Tag>,
     #[serde(flatten)]
     pub binding: Binding,
 }
@@ -88,14 +86,13 @@ pub struct NetworkFilter {
     pub shared: Option<bool>,
 }
 
+#[serde_with::apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Subnet {
     pub uuid: Text,
     pub filter: SubnetFilter,
-    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "text::list")]
-    #[schemars(with = "Vec<Text>")]
-    pub port_tags: Vec<String>,
+    pub port_tags: Vec<Tag>,
     /// Has no effect.
     pub port_security: Option<bool>,
 }
@@ -119,6 +116,7 @@ pub struct SubnetFilter {
     pub enable_dhcp: Option<bool>,
 }
 
+#[serde_with::apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Port {
@@ -129,16 +127,12 @@ pub struct Port {
     pub description: Text,
     pub admin_state_up: Option<bool>,
     pub mac_address: Text,
-    #[serde(rename = "fixedIPs", skip_serializing_if = "Vec::is_empty")]
+    #[serde(rename = "fixedIPs")]
     pub fixed_ips: Vec<FixedIp>,
     /// IDs, in place of the Machine's groups.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub security_groups: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub allowed_address_pairs: Vec<AddressPair>,
-    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "text::list")]
-    #[schemars(with = "Vec<Text>")]
-    pub tags: Vec<String>,
+    pub tags: Vec<Tag>,
     #[serde(flatten)]
     pub binding: Binding,
     /// In place of the Machine's `trunk`.

@@ -4,7 +4,10 @@ use std::ops::Deref;
 
 use actuator_api::spec;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
+
+/// An empty tag stays in the defaulted spec, whereas an empty [`Text`] is left out.
+pub type Tag = spec::Text;
 
 // An empty one is unset, and is left out of the defaulted spec. A doc comment here would become
 // each field's description in the schema.
@@ -34,8 +37,4 @@ impl Serialize for Text {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.given().serialize(serializer)
     }
-}
-
-pub fn list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    Ok(Vec::<spec::Text>::deserialize(deserializer)?.into_iter().map(|text| text.0).collect())
 }

@@ -43,7 +43,7 @@ async fn the_real_keystone_takes_each_kind_of_login_and_a_wrong_one_is_tried_onc
         let wrong =
             json!({"user_id": cloud.user_id, "password": "wrong", "project_id": cloud.project});
         assert_eq!(attempt(wrong).await.unwrap_err().kind, ErrorKind::NotAuthorised);
-        // Longer than any other failure is kept.
+        // Together, the tries outlast the 200 ms for which any other failure is kept.
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     }
     assert_eq!(cloud.calls(LOGIN).len(), logins + 1);
