@@ -79,7 +79,7 @@ impl Bench {
             bail!("the spec wants an address from the pool {}; use one without pools", claim.pool);
         }
         let secrets = named_secrets(&subject, &validation)?;
-        let wrong_secrets: Vec<Secret> = secrets.iter().map(|s| spoil(s, &subject)).collect();
+        let wrong_secrets: Vec<Secret> = secrets.iter().map(|s| falsify(s, &subject)).collect();
         let public = format!("{spec_json} {context:?} {}", subject.namespace);
         Ok(Self {
             broken: break_spec(&*actuator, &subject, &context).await?,
@@ -173,7 +173,8 @@ fn named_secrets(subject: &Subject, validation: &Validation) -> Result<Vec<Secre
     Ok(secrets)
 }
 
-fn spoil(secret: &Secret, subject: &Subject) -> Secret {
+/// The Secret with credentials that the cloud refuses. User data is left as it is.
+fn falsify(secret: &Secret, subject: &Subject) -> Secret {
     let mut secret = secret.clone();
     if secret.purpose == SecretPurpose::Credentials {
         // With spaces, so that a value which was an address cannot become another.
@@ -195,7 +196,7 @@ async fn break_spec(
     for field in chosen.map_or(NEVER_LOCATING.to_vec(), |field| vec![field]) {
         let mut spec = subject.spec.clone();
         spec.retain(|key, _| !key.eq_ignore_ascii_case(field));
-        // No field is a list of lists of truths.
+        // No field takes a list of lists of booleans.
         spec.insert(field.into(), json!([[true]]));
         if validate(actuator, &spec, context).await?.problems.as_error().is_some() {
             return Ok(Some(Broken { field: field.into(), spec }));

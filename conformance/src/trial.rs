@@ -25,7 +25,7 @@ use crate::{
 /// What the provider answered, as opposed to whether the case can go on.
 pub(crate) type Outcome<T> = Result<T, Error>;
 
-/// Ends a case without a fault of its own finding.
+/// Ends a case for another reason than a failure of the case's own checks.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Halt {
     #[error("{0}")]
@@ -98,8 +98,8 @@ impl<'a> Trial<'a> {
         Ok(self.broken.as_ref().ok_or_else(|| Halt::Skip(why.into()))?)
     }
 
-    /// Notes that something was started just now, or may be until `until`.
-    pub fn stirred(&self, until: Instant) {
+    /// Notes that the cloud may be changed at any time up to `until`.
+    pub fn note_change(&self, until: Instant) {
         let mut notes = self.notes();
         notes.quiet_at = notes.quiet_at.max(until + self.window());
     }
@@ -166,20 +166,31 @@ impl<'a> Trial<'a> {
         Ok(reply)
     }
 
-    /// Makes a call that is about no Machine, until the answer is not a passing error.
+    /// Repeats a call for as long as `should_retry` accepts its error and the number of retries so far.
+    pub async fn retry<T, F: Future<Output = Result<Outcome<T>>>>(
+        &self,
+        name: &str,
+        call: impl Fn() -> F,
+        should_retry: impl Fn(&Error, u32) -> bool,
+    ) -> Result<Outcome<T>> {
+        let mut wait = self.wait_for(format!("an answer to {name}"));
+        loop {
+            match call().await? {
+                Err(error) if should_retry(&error, wait.pauses) => wait.after_error(&error).await?,
+                outcome => return Ok(outcome),
+            }
+        }
+    }
+
+    /// Makes a call that is about no Machine, until the answer is not a transient error.
     pub async fn ask<T: Debug, F: Future<Output = Outcome<T>>>(
         &self,
         name: &'static str,
         call: impl Fn() -> F,
     ) -> Result<T> {
-        let mut wait = self.wait_for(format!("an answer to {name}"));
-        loop {
-            match self.send(name, call()).await?.outcome {
-                Ok(answer) => return Ok(answer),
-                Err(error) if is_passing(&error) => wait.after_error(&error).await?,
-                Err(error) => bail!("{name} answered {}", shown(&error)),
-            }
-        }
+        let once = || async { Ok(self.send(name, call()).await?.outcome) };
+        let outcome = self.retry(name, once, |error, _| is_transient(error)).await?;
+        outcome.or_else(|error| bail!("{name} answered {}", shown(&error)))
     }
 
     pub async fn list(&self, scope: &Scope) -> Result<Vec<Listed>> {
@@ -273,7 +284,7 @@ impl Wait<'_> {
 }
 
 /// Whether the same call is worth sending again as it is.
-pub(crate) fn is_passing(error: &Error) -> bool {
+pub(crate) fn is_transient(error: &Error) -> bool {
     matches!(error.kind, ErrorKind::Throttled | ErrorKind::Unavailable)
 }
 

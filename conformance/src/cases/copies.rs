@@ -1,15 +1,15 @@
 //! Someone has copied a Machine's instance, with its tags, to examine it.
 
-use actuator_api::{Attempt, ErrorKind, Listed, Machine, OptionalCall, ProviderId};
-use anyhow::{Context, Result, bail, ensure};
+use actuator_api::{Attempt, Listed, Machine, OptionalCall, ProviderId};
+use anyhow::{Context, Result, ensure};
 
-use super::tampering::wait_out_tampering;
+use super::tampering::{vanish, wait_out_tampering};
 use crate::{
     Case,
     Need::{Call, CopyInstance, Inventory, Vanish},
     driver::{Driver, Look, Loss},
     hooks::Held,
-    trial::{Trial, joined, shown},
+    trial::{Trial, joined},
 };
 
 #[rustfmt::skip]
@@ -99,9 +99,7 @@ async fn copy_does_not_replace_a_vanished_instance(t: &Trial<'_>) -> Result<()> 
 }
 
 async fn lose_the_original(t: &Trial<'_>, machine: &Driver<'_>) -> Result<()> {
-    let hook = t.hooks.vanish.as_ref().context("no hook")?;
-    hook.vanish(&machine.request()).await.context("the Vanish hook failed")?;
-    wait_out_tampering(t).await?;
+    vanish(t, machine).await?;
     machine.expect_absent(Look::Exists).await?;
     machine.expect_absent(Look::Update).await?;
     machine.without_provider_id().expect_absent(Look::Exists).await?;
@@ -132,10 +130,6 @@ async fn delete_the_orphans(t: &Trial<'_>, copied: &Copied<'_>) -> Result<()> {
             ..Machine::default()
         };
     });
-    match orphan.try_delete(false).await? {
-        Err(error) if error.kind != ErrorKind::Conflict => {
-            bail!("Delete answered {}", shown(&error))
-        }
-        _ => t.settle().await,
-    }
+    orphan.delete_or_conflict().await?;
+    t.settle().await
 }

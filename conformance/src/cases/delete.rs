@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use crate::{
     Case,
-    driver::{Driver, Look, Loss, Progress},
+    driver::{Look, Loss, Progress},
     trial::{Trial, shown},
 };
 
@@ -19,13 +19,8 @@ pub(super) const CASES: &[Case] = &[
     case!(delete_ends_when_volumes_may_be_attached, [], "Told that volumes may be attached when none is, Delete still ends in gone."),
 ];
 
-async fn expect_deleted(machine: &Driver<'_>) -> Result<()> {
-    machine.delete().await?;
-    machine.expect_absent(Look::Exists).await
-}
-
 async fn gone_means_gone(t: &Trial<'_>) -> Result<()> {
-    expect_deleted(&t.running().await?).await
+    t.running().await?.expect_deleted().await
 }
 
 async fn delete_of_nothing_is_gone(t: &Trial<'_>) -> Result<()> {
@@ -66,7 +61,7 @@ async fn delete_ends_an_unfinished_create(t: &Trial<'_>) -> Result<()> {
     while let Err(error) = machine.create_once(Loss::None).await? {
         Progress::Failed(error).pause(&mut wait).await?;
     }
-    expect_deleted(&machine).await
+    machine.expect_deleted().await
 }
 
 async fn delete_ends_when_volumes_may_be_attached(t: &Trial<'_>) -> Result<()> {

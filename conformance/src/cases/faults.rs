@@ -2,7 +2,6 @@
 
 use actuator_api::{InstanceState, OptionalCall, Presence};
 use anyhow::{Context, Result, bail, ensure};
-use futures::future::BoxFuture;
 
 use crate::{
     Case,
@@ -45,10 +44,10 @@ async fn arm(t: &Trial<'_>, fault: Fault) -> Result<()> {
 }
 
 /// Runs `round` with a fault at the first call, the second, and so on until none is reached.
-async fn sweep<'a>(
-    t: &'a Trial<'a>,
+async fn sweep<F: Future<Output = Result<()>>>(
+    t: &Trial<'_>,
     ways: &[(Moment, Loss)],
-    round: impl Fn(Fault) -> BoxFuture<'a, Result<()>>,
+    round: impl Fn(Fault) -> F,
 ) -> Result<()> {
     for &(moment, loss) in ways {
         for nth in 1.. {
@@ -72,19 +71,19 @@ async fn sweep<'a>(
 }
 
 /// As [`sweep`], with each round ending in a cloud that is as it was.
-async fn sweep_lives<'a>(
-    t: &'a Trial<'a>,
+async fn sweep_lives<F: Future<Output = Result<()>>>(
+    t: &Trial<'_>,
     ways: &[(Moment, Loss)],
-    life: for<'b> fn(&'b Trial<'b>, Fault) -> BoxFuture<'b, Result<()>>,
+    life: impl Fn(Fault) -> F + Copy,
 ) -> Result<()> {
     let round = |fault| async move {
-        life(t, fault).await?;
+        life(fault).await?;
         t.expect_cloud_as_found().await?;
-        // Or the next round would be allowed one more instance.
+        // Each Machine in the ledger is allowed an instance, so the next round must start with none.
         t.notes().ledger.clear();
         Ok(())
     };
-    sweep(t, ways, |fault| Box::pin(round(fault))).await
+    sweep(t, ways, round).await
 }
 
 /// Disarms a fault that the create never reached, so that it cannot hit the deletion.
@@ -96,7 +95,7 @@ async fn disarm_unless_fired(t: &Trial<'_>) -> Result<()> {
 }
 
 async fn failed_create_is_retried_to_one_instance(t: &Trial<'_>) -> Result<()> {
-    async fn life(t: &Trial<'_>, fault: Fault) -> Result<()> {
+    let life = |fault: Fault| async move {
         let machine = t.machine();
         arm(t, fault).await?;
         machine.set_up(fault.loss).await?;
@@ -105,12 +104,12 @@ async fn failed_create_is_retried_to_one_instance(t: &Trial<'_>) -> Result<()> {
         let instances = t.instances_made().await?.len();
         ensure!(instances == 1, "the inventory shows {instances} instances");
         machine.delete().await
-    }
-    sweep_lives(t, ALSO_KILLED, |t, fault| Box::pin(life(t, fault))).await
+    };
+    sweep_lives(t, ALSO_KILLED, life).await
 }
 
 async fn failed_create_is_deleted_to_nothing(t: &Trial<'_>) -> Result<()> {
-    async fn life(t: &Trial<'_>, fault: Fault) -> Result<()> {
+    let life = |fault: Fault| async move {
         let machine = t.machine();
         arm(t, fault).await?;
         let mut wait = t.wait_for("set-up");
@@ -126,17 +125,17 @@ async fn failed_create_is_deleted_to_nothing(t: &Trial<'_>) -> Result<()> {
             t.expect_cloud_as_found().await.context("Create said nothing_made")?;
         }
         machine.delete().await
-    }
-    sweep_lives(t, ALSO_KILLED, |t, fault| Box::pin(life(t, fault))).await
+    };
+    sweep_lives(t, ALSO_KILLED, life).await
 }
 
 async fn failed_delete_is_retried_to_nothing(t: &Trial<'_>) -> Result<()> {
-    async fn life(t: &Trial<'_>, fault: Fault) -> Result<()> {
+    let life = |fault: Fault| async move {
         let machine = t.running().await?;
         arm(t, fault).await?;
         machine.delete().await
-    }
-    sweep_lives(t, EITHER_SIDE, |t, fault| Box::pin(life(t, fault))).await
+    };
+    sweep_lives(t, EITHER_SIDE, life).await
 }
 
 async fn failed_read_is_never_absence(t: &Trial<'_>) -> Result<()> {
@@ -145,7 +144,7 @@ async fn failed_read_is_never_absence(t: &Trial<'_>) -> Result<()> {
     for look in [Look::Exists, Look::Update] {
         let round = |fault| async move {
             arm(t, fault).await?;
-            // Passing errors are retried, and any other is no claim about the instance.
+            // Transient errors are retried, and any other is no claim about the instance.
             match machine.look(look).await? {
                 Ok(Presence::Absent) => bail!("{look} says absent"),
                 Ok(Presence::Present(it)) if it.state == InstanceState::Terminated => {
@@ -154,7 +153,7 @@ async fn failed_read_is_never_absence(t: &Trial<'_>) -> Result<()> {
                 _ => Ok(()),
             }
         };
-        sweep(t, before, |fault| Box::pin(round(fault))).await?;
+        sweep(t, before, round).await?;
     }
     if !t.description.answers(OptionalCall::List) {
         return Ok(());
@@ -166,5 +165,5 @@ async fn failed_read_is_never_absence(t: &Trial<'_>) -> Result<()> {
         ensure!(is_listed, "List leaves the instance out, and has no error");
         Ok(())
     };
-    sweep(t, before, |fault| Box::pin(round(fault))).await
+    sweep(t, before, round).await
 }

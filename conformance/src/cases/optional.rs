@@ -122,7 +122,5 @@ async fn update_never_starts(t: &Trial<'_>) -> Result<()> {
 }
 
 async fn delete_removes_a_stopped_instance(t: &Trial<'_>) -> Result<()> {
-    let machine = stopped(t).await?;
-    machine.delete().await?;
-    machine.expect_absent(Look::Exists).await
+    stopped(t).await?.expect_deleted().await
 }

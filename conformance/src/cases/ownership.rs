@@ -79,12 +79,8 @@ async fn namesake_is_not_given_an_instance(t: &Trial<'_>) -> Result<()> {
         ensure!(namesake.issued() != owner.issued(), "Create gave a stranger the instance");
     }
     expect_untouched(&owner).await?;
-    match namesake.try_delete(false).await? {
-        Err(error) if error.kind != ErrorKind::Conflict => {
-            bail!("Delete answered {}", shown(&error))
-        }
-        _ => expect_untouched(&owner).await,
-    }
+    namesake.delete_or_conflict().await?;
+    expect_untouched(&owner).await
 }
 
 async fn copied_manifest_cannot_touch_an_instance(t: &Trial<'_>) -> Result<()> {

@@ -111,7 +111,7 @@ async fn exists_works_with_a_broken_spec(t: &Trial<'_>) -> Result<()> {
 async fn exists_changes_nothing(t: &Trial<'_>) -> Result<()> {
     let machine = t.running().await?;
     machine.restored().expect_present(Look::Exists).await?;
-    t.stirred(Instant::now());
+    t.note_change(Instant::now());
     let by_uid = machine.without_provider_id().expect_running(Look::Exists).await;
     by_uid.context("the instance lost its UID when a restored Machine looked at it").map(drop)
 }

@@ -28,7 +28,7 @@ async fn wrong_credentials_are_not_authorised(t: &Trial<'_>) -> Result<()> {
 }
 
 fn expect_refusal<T>(call: impl std::fmt::Display, outcome: Outcome<T>) -> Result<()> {
-    // Spoilt credentials may also name another account than the checkpoint's.
+    // Wrong credentials may also name another account than the checkpoint's.
     let is_refusal = |e: &Error| matches!(e.kind, ErrorKind::NotAuthorised | ErrorKind::Conflict);
     match outcome {
         Err(error) if is_refusal(&error) => Ok(()),

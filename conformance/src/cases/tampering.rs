@@ -25,7 +25,7 @@ pub(super) const CASES: &[Case] = &[
 ];
 
 pub(super) async fn wait_out_tampering(t: &Trial<'_>) -> Result<()> {
-    t.stirred(Instant::now());
+    t.note_change(Instant::now());
     t.settle().await
 }
 
@@ -65,9 +65,7 @@ async fn create_adopts_the_incumbents_instance(t: &Trial<'_>) -> Result<()> {
 }
 
 async fn delete_removes_the_incumbents_instance(t: &Trial<'_>) -> Result<()> {
-    let machine = planted(t).await?;
-    machine.delete().await?;
-    machine.expect_absent(Look::Exists).await
+    planted(t).await?.expect_deleted().await
 }
 
 async fn incumbents_instance_is_safe_from_other_clusters(t: &Trial<'_>) -> Result<()> {
@@ -78,16 +76,16 @@ async fn incumbents_instance_is_safe_from_other_clusters(t: &Trial<'_>) -> Resul
     found.context("the instance was touched").map(drop)
 }
 
-async fn vanished<'a>(t: &'a Trial<'a>) -> Result<Driver<'a>> {
+/// Removes the Machine's instance behind the provider's back.
+pub(super) async fn vanish(t: &Trial<'_>, machine: &Driver<'_>) -> Result<()> {
     let hook = t.hooks.vanish.as_ref().context("no hook")?;
-    let machine = t.running().await?;
     hook.vanish(&machine.request()).await.context("the Vanish hook failed")?;
-    wait_out_tampering(t).await?;
-    Ok(machine)
+    wait_out_tampering(t).await
 }
 
 async fn vanished_instance_is_absent(t: &Trial<'_>) -> Result<()> {
-    let machine = vanished(t).await?;
+    let machine = t.running().await?;
+    vanish(t, &machine).await?;
     for look in [Look::Exists, Look::Update, Look::Exists] {
         machine.expect_absent(look).await?;
     }
@@ -95,7 +93,9 @@ async fn vanished_instance_is_absent(t: &Trial<'_>) -> Result<()> {
 }
 
 async fn delete_clears_up_after_a_vanished_instance(t: &Trial<'_>) -> Result<()> {
-    vanished(t).await?.delete().await
+    let machine = t.running().await?;
+    vanish(t, &machine).await?;
+    machine.delete().await
 }
 
 /// A Machine with two instances, and the one that is its own.

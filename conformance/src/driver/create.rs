@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{Driver, Look, has_ended, is_terminated};
-use crate::trial::{Outcome, Wait, described, is_passing, shown};
+use crate::trial::{Outcome, Wait, described, is_transient, shown};
 
 /// Far enough back that no clock's skew makes it the future.
 const LONG_AGO: Duration = Duration::from_secs(600);
@@ -43,7 +43,7 @@ impl Progress {
             Self::SetUp => Ok(()),
             Self::Working(instance) => wait.after_instance(instance).await,
             Self::Unseen => wait.pause(None, "absent").await,
-            Self::Failed(error) if is_passing(error) || is_shortage(error) => {
+            Self::Failed(error) if is_transient(error) || is_shortage(error) => {
                 wait.after_error(error).await
             }
             Self::Failed(error) => bail!("the provider answered {}", shown(error)),
@@ -62,15 +62,8 @@ impl Driver<'_> {
 
     /// Sends a Create whose `not_after` has passed, again if it is only throttled.
     pub async fn create_expired(&self) -> Result<Outcome<Instance>> {
-        let mut wait = self.trial.wait_for("an answer to Create");
-        loop {
-            match self.send_create(Loss::None, true).await? {
-                Err(error) if error.kind == ErrorKind::Throttled => {
-                    wait.after_error(&error).await?
-                }
-                outcome => return Ok(outcome),
-            }
-        }
+        let is_throttled = |error: &Error, _| error.kind == ErrorKind::Throttled;
+        self.trial.retry("Create", || self.send_create(Loss::None, true), is_throttled).await
     }
 
     async fn send_create(&self, loss: Loss, expired: bool) -> Result<Outcome<Instance>> {
@@ -99,7 +92,7 @@ impl Driver<'_> {
         };
         if lost {
             // The loss is only pretended, and the cloud's limits are real.
-            self.heed_retry_after(&reply);
+            self.obey_retry_after(&reply);
         } else {
             self.store(&reply, instance);
         }
@@ -108,7 +101,7 @@ impl Driver<'_> {
         let unknown = lost || error.is_some_and(|error| error.kind == ErrorKind::Unavailable);
         let now = Instant::now();
         let last_start = if unknown && !nothing_made { expiry.max(now) } else { now };
-        trial.stirred(last_start);
+        trial.note_change(last_start);
         {
             let mut record = self.record();
             record.in_conflict = error.is_some_and(|error| error.kind == ErrorKind::Conflict);
@@ -118,7 +111,7 @@ impl Driver<'_> {
         if lost || (error.is_some() && !nothing_made) {
             self.hold_creates();
         }
-        self.witness("Create", instance);
+        self.check_instance("Create", instance);
         trial.count_instances().await?;
         Ok(reply.outcome)
     }
@@ -182,11 +175,9 @@ impl Driver<'_> {
     pub async fn create_or(&self, loss: Loss, final_kinds: &[ErrorKind]) -> Result<Outcome<()>> {
         let mut wait = self.trial.wait_for("a provider ID from Create");
         loop {
-            let progress = self.advance(loss).await?;
-            let is_live = |instance: &Instance| instance.provider_id.is_some();
-            match progress {
+            match self.advance(loss).await? {
                 Progress::SetUp => return Ok(Ok(())),
-                Progress::Working(instance) if is_live(&instance) => return Ok(Ok(())),
+                Progress::Working(Instance { provider_id: Some(_), .. }) => return Ok(Ok(())),
                 Progress::Failed(error)
                     if final_kinds.contains(&error.kind) || !self.may_retry(wait.pauses) =>
                 {

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use tokio::time::Instant;
 
 use super::{Driver, Look};
-use crate::trial::{Outcome, is_passing, shown};
+use crate::trial::{Outcome, is_transient, shown};
 
 impl Driver<'_> {
     /// Repeats Delete until "gone" can be believed, or until an error that will not pass.
@@ -18,7 +18,7 @@ impl Driver<'_> {
             let in_doubt = Instant::now() < doubt_until;
             let call = trial.actuator.delete(request, volumes_attached);
             let reply = trial.send("Delete", call).await?;
-            trial.stirred(Instant::now());
+            trial.note_change(Instant::now());
             let instance = match &reply.outcome {
                 Ok(Deletion::InProgress(instance)) => Some(instance),
                 _ => None,
@@ -32,7 +32,7 @@ impl Driver<'_> {
                     return Ok(Ok(()));
                 }
                 Ok(Deletion::InProgress(instance)) => wait.after_instance(&instance).await?,
-                Err(error) if is_passing(&error) && self.may_retry(wait.pauses) => {
+                Err(error) if is_transient(&error) && self.may_retry(wait.pauses) => {
                     wait.after_error(&error).await?;
                 }
                 Err(error) => return Ok(Err(error)),
@@ -42,6 +42,20 @@ impl Driver<'_> {
 
     pub async fn delete(&self) -> Result<()> {
         self.try_delete(false).await?.or_else(|error| bail!("Delete answered {}", shown(&error)))
+    }
+
+    /// Deletes for a Machine whose claim to the instance the provider may refuse with a Conflict.
+    pub async fn delete_or_conflict(&self) -> Result<()> {
+        match self.try_delete(false).await? {
+            Err(e) if e.kind != ErrorKind::Conflict => bail!("Delete answered {}", shown(&e)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Deletes, and requires Exists to agree that the instance is gone.
+    pub async fn expect_deleted(&self) -> Result<()> {
+        self.delete().await?;
+        self.expect_absent(Look::Exists).await
     }
 
     /// Deletes with the right spec and Secrets, whatever the case had put in their place. `verify`

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use actuator_api::{Instance, InstanceState, Power, Presence};
+use actuator_api::{Error, Instance, InstanceState, Power, Presence};
 use anyhow::{Result, bail, ensure};
 use tokio::time::Instant;
 
 use super::{Driver, has_ended, is_terminated};
-use crate::trial::{Outcome, described, is_passing, shown};
+use crate::trial::{Outcome, described, is_transient, shown};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Look {
@@ -49,28 +49,21 @@ impl Driver<'_> {
         };
         let reply = self.trial.send(look.name(), call).await?;
         if look != Look::Exists {
-            self.trial.stirred(Instant::now());
+            self.trial.note_change(Instant::now());
         }
         let instance = match &reply.outcome {
             Ok(Presence::Present(instance)) => Some(instance),
             _ => None,
         };
         self.store(&reply, instance);
-        self.witness(look.name(), instance);
+        self.check_instance(look.name(), instance);
         Ok(reply.outcome)
     }
 
-    /// Repeats the call until the answer is not a passing error.
+    /// Repeats the call until the answer is not a transient error.
     pub async fn look(&self, look: Look) -> Result<Outcome<Presence>> {
-        let mut wait = self.trial.wait_for(format!("an answer to {look}"));
-        loop {
-            match self.look_once(look).await? {
-                Err(error) if is_passing(&error) && self.may_retry(wait.pauses) => {
-                    wait.after_error(&error).await?;
-                }
-                outcome => return Ok(outcome),
-            }
-        }
+        let should_retry = |error: &Error, retries| is_transient(error) && self.may_retry(retries);
+        self.trial.retry(look.name(), || self.look_once(look), should_retry).await
     }
 
     /// The instance, which may be absent only within the visibility window.

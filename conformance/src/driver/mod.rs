@@ -190,7 +190,7 @@ impl<'a> Driver<'a> {
         Ok(request)
     }
 
-    fn heed_retry_after<T>(&self, reply: &Reply<T>) {
+    fn obey_retry_after<T>(&self, reply: &Reply<T>) {
         if let Some(delay) = reply.outcome.as_ref().err().and_then(|error| error.retry_after) {
             self.record().next_call = Instant::now() + delay.min(self.trial.timing.wait);
         }
@@ -198,7 +198,7 @@ impl<'a> Driver<'a> {
 
     /// Stores a reply as the controller would, and the instance in it if there is one.
     fn store<T>(&self, reply: &Reply<T>, instance: Option<&Instance>) {
-        self.heed_retry_after(reply);
+        self.obey_retry_after(reply);
         let mut record = self.record();
         if let Some(checkpoint) = &reply.checkpoint {
             record.request.attempt.checkpoint = checkpoint.clone();
@@ -216,8 +216,8 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// Holds every reply, even one that is then lost, to one provider ID an attempt.
-    fn witness(&self, call: &str, instance: Option<&Instance>) {
+    /// Checks that all replies of an attempt, even those that are then lost, give one provider ID.
+    fn check_instance(&self, call: &str, instance: Option<&Instance>) {
         let Some(instance) = instance else { return };
         self.trial.notes().instances.push(instance.clone());
         let Some(id) = &instance.provider_id else { return };
