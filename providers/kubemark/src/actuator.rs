@@ -1,25 +1,21 @@
 //! The provider: joins the spec, its translation and the cloud.
 
-use std::sync::Arc;
-
 use actuator_api::{
     Behaviour, Call, Deletion, Error, ErrorKind, Instance, Listed, OptionalCall, Power, Presence,
     Provider, Resources, Result, Scope, async_trait,
 };
 
 use crate::{
-    Flags, KubemarkSpec,
-    cloud::{Cloud, Front, Store},
+    cloud::{Cloud, Front, Holding, Store},
+    flags::Flags,
     kubelet,
-    kubernetes::Task,
+    spec::KubemarkSpec,
     static_machine, translate,
 };
 
-/// The kubemark provider. Its hollow nodes run for as long as it lives.
 pub struct Kubemark {
     front: Front,
     cloud: Cloud,
-    _background: [Task; 2],
 }
 
 impl Kubemark {
@@ -27,17 +23,14 @@ impl Kubemark {
     pub async fn start(flags: Flags) -> anyhow::Result<Self> {
         let front = Front::new(&flags.misbehaviour).await?;
         let client = kit_connect::client(flags.kubeconfig.as_deref()).await?;
-        let (store, changes) = Store::new(client.clone(), &flags.instance_namespace);
-        let store = Arc::new(store);
-        let records = store.follow().await?;
-        let kubelets = kubelet::start(client, store.clone(), changes, &flags).await?;
-        let cloud = Cloud::new(store, &flags.misbehaviour);
-        Ok(Self { front, cloud, _background: [records, kubelets] })
+        let (store, changes) = Store::open(client.clone(), &flags.instance_namespace).await?;
+        kubelet::start(client, store.clone(), changes, &flags).await?;
+        Ok(Self { front, cloud: Cloud::new(store, &flags.misbehaviour) })
     }
 
     async fn static_instance(&self, call: &Call<KubemarkSpec>) -> Result<Option<Instance>> {
         let Some(name) = static_machine::node_name(&call.machine) else { return Ok(None) };
-        Ok(Some(static_machine::instance(name, self.cloud.node(name).await?)))
+        Ok(Some(static_machine::instance(name, self.cloud.store.node(name).await?)))
     }
 }
 
@@ -54,19 +47,19 @@ impl Provider for Kubemark {
     }
 
     async fn create(&self, call: &Call<KubemarkSpec>) -> Result<Instance> {
-        let admitted = self.front.admit(&call.scope).await.map_err(Error::with_nothing_made)?;
+        self.front.admit(&call.scope).await.map_err(Error::with_nothing_made)?;
         let create = async {
             if let Some(instance) = self.static_instance(call).await? {
                 return Ok(instance);
             }
-            let mut holding = self.cloud.holding(call).await?;
+            let mut holding = Holding::find(&self.cloud, call).await?;
             holding.launch_unless_found().await?;
             holding.adopt().await?;
             holding
                 .instance()?
                 .ok_or_else(|| ErrorKind::Unavailable.because("nothing was launched"))
         };
-        admitted.reply(create.await).await
+        self.front.reply(create.await).await
     }
 
     async fn exists(&self, call: &Call<KubemarkSpec>) -> Result<Presence> {
@@ -74,7 +67,7 @@ impl Provider for Kubemark {
             if let Some(instance) = self.static_instance(call).await? {
                 return Ok(Presence::Present(instance));
             }
-            Ok(self.cloud.holding(call).await?.instance()?.into())
+            Ok(Holding::find(&self.cloud, call).await?.instance()?.into())
         };
         self.front.call(&call.scope, exists).await
     }
@@ -84,7 +77,7 @@ impl Provider for Kubemark {
             if let Some(instance) = self.static_instance(call).await? {
                 return Ok(Presence::Present(instance));
             }
-            let mut holding = self.cloud.holding(call).await?;
+            let mut holding = Holding::find(&self.cloud, call).await?;
             holding.adopt().await?;
             holding.remove_duplicates().await?;
             Ok(holding.instance()?.map(|it| it.reporting_copies(&holding.copies)).into())
@@ -94,7 +87,7 @@ impl Provider for Kubemark {
 
     async fn delete(&self, call: &Call<KubemarkSpec>, _volumes_attached: bool) -> Result<Deletion> {
         // A static Machine too: it may have been given its annotation after it got an instance.
-        let delete = async { self.cloud.holding(call).await?.delete().await };
+        let delete = async { Holding::find(&self.cloud, call).await?.delete().await };
         self.front.call(&call.scope, delete).await
     }
 
@@ -113,7 +106,7 @@ impl Provider for Kubemark {
                 let why = format!("the Machine is static, and kubemark does not run Node {node:?}");
                 return Err(ErrorKind::Conflict.because(why));
             }
-            let mut holding = self.cloud.holding(call).await?;
+            let mut holding = Holding::find(&self.cloud, call).await?;
             holding.set_power(power).await?;
             Ok(holding.instance()?.into())
         };

@@ -10,15 +10,15 @@ use actuator_api::{GoDuration, names};
 pub struct Flags {
     /// The cluster that gets the hollow nodes [default: as kubectl finds it, or else the pod's own]
     #[arg(long, value_name = "FILE")]
-    pub(crate) kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
     /// Where instances are recorded, one ConfigMap each; created if missing
     #[arg(long, value_name = "NAME", default_value = "kubemark-actuator", value_parser = namespace)]
-    pub(crate) instance_namespace: String,
+    pub instance_namespace: String,
     /// Keep no Leases for the Nodes, to spare the API server in benchmarks
     #[arg(long)]
-    pub(crate) no_heartbeats: bool,
+    pub no_heartbeats: bool,
     #[command(flatten)]
-    pub(crate) misbehaviour: Misbehaviour,
+    pub misbehaviour: Misbehaviour,
 }
 
 /// The ways in which the cloud is slow, unreliable or strict.

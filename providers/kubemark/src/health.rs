@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Each change is a write to the Node, so a flapping one stays in each state at least this long.
-pub const SHORTEST_SPELL: Duration = Duration::from_secs(1);
+pub const SHORTEST_STATE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Health {
@@ -16,9 +16,9 @@ pub enum Health {
     },
 }
 
-/// A stretch of time in one state.
+/// Whether a node is Ready, and how long it stays as it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Spell {
+pub struct Readiness {
     pub ready: bool,
     /// `None` if it lasts for good.
     pub ends_in: Option<Duration>,
@@ -26,17 +26,19 @@ pub struct Spell {
 
 impl Health {
     /// The state of a node that first booted `age` ago.
-    pub fn at(self, age: Duration) -> Spell {
+    pub fn at(self, age: Duration) -> Readiness {
         match self {
-            Self::Steady => Spell { ready: true, ends_in: None },
-            Self::FailsAfter(end) if age < end => Spell { ready: true, ends_in: Some(end - age) },
-            Self::FailsAfter(_) => Spell { ready: false, ends_in: None },
+            Self::Steady => Readiness { ready: true, ends_in: None },
+            Self::FailsAfter(end) if age < end => {
+                Readiness { ready: true, ends_in: Some(end - age) }
+            }
+            Self::FailsAfter(_) => Readiness { ready: false, ends_in: None },
             Self::Flaps { healthy, unhealthy } => {
-                let healthy = healthy.max(SHORTEST_SPELL);
-                let period = healthy + unhealthy.max(SHORTEST_SPELL);
+                let healthy = healthy.max(SHORTEST_STATE);
+                let period = healthy + unhealthy.max(SHORTEST_STATE);
                 let phase = Duration::from_nanos_u128(age.as_nanos() % period.as_nanos());
                 let ready = phase < healthy;
-                Spell { ready, ends_in: Some(if ready { healthy } else { period } - phase) }
+                Readiness { ready, ends_in: Some(if ready { healthy } else { period } - phase) }
             }
         }
     }
@@ -60,14 +62,14 @@ mod tests {
     }
 
     #[test]
-    fn a_spell_ends_exactly_when_it_says() {
+    fn a_state_ends_exactly_when_it_says() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut any = || Duration::from_nanos(random.u64(..1 << 63) >> random.u32(..63));
         for _ in 0..1000 {
             let flaps = Health::Flaps { healthy: any(), unhealthy: any() };
             for health in [flaps, Health::FailsAfter(any())] {
                 let age = any();
-                let Spell { ready, ends_in } = health.at(age);
+                let Readiness { ready, ends_in } = health.at(age);
                 let Some(left) = ends_in else {
                     assert_eq!(health.at(age + any()).ready, ready);
                     continue;

@@ -1,6 +1,6 @@
 //! Talking to the API server: bounded requests and watches.
 
-use std::{fmt::Debug, sync::Arc, time::Duration};
+use std::{fmt::Debug, time::Duration};
 
 use anyhow::Context;
 use futures::{FutureExt, StreamExt};
@@ -11,30 +11,21 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 use tokio::{sync::Semaphore, time};
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::errors::ApiError;
 
 /// Shorter than the deadline that the controller gives a call.
-const PATIENCE: Duration = Duration::from_secs(20);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How long a write that got no answer may still land: the API server's default request timeout.
 pub const LONGEST_WRITE: Duration = Duration::from_secs(60);
 
-/// Runs in the background until it is dropped.
-pub type Task = AbortOnDropHandle<()>;
-
-pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Task {
-    AbortOnDropHandle::new(tokio::spawn(work))
-}
-
 /// Bounds the requests in flight for one kind of work, so that it cannot starve another.
-#[derive(Clone)]
-pub struct Lane(Arc<Semaphore>);
+pub struct Lane(Semaphore);
 
 impl Lane {
     pub fn new(width: usize) -> Self {
-        Self(Arc::new(Semaphore::new(width)))
+        Self(Semaphore::new(width))
     }
 
     /// Runs `work` once there is room.
@@ -66,9 +57,9 @@ impl Lane {
 
 /// Waits a bounded time for the answer to a request.
 pub async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-    match time::timeout(PATIENCE, request).await {
+    match time::timeout(REQUEST_TIMEOUT, request).await {
         Ok(outcome) => Ok(outcome?),
-        Err(_) => Err(ApiError::NoAnswer(format!("waited {PATIENCE:?}"))),
+        Err(_) => Err(ApiError::NoAnswer(format!("waited {REQUEST_TIMEOUT:?}"))),
     }
 }
 
@@ -77,19 +68,20 @@ pub fn backoff(failures: u32) -> Duration {
     Duration::from_millis(100 << failures.min(6)).mul_f64(0.5 + fastrand::f64())
 }
 
-/// Hands `observe` every object and then every change. Returns once it has had every object.
+/// Hands `observe` every object and then, in the background, every change. Returns once the listing is
+/// complete, and fails if the listing does.
 pub async fn follow<K>(
     api: Api<K>,
     config: watcher::Config,
     mut observe: impl FnMut(Event<K>) + Send + 'static,
-) -> anyhow::Result<Task>
+) -> anyhow::Result<()>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let mut events = watcher::watcher(api, config).boxed();
     let cannot_list = || format!("cannot list {}", K::plural(&()));
     while let Some(event) =
-        time::timeout(PATIENCE, events.next()).await.with_context(cannot_list)?
+        time::timeout(REQUEST_TIMEOUT, events.next()).await.with_context(cannot_list)?
     {
         let event = event.with_context(cannot_list)?;
         let synced = matches!(event, Event::InitDone);
@@ -98,7 +90,7 @@ where
             break;
         }
     }
-    Ok(spawn(async move {
+    tokio::spawn(async move {
         let mut failures = 0;
         while let Some(event) = events.next().await {
             match event {
@@ -115,7 +107,8 @@ where
                 }
             }
         }
-    }))
+    });
+    Ok(())
 }
 
 /// An object's resourceVersion. For the built-in kinds it is a number that grows with each write.

@@ -9,11 +9,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    health::{Health, SHORTEST_SPELL},
+    health::{Health, SHORTEST_STATE},
     record::Size,
 };
 
-pub(crate) const API_VERSION: &str = "kubemarkproviderconfig.k8s.io/v1alpha1";
+pub const API_VERSION: &str = "kubemarkproviderconfig.k8s.io/v1alpha1";
 
 /// A hollow node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -71,7 +71,7 @@ impl Spec for KubemarkSpec {
 }
 
 impl KubemarkSpec {
-    pub(crate) fn size(&self) -> Size {
+    pub fn size(&self) -> Size {
         Size {
             cores: self.num_cores.map_or(Size::DEFAULT.cores, i32::unsigned_abs),
             memory_bytes: self
@@ -80,7 +80,7 @@ impl KubemarkSpec {
         }
     }
 
-    pub(crate) fn health(&self) -> Health {
+    pub fn health(&self) -> Health {
         let (healthy, unhealthy) = (length(self.healthy_duration), length(self.unhealthy_duration));
         match (self.turn_unhealthy_after, self.turn_unhealthy_periodically) {
             (true, _) => Health::FailsAfter(unhealthy),
@@ -89,7 +89,7 @@ impl KubemarkSpec {
         }
     }
 
-    pub(crate) fn deletion_time(&self) -> Duration {
+    pub fn deletion_time(&self) -> Duration {
         length(self.deletion_timeout)
     }
 
@@ -141,10 +141,10 @@ impl KubemarkSpec {
                 }
             }
             Health::Flaps { .. } => {
-                for (path, _) in [healthy, unhealthy].iter().filter(|(_, d)| *d < SHORTEST_SPELL) {
+                for (path, _) in [healthy, unhealthy].iter().filter(|(_, d)| *d < SHORTEST_STATE) {
                     problems.warn(
                         *path,
-                        format!("is missing or too short; read as {SHORTEST_SPELL:?}"),
+                        format!("is missing or too short; read as {SHORTEST_STATE:?}"),
                     );
                 }
             }

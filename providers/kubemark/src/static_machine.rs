@@ -16,11 +16,9 @@ pub fn node_name(machine: &Machine) -> Option<&str> {
 
 pub fn instance(name: &str, node: Option<Node>) -> Instance {
     let Some(node) = node else {
-        return Instance {
-            waiting_for: Some(format!("Node {name:?}, which {ANNOTATION} names, to exist")),
-            ask_again_after: Some(Duration::from_secs(2)),
-            ..in_state(name, InstanceState::Creating, "Pending")
-        };
+        let what = format!("Node {name:?}, which {ANNOTATION} names, to exist");
+        let pending = in_state(name, InstanceState::Creating, "Pending");
+        return pending.waiting(what, Duration::from_secs(2));
     };
     let provider_id = node.spec.and_then(|spec| spec.provider_id).filter(|id| !id.is_empty());
     // A Machine needs an ID to count as provisioned. Its Node is then matched by address.
@@ -36,7 +34,7 @@ pub fn instance(name: &str, node: Option<Node>) -> Instance {
 
 fn in_state(name: &str, state: InstanceState, cloud_state: &str) -> Instance {
     let provider_status = Some(provider_status(name, cloud_state));
-    Instance { state, cloud_state: cloud_state.into(), provider_status, ..Instance::default() }
+    Instance { provider_status, ..Instance::new(state, cloud_state) }
 }
 
 fn kind(address: &NodeAddress) -> Option<AddressKind> {

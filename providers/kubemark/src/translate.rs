@@ -8,9 +8,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    KubemarkSpec,
     record::{ARCHITECTURE, REGION, Record, ZONE},
-    spec::API_VERSION,
+    spec::{API_VERSION, KubemarkSpec},
 };
 
 /// The name of the attempt's instance, which is thereby its idempotency token. Only a cloud without
@@ -66,14 +65,12 @@ pub fn instance(record: &Record, setup_complete: bool) -> Instance {
         (labels::ZONE, ZONE.into()),
     ];
     Instance {
-        state,
-        cloud_state: cloud_state.into(),
         provider_id: Some(record.provider_id()),
         addresses: record.addresses(),
         labels: labels.into_iter().map(|(key, value)| (key.into(), value)).collect(),
         provider_status: Some(provider_status(&record.name, cloud_state)),
         setup_complete,
-        ..Instance::default()
+        ..Instance::new(state, cloud_state)
     }
 }
 

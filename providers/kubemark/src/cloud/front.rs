@@ -20,10 +20,6 @@ pub struct Front {
     password_file: Option<PathBuf>,
 }
 
-/// A call that has reached the cloud, and whose reply has yet to travel back.
-#[must_use]
-pub struct Admitted<'a>(&'a Front);
-
 impl Front {
     pub async fn new(flags: &Misbehaviour) -> Result<Self> {
         if let Some(path) = &flags.password_file {
@@ -43,18 +39,29 @@ impl Front {
     }
 
     pub async fn call<T>(&self, scope: &Scope, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let admitted = self.admit(scope).await?;
-        admitted.reply(work.await).await
+        self.admit(scope).await?;
+        self.reply(work.await).await
     }
 
     /// Fails if the call is turned away, and so has no effect.
-    pub async fn admit(&self, scope: &Scope) -> Result<Admitted<'_>> {
+    pub async fn admit(&self, scope: &Scope) -> Result<()> {
         self.travel().await;
         let verdict = self.judge(scope).await;
         if verdict.is_err() {
             self.travel().await;
         }
-        verdict.map(|()| Admitted(self))
+        verdict
+    }
+
+    /// Carries the outcome of an admitted call back to the caller, unless the reply is lost.
+    pub async fn reply<T>(&self, outcome: Result<T>) -> Result<T> {
+        self.travel().await;
+        if self.random.lock().f64() < self.lose_replies {
+            let error =
+                ErrorKind::Unavailable.because("the reply was lost, as --lose-replies asks");
+            return Err(error.with_code("ReplyLost"));
+        }
+        outcome
     }
 
     async fn judge(&self, scope: &Scope) -> Result<()> {
@@ -82,19 +89,6 @@ impl Front {
         if !self.one_way.is_zero() {
             tokio::time::sleep(self.one_way).await;
         }
-    }
-}
-
-impl Admitted<'_> {
-    pub async fn reply<T>(self, outcome: Result<T>) -> Result<T> {
-        let Self(front) = self;
-        front.travel().await;
-        if front.random.lock().f64() < front.lose_replies {
-            let error =
-                ErrorKind::Unavailable.because("the reply was lost, as --lose-replies asks");
-            return Err(error.with_code("ReplyLost"));
-        }
-        outcome
     }
 }
 

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use super::{Cloud, locks::Turn, ownership};
 use crate::{
-    KubemarkSpec,
     record::{self, Record, since},
+    spec::KubemarkSpec,
     translate,
 };
 
@@ -31,7 +31,7 @@ pub struct Holding<'a> {
 impl<'a> Holding<'a> {
     /// The index only suggests names; the API server is asked about each, and about those that
     /// follow from the call, which the index may not have heard of yet.
-    pub(super) async fn find(cloud: &'a Cloud, call: &'a Call<KubemarkSpec>) -> Result<Self> {
+    pub async fn find(cloud: &'a Cloud, call: &'a Call<KubemarkSpec>) -> Result<Self> {
         let (store, machine) = (&cloud.store, &call.machine);
         let turn = store.turn(&machine.name).await;
         let next_name = cloud.next_name(call);

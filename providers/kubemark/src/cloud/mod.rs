@@ -15,7 +15,6 @@ mod store;
 use std::{sync::Arc, time::Duration};
 
 use actuator_api::{Behaviour, Call, ClusterId, Result};
-use k8s_openapi::api::core::v1::Node;
 
 pub use self::{
     front::Front,
@@ -23,14 +22,14 @@ pub use self::{
     store::{Changes, Store},
 };
 use crate::{
-    KubemarkSpec,
     flags::Misbehaviour,
     record::{Record, since},
+    spec::KubemarkSpec,
     translate,
 };
 
 pub struct Cloud {
-    store: Arc<Store>,
+    pub store: Arc<Store>,
     visibility_delay: Duration,
     has_tokens: bool,
     max_instances: usize,
@@ -53,19 +52,10 @@ impl Cloud {
         }
     }
 
-    /// Looks up what the call's Machine has.
-    pub async fn holding<'a>(&'a self, call: &'a Call<KubemarkSpec>) -> Result<Holding<'a>> {
-        Holding::find(self, call).await
-    }
-
     pub async fn list(&self, cluster_id: &ClusterId) -> Result<Vec<Record>> {
         let mut records = self.store.list().await?;
         records.retain(|record| record.cluster_id == cluster_id.as_str() && self.shows(record));
         Ok(records)
-    }
-
-    pub async fn node(&self, name: &str) -> Result<Option<Node>> {
-        Ok(self.store.node(name).await?)
     }
 
     fn shows(&self, record: &Record) -> bool {

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     errors::ApiError,
-    kubernetes::{self, Lane, Task},
+    kubernetes::{self, Lane},
     record::{INSTANCE_LABEL, Record},
 };
 
@@ -33,16 +33,18 @@ pub struct Store {
     client: Client,
     namespace: String,
     config_maps: Api<ConfigMap>,
-    lane: Lane,
+    /// For requests that are sent during a [`Self::turn`], and so hold up calls.
+    pub lane: Lane,
     index: Mutex<Index>,
     locks: Locks,
     changed: mpsc::UnboundedSender<String>,
 }
 
 impl Store {
-    pub fn new(client: Client, namespace: &str) -> (Self, Changes) {
+    /// Fills the index, and keeps it up to date in the background.
+    pub async fn open(client: Client, namespace: &str) -> anyhow::Result<(Arc<Self>, Changes)> {
         let (changed, changes) = mpsc::unbounded_channel();
-        let store = Self {
+        let store = Arc::new(Self {
             config_maps: Api::namespaced(client.clone(), namespace),
             client,
             namespace: namespace.into(),
@@ -50,25 +52,22 @@ impl Store {
             index: Mutex::default(),
             locks: Locks::default(),
             changed,
-        };
-        (store, changes)
+        });
+        let usable = store.ensure_namespace().await;
+        usable.with_context(|| format!("cannot use namespace {namespace}"))?;
+        store.clone().follow().await?;
+        Ok((store, changes))
     }
 
-    /// Fills the index, and keeps it up to date for as long as the task lives.
-    pub async fn follow(self: &Arc<Self>) -> anyhow::Result<Task> {
-        let namespace = &self.namespace;
-        self.ensure_namespace()
-            .await
-            .with_context(|| format!("cannot use namespace {namespace}"))?;
-        let store = self.clone();
+    async fn follow(self: Arc<Self>) -> anyhow::Result<()> {
         let config = watcher::Config::default().labels(&selector());
         kubernetes::follow(self.config_maps.clone(), config, move |event| match event {
-            Event::Init => store.index().begin_listing(),
-            Event::InitApply(object) | Event::Apply(object) => drop(store.saw(object)),
+            Event::Init => self.index().begin_listing(),
+            Event::InitApply(object) | Event::Apply(object) => drop(self.saw(object)),
             Event::Delete(object) => {
-                store.lost(&object.name_any(), kubernetes::version(&object.metadata));
+                self.lost(&object.name_any(), kubernetes::version(&object.metadata));
             }
-            Event::InitDone => store.index().end_listing().iter().for_each(|n| store.announce(n)),
+            Event::InitDone => self.index().end_listing().iter().for_each(|n| self.announce(n)),
         })
         .await
     }
@@ -80,11 +79,6 @@ impl Store {
     /// Waits until nothing else acts on the instances of Machines that have this name.
     pub async fn turn(&self, machine_name: &str) -> Turn {
         self.locks.turn(machine_name).await
-    }
-
-    /// The lane for requests that are sent during a [`Self::turn`], and so hold up calls.
-    pub fn lane(&self) -> &Lane {
-        &self.lane
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<Record>, ApiError> {

@@ -14,12 +14,13 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
 use kube::{Api, Client};
+use tokio_util::task::AbortOnDropHandle;
 
 use self::{run::Kubelet, views::Views};
 use crate::{
-    Flags,
     cloud::{Changes, Store},
-    kubernetes::{self, Lane, Task},
+    flags::Flags,
+    kubernetes::Lane,
     record::Record,
 };
 
@@ -39,17 +40,17 @@ struct Fleet {
     boot_time: Duration,
 }
 
-/// Runs the kubelets of the store's instances for as long as the task lives.
+/// Runs the kubelets of the store's instances in the background.
 pub async fn start(
     client: Client,
     store: Arc<Store>,
     changes: Changes,
     flags: &Flags,
-) -> anyhow::Result<Task> {
+) -> anyhow::Result<()> {
     let fleet = Fleet {
         nodes: Api::all(client.clone()),
         leases: (!flags.no_heartbeats).then(|| Api::namespaced(client.clone(), "kube-node-lease")),
-        views: Views::follow(&client).await?,
+        views: Views::start(&client).await?,
         client,
         store,
         heartbeats: Lane::new(HEARTBEATS_AT_ONCE),
@@ -58,13 +59,14 @@ pub async fn start(
     };
     // Counted here, before any call can add to them.
     let from_before = changes.len();
-    Ok(kubernetes::spawn(supervise(Arc::new(fleet), changes, from_before)))
+    tokio::spawn(supervise(Arc::new(fleet), changes, from_before));
+    Ok(())
 }
 
 /// Starts a kubelet at each boot, and stops it when its instance is powered off or gone. The first
 /// `from_before` changes are the instances that an earlier process left.
 async fn supervise(fleet: Arc<Fleet>, mut changes: Changes, mut from_before: usize) {
-    let mut running = HashMap::<String, (Arc<Record>, Task)>::new();
+    let mut running = HashMap::<String, (Arc<Record>, AbortOnDropHandle<()>)>::new();
     while let Some(name) = changes.recv().await {
         let resuming = from_before > 0;
         from_before = from_before.saturating_sub(1);
@@ -73,8 +75,8 @@ async fn supervise(fleet: Arc<Fleet>, mut changes: Changes, mut from_before: usi
             (None, _) => drop(running.remove(&name)),
             (Some(record), Some((booted, _))) if record.still_runs(booted) => {}
             (Some(record), _) => {
-                let kubelet = Kubelet::new(fleet.clone(), record.clone());
-                running.insert(name, (record, kubernetes::spawn(kubelet.run(resuming))));
+                let task = tokio::spawn(Kubelet::new(fleet.clone(), record.clone()).run(resuming));
+                running.insert(name, (record, AbortOnDropHandle::new(task)));
             }
         }
     }

@@ -59,7 +59,7 @@ async fn create(fleet: &Fleet, node: &Node) -> Result<Node, ApiError> {
     let (start, params) = (Instant::now(), PostParams::default());
     let mut failures = 0;
     loop {
-        match fleet.store.lane().send(fleet.nodes.create(&params, node)).await {
+        match fleet.store.lane.send(fleet.nodes.create(&params, node)).await {
             Err(error) if !error.was_refused() && start.elapsed() < LONGEST_WRITE => {
                 sleep(backoff(failures)).await;
                 failures += 1;

@@ -8,16 +8,19 @@ use kube::{
     Api,
     api::{DeleteParams, Patch, PatchParams, Preconditions},
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{
     Fleet, objects,
     register::register,
-    views::{NodeView, PodView, Subscription, View},
+    views::{NodeView, PodView, View},
 };
 use crate::{
     errors::ApiError,
-    health::Spell,
+    health::Readiness,
     kubernetes::backoff,
     record::{Record, since},
 };
@@ -28,7 +31,7 @@ const FIELD_MANAGER: &str = "actuator-kubemark";
 pub struct Kubelet {
     fleet: Arc<Fleet>,
     record: Arc<Record>,
-    view: Subscription,
+    view: watch::Receiver<View>,
     /// The UID of the Node that it registered; `None` once someone has deleted that.
     node_uid: Option<String>,
     next_heartbeat: Instant,
@@ -44,7 +47,8 @@ impl Kubelet {
     pub async fn run(mut self, resuming: bool) {
         sleep(self.fleet.boot_time.saturating_sub(since(self.record.powered_on_at))).await;
         // Only just after the first listing can the view be trusted to show no deleted Node.
-        let listed = self.view.latest().node.filter(|node| resuming && node.is_of(&self.record));
+        let listed =
+            self.view.borrow().node.clone().filter(|it| resuming && it.is_of(&self.record));
         let mut registered = match listed {
             Some(node) => Some(node),
             None => self.register().await,
@@ -54,20 +58,20 @@ impl Kubelet {
 
         let mut failures = 0;
         loop {
-            let mut view = self.view.latest();
+            let mut view = self.view.borrow_and_update().clone();
             view.node = registered.take().or(view.node);
-            let spell = self.spell();
-            let spell_end = spell.ends_in.map(|left| Instant::now() + left);
-            if let Err(error) = self.sync(view, spell.ready).await {
+            let readiness = self.readiness();
+            let changes_at = readiness.ends_in.map(|left| Instant::now() + left);
+            if let Err(error) = self.sync(view, readiness.ready).await {
                 self.pause_after(&error, &mut failures).await;
                 continue;
             }
             failures = 0;
-            let heartbeat = self.beats().then_some(self.next_heartbeat);
-            let alarm = spell_end.into_iter().chain(heartbeat).min();
+            let heartbeat = self.has_lease().then_some(self.next_heartbeat);
+            let alarm = changes_at.into_iter().chain(heartbeat).min();
             let idle =
                 alarm.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
-            // Either way, it is time to look again.
+            // Whether the view changes or the alarm goes off, it is time to look again.
             let _ = timeout(idle, self.view.changed()).await;
         }
     }
@@ -75,7 +79,7 @@ impl Kubelet {
     async fn register(&self) -> Option<NodeView> {
         let mut failures = 0;
         loop {
-            match register(self.fleet.clone(), self.record.clone(), self.spell().ready).await {
+            match register(self.fleet.clone(), self.record.clone(), self.readiness().ready).await {
                 Ok(node) => return node,
                 Err(error) => self.pause_after(&error, &mut failures).await,
             }
@@ -118,7 +122,7 @@ impl Kubelet {
         Ok(node)
     }
 
-    fn beats(&self) -> bool {
+    fn has_lease(&self) -> bool {
         self.fleet.leases.is_some() && self.node_uid.is_some()
     }
 
@@ -142,14 +146,14 @@ impl Kubelet {
         let (params, patch) = (PatchParams::default(), objects::node_status(node, ready));
         let (name, patch) = (&self.record.node_name, Patch::Strategic(patch));
         let write = self.fleet.nodes.patch_status(name, &params, &patch);
-        unless_overtaken(self.fleet.statuses.send(write).await)
+        ignore_stale(self.fleet.statuses.send(write).await)
     }
 
     async fn start(&self, pod: &PodView) -> Result<(), ApiError> {
         let (pods, params) = (self.pods(pod), PatchParams::default());
         let patch = Patch::Strategic(objects::running_pod(pod, &self.record));
         let write = pods.patch_status(&pod.name, &params, &patch);
-        unless_overtaken(self.fleet.statuses.send(write).await)
+        ignore_stale(self.fleet.statuses.send(write).await)
     }
 
     async fn finish(&self, pod: &PodView) -> Result<(), ApiError> {
@@ -160,14 +164,14 @@ impl Kubelet {
         }
         let same_pod = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
         let params = DeleteParams::default().grace_period(0).preconditions(same_pod);
-        unless_overtaken(self.fleet.statuses.send(self.pods(pod).delete(&pod.name, &params)).await)
+        ignore_stale(self.fleet.statuses.send(self.pods(pod).delete(&pod.name, &params)).await)
     }
 
     fn pods(&self, pod: &PodView) -> Api<Pod> {
         Api::namespaced(self.fleet.client.clone(), &pod.namespace)
     }
 
-    fn spell(&self) -> Spell {
+    fn readiness(&self) -> Readiness {
         self.record.health.at(since(self.record.launched_at).saturating_sub(self.fleet.boot_time))
     }
 
@@ -182,7 +186,7 @@ impl Kubelet {
 }
 
 /// A write to an object that has since changed or gone needs no retry: the watch will bring the news.
-fn unless_overtaken<T>(outcome: Result<T, ApiError>) -> Result<(), ApiError> {
+fn ignore_stale<T>(outcome: Result<T, ApiError>) -> Result<(), ApiError> {
     match outcome {
         Err(error) if !error.is("Conflict") && !error.is("NotFound") => Err(error),
         _ => Ok(()),

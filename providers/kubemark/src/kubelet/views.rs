@@ -18,12 +18,9 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use crate::{
-    kubernetes::{self, Task},
-    record::Record,
-};
+use crate::{kubernetes, record::Record};
 
-/// What goes by one Node name.
+/// The Node that has one name, and the pods that are bound to that name.
 #[derive(Clone, Default, PartialEq)]
 pub struct View {
     pub node: Option<NodeView>,
@@ -152,19 +149,42 @@ impl Viewed for Pod {
 
 /// The views that show something or have a subscriber, by Node name.
 #[derive(Clone, Default)]
-struct Table(Arc<Mutex<HashMap<String, watch::Sender<View>>>>);
+pub struct Views(Arc<Mutex<HashMap<String, watch::Sender<View>>>>);
 
-impl Table {
+fn is_needed(view: &watch::Sender<View>) -> bool {
+    view.receiver_count() > 0 || *view.borrow() != View::default()
+}
+
+impl Views {
+    /// Returns once every Node and bound pod has been listed.
+    pub async fn start(client: &Client) -> anyhow::Result<Self> {
+        let views = Self::default();
+        tokio::try_join!(
+            views.clone().follow::<Node>(client, Config::default()),
+            views.clone().follow::<Pod>(client, Config::default().fields("spec.nodeName!=")),
+        )?;
+        Ok(views)
+    }
+
+    pub fn subscribe(&self, node_name: &str) -> watch::Receiver<View> {
+        let mut views = self.0.lock();
+        // A kubelet that stops while it has no Node leaves an empty view behind.
+        if views.len() == views.capacity() {
+            views.retain(|_, view| is_needed(view));
+        }
+        views.entry(node_name.into()).or_default().subscribe()
+    }
+
     fn change(&self, node_name: &str, change: impl FnOnce(&mut View)) {
         let mut views = self.0.lock();
         let view = views.entry(node_name.into()).or_default();
         view.send_modify(change);
-        if view.receiver_count() == 0 && *view.borrow() == View::default() {
+        if !is_needed(view) {
             views.remove(node_name);
         }
     }
 
-    async fn follow<K: Viewed>(self, client: &Client, config: Config) -> anyhow::Result<Task> {
+    async fn follow<K: Viewed>(self, client: &Client, config: Config) -> anyhow::Result<()> {
         let mut listed = HashSet::new();
         kubernetes::follow(Api::<K>::all(client.clone()), config, move |event| match event {
             Event::Init => listed.clear(),
@@ -190,54 +210,5 @@ impl Table {
 
     fn show(&self, object: &impl Viewed) {
         self.change(object.node_name().unwrap_or_default(), |view| object.show(view));
-    }
-}
-
-pub struct Views {
-    table: Table,
-    _watches: [Task; 2],
-}
-
-impl Views {
-    /// Returns once every Node and bound pod has been listed.
-    pub async fn follow(client: &Client) -> anyhow::Result<Self> {
-        let table = Table::default();
-        let watches = tokio::try_join!(
-            table.clone().follow::<Node>(client, Config::default()),
-            table.clone().follow::<Pod>(client, Config::default().fields("spec.nodeName!=")),
-        )?;
-        Ok(Self { table, _watches: watches.into() })
-    }
-
-    pub fn subscribe(&self, node_name: &str) -> Subscription {
-        let view = self.table.0.lock().entry(node_name.into()).or_default().subscribe();
-        Subscription { view, _tidy: Tidy(self.table.clone(), node_name.into()) }
-    }
-}
-
-pub struct Subscription {
-    view: watch::Receiver<View>,
-    /// Dropped after `view`, which it must not count as a subscriber.
-    _tidy: Tidy,
-}
-
-impl Subscription {
-    pub fn latest(&mut self) -> View {
-        self.view.borrow_and_update().clone()
-    }
-
-    /// Waits until there may be more than [`Self::latest`] last gave.
-    pub async fn changed(&mut self) {
-        // It cannot fail: the table keeps the sender of a view that has a subscriber.
-        let _ = self.view.changed().await;
-    }
-}
-
-/// Takes a view that is no longer needed out of the table.
-struct Tidy(Table, String);
-
-impl Drop for Tidy {
-    fn drop(&mut self) {
-        self.0.change(&self.1, |_| {});
     }
 }
