@@ -42,8 +42,8 @@ impl Baremetal {
     }
 
     fn site<'a>(&self, call: &'a Call<BaremetalSpec>) -> Result<Site<'a>> {
-        let (pool, link) =
-            (Pool::new(&self.client, &call.machine.namespace)?, Link::of(&call.machine)?);
+        let pool = Pool::new(&self.client, &call.machine.namespace)?;
+        let link = Link::of(&call.machine)?;
         let secrets = Secrets::new(&self.client, &call.machine.namespace);
         Ok(Site { call, link, pool, secrets, poll_interval: self.flags.poll_interval.0 })
     }

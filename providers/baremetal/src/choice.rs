@@ -16,8 +16,8 @@ fn obstacle(host: &Host) -> Option<String> {
         "being deleted".into()
     } else if host.is_external() {
         "externally provisioned".into()
-    } else if let Some(neglect) = host.neglect() {
-        neglect.into()
+    } else if let Some(why) = host.why_ignored() {
+        why.into()
     } else if host.error().is_some() {
         "in error".into()
     } else if !host.is_available() {

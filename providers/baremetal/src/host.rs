@@ -150,7 +150,7 @@ impl Host {
     }
 
     /// Why metal3 neither acts on it nor keeps its status true, if that is so.
-    pub fn neglect(&self) -> Option<&'static str> {
+    pub fn why_ignored(&self) -> Option<&'static str> {
         let has = |key| self.0.annotations().contains_key(key);
         if has("baremetalhost.metal3.io/paused") {
             Some("paused")

@@ -22,7 +22,6 @@ pub fn instance(host: &Host, known_id: Option<&ProviderId>, poll_interval: Durat
     let (state, awaited) = progress(host, known_id.is_some(), is_installed);
     let key = format!("{}/{}", host.namespace(), host.name());
     Instance {
-        cloud_state: host.state().into(),
         provider_id: has_begun.then(|| known_id.cloned().unwrap_or_else(|| host.provider_id())),
         addresses: if is_installed { addresses(host) } else { Vec::new() },
         annotations: [(HOST_ANNOTATION.into(), key)].into(),
@@ -30,8 +29,7 @@ pub fn instance(host: &Host, known_id: Option<&ProviderId>, poll_interval: Durat
         waiting_for: awaited
             .map(|what| format!("the host {} {what}{}", host.name(), trouble(host))),
         ask_again_after: awaited.map(|_| poll_interval),
-        state,
-        ..Instance::default()
+        ..Instance::new(state, host.state())
     }
 }
 
@@ -54,7 +52,7 @@ fn progress(
         return (Creating, Some("to be provisioned"));
     }
     // In these two cases, `poweredOn: false` is no proof that it is off.
-    if host.neglect().is_some() {
+    if host.why_ignored().is_some() {
         return (Unknown, None);
     }
     if host.error().is_some() {
@@ -70,8 +68,8 @@ fn progress(
 
 /// What holds metal3 up, in brackets, or nothing.
 pub fn trouble(host: &Host) -> String {
-    match (host.neglect(), host.error()) {
-        (Some(neglect), _) => format!(" (it is {neglect}, so metal3 leaves it alone)"),
+    match (host.why_ignored(), host.error()) {
+        (Some(why), _) => format!(" (it is {why}, so metal3 leaves it alone)"),
         (None, Some(error)) => format!(" ({})", &error[..error.floor_char_boundary(LONGEST_ERROR)]),
         (None, None) => String::new(),
     }

@@ -1,6 +1,6 @@
 //! `hostSelector`: a label selector with the operators of Kubernetes' selector syntax.
 
-use std::collections::BTreeMap;
+use std::{cmp::Ordering, collections::BTreeMap};
 
 use actuator_api::{
     Problems,
@@ -29,26 +29,22 @@ pub struct Requirement {
     pub values: Vec<String>,
 }
 
-enum Test<'a> {
-    Among(&'a [String]),
-    NotAmong(&'a [String]),
-    Present,
-    Missing,
-    Above(i64),
-    Below(i64),
-}
-
 impl Requirement {
-    /// An error is the field at fault, and why.
-    fn test(&self) -> Result<Test<'_>, (&'static str, &'static str)> {
-        let number = |text: &str| text.parse().map_err(|_| ("values", "must be a whole number"));
+    /// Whether a label with this value, or with `None` a missing one, meets the requirement. An error
+    /// is the requirement's field that is at fault, and why.
+    fn accepts(&self, label: Option<&String>) -> Result<bool, (&'static str, &'static str)> {
+        let is_among = label.is_some_and(|label| self.values.contains(label));
+        let compare = |bound: &str| match bound.parse::<i64>() {
+            Ok(bound) => Ok(label.and_then(|it| it.parse::<i64>().ok()).map(|it| it.cmp(&bound))),
+            Err(_) => Err(("values", "must be a whole number")),
+        };
         match (self.operator.to_lowercase().as_str(), &self.values[..]) {
-            ("in", values @ [_, ..]) | ("=" | "==", values @ [_]) => Ok(Test::Among(values)),
-            ("notin", values @ [_, ..]) | ("!=", values @ [_]) => Ok(Test::NotAmong(values)),
-            ("exists", []) => Ok(Test::Present),
-            ("!" | "doesnotexist", []) => Ok(Test::Missing),
-            ("gt", [value]) => number(value).map(Test::Above),
-            ("lt", [value]) => number(value).map(Test::Below),
+            ("in", [_, ..]) | ("=" | "==", [_]) => Ok(is_among),
+            ("notin", [_, ..]) | ("!=", [_]) => Ok(!is_among),
+            ("exists", []) => Ok(label.is_some()),
+            ("!" | "doesnotexist", []) => Ok(label.is_none()),
+            ("gt", [bound]) => Ok(compare(bound)? == Some(Ordering::Greater)),
+            ("lt", [bound]) => Ok(compare(bound)? == Some(Ordering::Less)),
             ("in" | "notin", _) => Err(("values", "needs a value for this operator")),
             ("exists" | "!" | "doesnotexist", _) => {
                 Err(("values", "must be empty for this operator"))
@@ -59,25 +55,12 @@ impl Requirement {
             _ => Err(("operator", "must be in, notin, =, ==, !=, exists, !, gt or lt")),
         }
     }
-
-    fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        let value = labels.get(&self.key);
-        let number = value.and_then(|value| value.parse::<i64>().ok());
-        self.test().is_ok_and(|test| match test {
-            Test::Among(values) => value.is_some_and(|value| values.contains(value)),
-            Test::NotAmong(values) => value.is_none_or(|value| !values.contains(value)),
-            Test::Present => value.is_some(),
-            Test::Missing => value.is_none(),
-            Test::Above(bound) => number.is_some_and(|number| number > bound),
-            Test::Below(bound) => number.is_some_and(|number| number < bound),
-        })
-    }
 }
 
 impl HostSelector {
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
+            && self.match_expressions.iter().all(|it| it.accepts(labels.get(&it.key)) == Ok(true))
     }
 
     pub fn check(&self, problems: &mut Problems) {
@@ -92,7 +75,7 @@ impl HostSelector {
             if !is_key(&requirement.key) {
                 problems.error(path("key"), format!("{:?} is not a label's key", requirement.key));
             }
-            if let Err((field, why)) = requirement.test() {
+            if let Err((field, why)) = requirement.accepts(None) {
                 problems.error(path(field), why);
             } else if let Some(value) =
                 requirement.values.iter().find(|value| !is_label_value(value))

@@ -52,8 +52,8 @@ fn switched(host: &Host, power: Power) -> Result<Host> {
         let name = host.name();
         Err(ErrorKind::Conflict.because(format!("metal3 cannot switch the host {name}: {why}")))
     };
-    match (power, host.neglect()) {
-        (_, Some(neglect)) => refusal(&format!("it is {neglect}")),
+    match (power, host.why_ignored()) {
+        (_, Some(why)) => refusal(&format!("it is {why}")),
         // In any other state metal3 has the power to itself, and drops a reboot annotation.
         _ if !matches!(host.state(), "provisioned" | "externally provisioned") => {
             refusal(&format!("it is {}", host.state()))
