@@ -60,10 +60,11 @@ impl Volumes {
     /// A volume has no metadata, so its name holds the domain's UUID.
     pub fn of(machine_name: &str, uuid: &str) -> Self {
         let plain = machine_name.chars().map(|c| if is_plain(c) { c } else { '_' });
-        Self::incumbents(&format!("{}_{uuid}", plain.take(150).collect::<String>()))
+        Self::named(&format!("{}_{uuid}", plain.take(150).collect::<String>()))
     }
 
-    pub fn incumbents(name: &str) -> Self {
+    /// OpenShift's provider gives the Machine's name alone as `name`.
+    pub fn named(name: &str) -> Self {
         let (ignition, cloud_init) = (format!("{name}.ignition"), format!("{name}_cloud-init"));
         Self { disk: name.into(), ignition, cloud_init }
     }

@@ -1,13 +1,12 @@
 //! A size, as Kubernetes writes it.
 
-use std::borrow::Cow;
-
 use actuator_api::spec::parse_quantity;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("type" = ["string", "number"]))]
 pub struct Quantity(Value);
 
 impl Quantity {
@@ -16,16 +15,6 @@ impl Quantity {
         let text = self.0.as_str().map_or_else(|| self.0.to_string(), String::from);
         let bytes = parse_quantity(&text)?;
         (0.0..=2_f64.powi(62)).contains(&bytes).then_some(bytes.ceil() as u64)
-    }
-}
-
-impl JsonSchema for Quantity {
-    fn schema_name() -> Cow<'static, str> {
-        "Quantity".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["string", "number"]})
     }
 }
 

@@ -39,8 +39,6 @@ pub fn instance(domain: &Definition, state: u32, mut ips: Vec<IpAddr>) -> Instan
     }
     let awaits_lease = state == InstanceState::Running && addresses.is_empty();
     Instance {
-        state,
-        cloud_state: word.into(),
         provider_id: Some(marks::provider_id(&domain.uuid)),
         addresses,
         provider_status: Some(json!({
@@ -52,16 +50,12 @@ pub fn instance(domain: &Definition, state: u32, mut ips: Vec<IpAddr>) -> Instan
         setup_complete: domain.mark.is_some() && !awaits_lease,
         waiting_for: awaits_lease.then(|| "the guest to take a lease from libvirt's DHCP".into()),
         ask_again_after: awaits_lease.then_some(POLL_INTERVAL),
-        ..Instance::default()
+        ..Instance::new(state, word)
     }
 }
 
 /// A domain that has yet to run. It gives no provider ID, so that Create, which starts it, goes on.
 pub fn unstarted() -> Instance {
-    Instance {
-        state: InstanceState::Creating,
-        cloud_state: "Shutoff".into(),
-        waiting_for: Some("the domain to be started".into()),
-        ..Instance::default()
-    }
+    let waiting_for = Some("the domain to be started".into());
+    Instance { waiting_for, ..Instance::new(InstanceState::Creating, "Shutoff") }
 }

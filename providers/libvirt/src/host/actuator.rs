@@ -49,7 +49,7 @@ impl Drop for Claim<'_> {
     }
 }
 
-fn alone<T>(busy: &Busy, site: &Site<'_>, work: fn(&Site<'_>) -> Result<T>) -> Result<T> {
+fn exclusive<T>(busy: &Busy, site: &Site<'_>, work: fn(&Site<'_>) -> Result<T>) -> Result<T> {
     let uid = &site.call.machine.uid;
     if !busy.lock().insert(uid.clone()) {
         let why = "an earlier call for this Machine is still at work";
@@ -121,7 +121,7 @@ impl Provider for Libvirt {
 
     async fn create(&self, call: &Call<LibvirtSpec>) -> Result<Instance> {
         let busy = self.busy.clone();
-        self.on_its_host(call, move |site| alone(&busy, site, launch::create)).await
+        self.on_its_host(call, move |site| exclusive(&busy, site, launch::create)).await
     }
 
     async fn exists(&self, call: &Call<LibvirtSpec>) -> Result<Presence> {
@@ -135,7 +135,7 @@ impl Provider for Libvirt {
     /// Only volumes with the Machine's own names are deleted, so workloads' need no detaching.
     async fn delete(&self, call: &Call<LibvirtSpec>, _volumes_attached: bool) -> Result<Deletion> {
         let busy = self.busy.clone();
-        self.on_its_host(call, move |site| alone(&busy, site, removal::delete)).await?;
+        self.on_its_host(call, move |site| exclusive(&busy, site, removal::delete)).await?;
         Ok(Deletion::Gone)
     }
 

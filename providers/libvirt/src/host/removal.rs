@@ -46,9 +46,9 @@ pub fn delete(site: &Site<'_>) -> Result<()> {
             Network::lookup_by_name(site.connection, network).unless(NoNetwork)?
     {
         let hostname = marks::hostname(name, &known.domain);
-        let is_incumbents = |mac: &str, of: &str| !mac.is_empty() && mac == known.mac && of == name;
+        let is_openshifts = |mac: &str, of: &str| !mac.is_empty() && mac == known.mac && of == name;
         addresses::release(&network, |it| {
-            it.is_for(&hostname) || is_incumbents(&it.mac, &it.name)
+            it.is_for(&hostname) || is_openshifts(&it.mac, &it.name)
         })?;
     }
     if let Some(guest) = guest {
@@ -80,8 +80,7 @@ fn remove_volumes(site: &Site<'_>, known: &Checkpoint, has_the_name: bool) -> Re
     let Some(pool) = pool else { return Ok(()) };
 
     let is_inherited = disk == name && has_the_name;
-    let own =
-        if is_inherited { Volumes::incumbents(name) } else { Volumes::of(name, &known.domain) };
+    let own = if is_inherited { Volumes::named(name) } else { Volumes::of(name, &known.domain) };
     let shared = [&spec.volume.base_volume_id, &spec.ign_key].map(|id| split(id).1);
     for volume in pool.list_all_volumes(0).typed()? {
         let name = volume.get_name().typed()?;

@@ -60,12 +60,6 @@ impl Guest {
         let (state, _reason) = self.handle.get_state().typed()?;
         Ok(report::instance(&self.definition, state, addresses::leases(&self.handle)?))
     }
-
-    /// The same, as it is now.
-    pub fn again(self) -> Result<Self> {
-        let gone = || ErrorKind::Unavailable.because("the domain has just gone");
-        Self::read(self.handle)?.ok_or_else(gone)
-    }
 }
 
 pub enum Found {

@@ -1,6 +1,6 @@
 //! Update and SetPower.
 
-use actuator_api::{Instance, Power, Result};
+use actuator_api::{ErrorKind, Instance, Power, Result};
 use virt::{error::ErrorNumber::OperationInvalid, sys};
 
 use super::{
@@ -16,10 +16,8 @@ pub fn update(site: &Site<'_>, mut guest: Guest) -> Result<Instance> {
         let live = if definition.is_active { sys::VIR_DOMAIN_AFFECT_LIVE } else { 0 };
         let stored =
             if handle.is_persistent().typed()? { sys::VIR_DOMAIN_AFFECT_CONFIG } else { 0 };
-        let (kind, xml) = (
-            sys::VIR_DOMAIN_METADATA_ELEMENT.cast_signed(),
-            mark.bare(&definition.uuid).to_string(),
-        );
+        let kind = sys::VIR_DOMAIN_METADATA_ELEMENT.cast_signed();
+        let xml = mark.bare(&definition.uuid).to_string();
         let (prefix, namespace) = (Some("millwright"), Some(marks::NAMESPACE));
         handle.set_metadata(kind, Some(&xml), prefix, namespace, live | stored).typed()?;
         definition.mark = Some(mark);
@@ -37,5 +35,6 @@ pub fn set_power(site: &Site<'_>, guest: Guest, power: Power) -> Result<Instance
         (Power::Off, true) => drop(guest.handle.destroy().unless(OperationInvalid)?),
         _ => return site.report(&guest),
     }
-    site.report(&guest.again()?)
+    let gone = || ErrorKind::Unavailable.because("the domain has just gone");
+    site.report(&Guest::read(guest.handle)?.ok_or_else(gone)?)
 }

@@ -52,7 +52,7 @@ impl Pool<'_> {
         self.named(name)?.map_or_else(make, Ok)?.get_key().typed()
     }
 
-    /// Likewise. One that an earlier call made may be half written, or have older user data.
+    /// Gives its path. A file from an earlier call is rewritten: it may be incomplete or outdated.
     pub fn file(&self, name: &str, content: &[u8]) -> Result<String> {
         let bytes = content.len() as u64;
         let volume = match self.named(name)? {
