@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::spec::AwsSpec;
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Checkpoint {
@@ -17,13 +18,10 @@ pub struct Checkpoint {
     cluster: String,
     attempt: u32,
     pub region: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub account: Option<String>,
     /// When EC2 accepted the launch, until reads show the instance.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub launched: Option<Timestamp>,
     /// A dedicated host that was allocated for the Machine.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
     #[serde(skip_serializing_if = "Registrations::is_empty")]
     pub registrations: Registrations,
@@ -100,7 +98,7 @@ impl Checkpoint {
     }
 
     /// Records the account, or fails if another is recorded.
-    pub fn lives_in(&mut self, account: &str) -> Result<()> {
+    pub fn pin_account(&mut self, account: &str) -> Result<()> {
         let home = self.account.get_or_insert_with(|| account.into());
         if home == account {
             return Ok(());

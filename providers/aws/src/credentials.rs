@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, env};
 
-use actuator_api::{Error, ErrorKind, Result, Scope, Secret, SecretPurpose};
+use actuator_api::{ErrorKind, Result, Scope, Secret, SecretPurpose};
 use tokio::io::AsyncReadExt;
 
 /// STS takes no longer token.
@@ -41,8 +41,8 @@ impl Identity {
     }
 
     fn from_secret(secret: &Secret) -> Result<Self> {
-        let file = secret.data.get("credentials").filter(|file| !file.expose().is_empty());
-        let profiles = if file.is_some() {
+        let has_file = secret.data.get("credentials").is_some_and(|file| !file.expose().is_empty());
+        let profiles = if has_file {
             profiles(secret.require_text("credentials")?)
         } else {
             let mut keys = Profile::new();
@@ -129,7 +129,7 @@ fn profiles(text: &str) -> BTreeMap<String, Profile> {
 
 /// Reads a web identity token. A Secret chooses the path, so anything but a JWT stays here.
 pub async fn read_token(path: &str) -> Result<String> {
-    let unusable = |why: &str| -> Error {
+    let unusable = |why: &str| {
         ErrorKind::NotAuthorised.because(format!("the web identity token file {path} {why}"))
     };
     if !tokio::fs::metadata(path).await.is_ok_and(|found| found.is_file()) {

@@ -1,16 +1,16 @@
 //! AWS's error codes, mapped to our kinds.
 
+use std::error::Error as StdError;
+
 use actuator_api::{Error, ErrorKind};
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 /// Our error for one of any AWS SDK.
-pub fn from_sdk<E: ProvideErrorMetadata + std::error::Error + 'static>(
-    error: SdkError<E>,
-) -> Error {
+pub fn from_sdk(error: SdkError<impl ProvideErrorMetadata + StdError + 'static>) -> Error {
     if let Some(code) = error.code() {
         return coded(code, error.message().unwrap_or_default());
     }
-    let mut cause: &dyn std::error::Error = &error;
+    let mut cause: &dyn StdError = &error;
     while let Some(deeper) = cause.source() {
         cause = deeper;
     }
@@ -22,20 +22,27 @@ pub fn from_sdk<E: ProvideErrorMetadata + std::error::Error + 'static>(
 }
 
 /// As [`from_sdk`], for a request that makes something: it says so if AWS certainly made nothing.
-pub fn from_sdk_create<E>(error: SdkError<E>) -> Error
-where
-    E: ProvideErrorMetadata + std::error::Error + 'static,
-{
-    let is_ours = error.raw_response().is_some_and(|reply| reply.status().is_client_error());
+pub fn from_sdk_create(error: SdkError<impl ProvideErrorMetadata + StdError + 'static>) -> Error {
+    let is_4xx = error.raw_response().is_some_and(|reply| reply.status().is_client_error());
     let error = from_sdk(error);
     // A lack of capacity and throttling come with a status of 5xx.
-    let is_refusal = is_ours || error.kind != ErrorKind::Unavailable;
+    let is_refusal = is_4xx || error.kind != ErrorKind::Unavailable;
     // Whatever their status, these do not say that the request had no effect.
-    let is_open = ["Idempotent", "Internal", "RequestTimeout", "RetryableError"]
+    let is_uncertain = ["Idempotent", "Internal", "RequestTimeout", "RetryableError"]
         .iter()
         .any(|start| error.code.starts_with(start));
-    if is_refusal && !error.code.is_empty() && !is_open {
+    if is_refusal && !error.code.is_empty() && !is_uncertain {
         return error.with_nothing_made();
+    }
+    error
+}
+
+/// As [`from_sdk`], for a request to assume a role. What is malformed there is in the Secret, not
+/// in the spec.
+pub fn from_sts(error: SdkError<impl ProvideErrorMetadata + StdError + 'static>) -> Error {
+    let mut error = from_sdk(error);
+    if error.kind == ErrorKind::InvalidSpec || error.code == "ValidationError" {
+        error.kind = ErrorKind::NotAuthorised;
     }
     error
 }
@@ -107,7 +114,7 @@ fn kind(code: &str, message: &str) -> ErrorKind {
         {
             ErrorKind::Unavailable
         }
-        "InvalidParameterValue" | "UnsupportedOperation" if mentions(message, SPECS_OWN) => {
+        "InvalidParameterValue" | "UnsupportedOperation" if mentions(message, NEEDS_NEW_SPEC) => {
             ErrorKind::InvalidSpec
         }
         "InvalidParameterCombination"
@@ -137,7 +144,7 @@ const MAY_CHANGE: &[&str] = &[
 ];
 
 /// What only another spec can mend.
-const SPECS_OWN: &[&str] =
+const NEEDS_NEW_SPEC: &[&str] =
     &["instancetype", "architecture", "devicename", "volumesize", "volumetype", "thefilter"];
 
 /// EC2 writes both "instance type" and "InstanceType".

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::{
     cloud::By,
-    holding::Holding,
+    inventory::Inventory,
     platform::Platform,
     report::Server,
     tags::{self, Tags},
@@ -15,10 +15,10 @@ use crate::{
 
 const MOST_USER_DATA_BYTES: usize = 16 * 1024;
 
-impl Holding<'_> {
+impl Inventory<'_> {
     pub async fn create(&mut self) -> Result<Instance> {
-        // The name finds what OpenShift's provider made too. Should someone rename ours, the token
-        // holds.
+        // A search by name also finds an instance that OpenShift's provider made. If someone has
+        // renamed our own instance, the client token still prevents a second launch.
         let name = &self.call.machine.name;
         self.search(By::Name, name).await.map_err(|error| self.before_making(error))?;
         self.check_account().await?;
@@ -27,22 +27,19 @@ impl Holding<'_> {
                 // Update adopts it. With the UID and no provider ID stored, it would look like a copy.
                 return Ok(Instance { setup_complete: false, ..self.report(&server).await? });
             }
-            self.mend_tags(&server).await?;
+            self.ensure_tags(&server).await?;
             return self.report(&server).await;
         }
-        if !self.is_surfacing() {
+        if !self.may_be_unseen() {
             match self.launch().await {
                 Ok(server) => {
-                    self.known.lives_in(&server.account)?;
+                    self.known.pin_account(&server.account)?;
                     self.known.launched = Some(Timestamp::now());
                     self.save()?;
                     return self.report(&server).await;
                 }
                 Err(error) if error.code == "IdempotentInstanceTerminated" => {
-                    return Ok(Instance {
-                        state: InstanceState::Failed(error),
-                        ..Instance::default()
-                    });
+                    return Ok(Instance::new(InstanceState::Failed(error), ""));
                 }
                 Err(error) if error.nothing_made => return Err(error),
                 Err(error) => {
@@ -79,8 +76,8 @@ impl Holding<'_> {
     async fn launch(&mut self) -> Result<Server> {
         let call = self.call;
         let prepare = async {
-            let (platform, user_data) =
-                (Platform::of(&call.scope.context)?, user_data(&call.scope)?);
+            let platform = Platform::of(&call.scope.context)?;
+            let user_data = user_data(&call.scope)?;
             let resolved = self.session.resolve(&call.spec).await?;
             call.check_time()?;
             Ok((platform, user_data, resolved))

@@ -11,7 +11,7 @@ mod cloud;
 mod credentials;
 mod errors;
 mod flags;
-mod holding;
+mod inventory;
 mod launch;
 mod notice;
 mod platform;
@@ -22,5 +22,5 @@ mod translate;
 mod volumes;
 
 fn main() -> std::process::ExitCode {
-    actuator_termination::main(actuator::Aws::start)
+    actuator_termination::main(cloud::Aws::new)
 }

@@ -4,11 +4,9 @@ use actuator_termination::Notice;
 use anyhow::{Result, bail};
 use reqwest::{Client, StatusCode, Url};
 
-use crate::actuator::Aws;
+use crate::cloud::Aws;
 
 impl Notice for Aws {
-    const METADATA_URL: &'static str = "http://169.254.169.254";
-
     async fn is_given(http: &Client, metadata: &Url) -> Result<bool> {
         let mut ask = http.get(metadata.join("/latest/meta-data/spot/termination-time")?);
         if let Some(token) = token(http, metadata.join("/latest/api/token")?).await {

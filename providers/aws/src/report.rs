@@ -66,13 +66,11 @@ impl Server {
         let spot = is_spot.then_some((labels::INTERRUPTIBLE, ""));
         let owned = |(key, value): (&str, &str)| (key.into(), value.into());
         Instance {
-            state: self.state(),
-            cloud_state: self.cloud_state().into(),
             provider_id: Some(self.provider_id()),
             addresses: if self.is_live() { self.addresses(domains) } else { Vec::new() },
             labels: placed.into_iter().chain(spot).map(owned).collect(),
             node_labels: spot.into_iter().map(owned).collect(),
-            ..Instance::default()
+            ..Instance::new(self.state(), self.cloud_state())
         }
     }
 

@@ -7,25 +7,15 @@ use actuator_api::{
 use serde_json::Value;
 
 use crate::{
-    cloud::{Cloud, Resource, text},
-    create, delete,
-    flags::Flags,
-    ids, report,
+    cloud::{Azure, Resource, text},
+    create, delete, ids, report,
     site::Site,
     spec::AzureSpec,
 };
 
-pub struct Azure(Cloud);
-
-impl Azure {
-    pub fn new(flags: Flags) -> Self {
-        Self(Cloud::new(flags))
-    }
-}
-
 /// `vm`, if it is the Machine's.
 fn own(site: &Site<'_>, vm: Option<Resource>) -> Result<Option<Resource>> {
-    vm.filter(|vm| site.owns(vm)).map(|vm| site.remember(None).map(|()| vm)).transpose()
+    vm.filter(|vm| site.owns(vm)).map(|vm| site.remember().map(|()| vm)).transpose()
 }
 
 #[async_trait]
@@ -38,20 +28,17 @@ impl Provider for Azure {
 
     fn behaviour(&self) -> Behaviour {
         // A resource group holds one VM of a name.
-        Behaviour {
-            visibility_window: self.0.flags.visibility_window.0,
-            create_is_repeatable: true,
-        }
+        Behaviour { visibility_window: self.flags.visibility_window.0, create_is_repeatable: true }
     }
 
     async fn create(&self, call: &Call<AzureSpec>) -> Result<Instance> {
-        let site = Site::of(&self.0, call).await.map_err(Error::with_nothing_made)?;
+        let site = Site::of(self, call).await.map_err(Error::with_nothing_made)?;
         in_time(create::create(&site)).await
     }
 
     async fn exists(&self, call: &Call<AzureSpec>) -> Result<Presence> {
         in_time(async {
-            let site = Site::of(&self.0, call).await?;
+            let site = Site::of(self, call).await?;
             let Some(vm) = own(&site, site.named_vm().await?)? else { return Ok(Presence::Absent) };
             site.describe(&vm).await.map(Presence::Present)
         })
@@ -60,7 +47,7 @@ impl Provider for Azure {
 
     async fn update(&self, call: &Call<AzureSpec>) -> Result<Presence> {
         in_time(async {
-            let site = Site::of(&self.0, call).await?;
+            let site = Site::of(self, call).await?;
             let Some(vm) = own(&site, site.polled_vm(false).await?)? else {
                 return Ok(Presence::Absent);
             };
@@ -71,11 +58,11 @@ impl Provider for Azure {
 
     // Volumes are spared whatever the controller knows of them.
     async fn delete(&self, call: &Call<AzureSpec>, _volumes_attached: bool) -> Result<Deletion> {
-        in_time(delete::delete(&Site::of(&self.0, call).await?)).await
+        in_time(delete::delete(&Site::of(self, call).await?)).await
     }
 
     async fn list(&self, spec: &AzureSpec, scope: &Scope) -> Result<Vec<Listed>> {
-        let arm = self.0.connect(scope).await?;
+        let arm = self.connect(scope).await?;
         let group = arm.group(&spec.resource_group)?;
         // A row with no instance view says "unknown", and the controller asks about that Machine.
         let vms = in_time(arm.vms(&group)).await?;
@@ -94,7 +81,7 @@ impl Provider for Azure {
     }
 
     async fn capacity(&self, spec: &AzureSpec, scope: &Scope) -> Result<Resources> {
-        let arm = self.0.connect(scope).await?;
+        let arm = self.connect(scope).await?;
         in_time(arm.skus(&arm.region(&spec.location)?)).await?.size(&spec.vm_size)?.resources()
     }
 }

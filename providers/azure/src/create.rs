@@ -18,8 +18,7 @@ const MOST_CUSTOM_DATA_BYTES: usize = 65_535;
 
 pub async fn create(site: &Site<'_>) -> Result<Instance> {
     let mut creation = Creation { site, has_something: false, availability_set: None };
-    let outcome = creation.advance().await;
-    match outcome {
+    match creation.advance().await {
         Err(error) if !creation.has_something => {
             // A spec that is mended now may name another place.
             if site.call.attempt.checkpoint.is_empty() {
@@ -67,12 +66,12 @@ fn user_data(site: &Site<'_>) -> Result<Vec<u8>> {
 impl Creation<'_> {
     async fn advance(&mut self) -> Result<Instance> {
         let (site, names) = (self.site, &self.site.names);
-        if let Some(vm) = site.polled_vm(!site.vm_was_sent()).await? {
+        if let Some(vm) = site.polled_vm(!site.stored.vm_was_sent).await? {
             if !site.owns(&vm) {
                 return Err(in_the_way(&vm.id));
             }
             self.has_something = true;
-            site.remember(None)?;
+            site.remember()?;
             let instance = site.summary(&vm);
             return if instance.provider_id.is_none() {
                 Ok(instance)
@@ -113,7 +112,7 @@ impl Creation<'_> {
         let is_owned = self.site.owns(&part);
         if is_owned {
             self.has_something = true;
-            self.site.remember(None)?;
+            self.site.remember()?;
         }
         if !is_owned || !is_free(&part) {
             return Err(in_the_way(id));
@@ -168,11 +167,8 @@ impl Creation<'_> {
     fn choose_availability_set(&mut self, size: &Sku) -> Result<Option<Id>> {
         let (site, spec) = (self.site, &self.site.call.spec);
         if !spec.availability_set.is_empty() {
-            return site
-                .names
-                .group
-                .resource(ids::AVAILABILITY_SET, &spec.availability_set)
-                .map(Some);
+            let named = site.names.group.resource(ids::AVAILABILITY_SET, &spec.availability_set)?;
+            return Ok(Some(named));
         }
         if !size.has_zones && spec.zone.is_empty() && spec.spot_vm_options.is_none() {
             self.availability_set = site.shared_availability_set();
@@ -186,18 +182,10 @@ impl Creation<'_> {
             arm.group(&spec.network_resource_group).unwrap_or_else(|_| group.clone());
         let subnet =
             network_group.resource(ids::VNET, &spec.vnet)?.child("subnets", &spec.subnet)?;
-        let mut balancers = [None, None];
-        let named = [
-            ("publicLoadBalancer", &spec.public_load_balancer),
-            ("internalLoadBalancer", &spec.internal_load_balancer),
-        ];
-        for (balancer, (field, name)) in balancers.iter_mut().zip(named) {
-            if !name.is_empty() {
-                *balancer =
-                    Some(arm.shared(field, &group.resource(ids::LOAD_BALANCER, name)?).await?);
-            }
-        }
-        let [public_balancer, mut internal_balancer] = balancers;
+        let public_balancer =
+            self.balancer("publicLoadBalancer", &spec.public_load_balancer).await?;
+        let mut internal_balancer =
+            self.balancer("internalLoadBalancer", &spec.internal_load_balancer).await?;
         let role = self.site.call.machine.labels.get(ROLE_LABEL);
         if internal_balancer.is_none() && role.is_some_and(|role| role == "master") {
             internal_balancer = self.api_balancer().await?;
@@ -207,6 +195,15 @@ impl Creation<'_> {
             public_balancer,
             internal_balancer,
         })
+    }
+
+    /// The load balancer that the spec's `field` names, if it names one.
+    async fn balancer(&self, field: &str, name: &str) -> Result<Option<Arc<Resource>>> {
+        if name.is_empty() {
+            return Ok(None);
+        }
+        let id = self.site.names.group.resource(ids::LOAD_BALANCER, name)?;
+        self.site.arm.shared(field, &id).await.map(Some)
     }
 
     /// The internal load balancer that serves the Kubernetes API, if there is one.
@@ -257,7 +254,7 @@ impl Creation<'_> {
                 let why =
                     format!("Azure could not make the {what} {}; see its activity log", id.name());
                 let state = InstanceState::Failed(ErrorKind::Unavailable.because(why));
-                Some(Instance { state, cloud_state: "Failed".into(), ..Instance::default() })
+                Some(Instance::new(state, "Failed"))
             }
             _ => Some(site.waiting(InstanceState::Creating, format!("Azure to make the {what}"))),
         })
@@ -266,10 +263,7 @@ impl Creation<'_> {
     /// `None` if the name is taken after all. A later read shows by whom.
     async fn make(&mut self, id: &Id, body: &Value) -> Result<Option<Resource>> {
         self.site.call.check_time()?;
-        match *id == self.site.names.vm {
-            true => self.site.remember_vm(self.availability_set.as_ref())?,
-            false => self.site.remember(self.availability_set.as_ref())?,
-        }
+        self.site.remember_request(self.availability_set.as_ref(), *id == self.site.names.vm)?;
         let outcome = self.site.arm.put(id, body, Condition::Absent).await;
         let was_refused = outcome.as_ref().is_err_and(|error| error.kind != ErrorKind::Unavailable);
         self.has_something |= !was_refused;

@@ -20,7 +20,7 @@ pub async fn delete(site: &Site<'_>) -> Result<Deletion> {
         if !nics.iter().any(|nic| site.names.nic.covers(text(&nic["id"]))) {
             site.call.refuse_if_orphan()?;
         }
-        site.remember(None)?;
+        site.remember()?;
         let what = remove_vm(site, vm).await?;
         let state = InstanceState::Deleting;
         let instance = Instance { state, cloud_state: "Deleting".into(), ..site.summary(vm) };

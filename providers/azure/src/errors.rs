@@ -67,7 +67,7 @@ fn among(codes: &[&str], code: &str) -> bool {
 }
 
 /// `status` is the HTTP status, or 0 for an operation that failed after it was accepted.
-pub fn sorted(status: u16, code: &str, message: &str) -> Error {
+pub fn classify(status: u16, code: &str, message: &str) -> Error {
     let says = |words| message.to_lowercase().contains(words);
     let kind = match status {
         // The network provider says 429 when it is merely busy with the same resource.
@@ -102,7 +102,7 @@ pub fn from_reply(status: u16, body: &Value) -> Error {
         none if none.is_empty() => format!("Azure answered with HTTP status {status}"),
         message => message.chars().take(2000).collect(),
     };
-    let mut error = sorted(status, text(&error["code"]), &message);
+    let mut error = classify(status, text(&error["code"]), &message);
     // Under another status it is something else that was not found.
     if status != 404 && is_absence(&error) {
         error.code = format!("{} ({status})", error.code);
@@ -159,7 +159,7 @@ mod tests {
             (400, "DnsRecordInUse", "", Conflict),
             (500, "InvalidParameter", "", Unavailable),
         ] {
-            assert_eq!(sorted(status, code, message).kind, kind, "{status} {code} {message}");
+            assert_eq!(classify(status, code, message).kind, kind, "{status} {code} {message}");
         }
     }
 }

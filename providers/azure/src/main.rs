@@ -22,7 +22,5 @@ mod translate;
 mod update;
 
 fn main() -> std::process::ExitCode {
-    actuator_termination::main(async |flags| {
-        Ok::<_, std::convert::Infallible>(actuator::Azure::new(flags))
-    })
+    actuator_termination::main(cloud::Azure::new)
 }

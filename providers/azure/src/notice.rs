@@ -4,11 +4,9 @@ use actuator_termination::Notice;
 use serde_json::Value;
 use url::Url;
 
-use crate::{actuator::Azure, cloud::items};
+use crate::cloud::{Azure, items};
 
 impl Notice for Azure {
-    const METADATA_URL: &'static str = "http://169.254.169.254";
-
     async fn is_given(http: &reqwest::Client, metadata: &Url) -> anyhow::Result<bool> {
         let url = metadata.join("/metadata/scheduledevents?api-version=2020-07-01")?;
         let reply = http.get(url).header("Metadata", "true").send().await?.error_for_status()?;

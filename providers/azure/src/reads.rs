@@ -8,7 +8,7 @@ use actuator_api::Result;
 use crate::{cloud::Resource, ids::Id, report, site::Site};
 
 impl Site<'_> {
-    /// A later attempt has the same names and tags, so a row could be of what the last one left.
+    /// Attempts share names and tags, so after a retry a stale row could show a deleted resource.
     fn may_share(&self) -> bool {
         self.call.attempt.number <= 1
     }
@@ -23,10 +23,12 @@ impl Site<'_> {
         if !self.may_share() {
             return self.named_vm().await;
         }
-        let will_do = |row: Option<&Resource>| {
+        let is_usable = |row: Option<&Resource>| {
             row.map_or(trusts_a_miss, |vm| self.has_own_tags(vm) && report::is_doing_well(vm))
         };
-        self.undoubted(self.arm.read_in_company(&self.names.group, &self.names.vm, will_do).await?)
+        self.refuse_if_unproven(
+            self.arm.read_batched(&self.names.group, &self.names.vm, is_usable).await?,
+        )
     }
 
     /// A NIC or public IP. A row stands only if it also `fits`.
@@ -39,9 +41,9 @@ impl Site<'_> {
         if !self.may_share() || self.call.attempt.checkpoint.is_empty() {
             return self.arm.read(id).await;
         }
-        let will_do = |row: Option<&Resource>| {
+        let is_usable = |row: Option<&Resource>| {
             row.is_some_and(|it| it.state() == "Succeeded" && self.has_own_tags(it) && fits(it))
         };
-        self.arm.read_in_company(&self.names.group, id, will_do).await
+        self.arm.read_batched(&self.names.group, id, is_usable).await
     }
 }

@@ -24,11 +24,8 @@ fn power(vm: &Resource) -> Option<&str> {
 
 fn failure(vm: &Resource) -> Error {
     let (code, message) = status(vm, "ProvisioningState/failed/").unwrap_or_default();
-    errors::sorted(
-        0,
-        code,
-        if message.is_empty() { "Azure could not make the VM" } else { message },
-    )
+    let message = if message.is_empty() { "Azure could not make the VM" } else { message };
+    errors::classify(0, code, message)
 }
 
 /// Whether Azure gave up on the VM and is not running it. A failed operation alone does not tell.
@@ -74,12 +71,8 @@ pub fn summary(vm: &Resource, provider_id: ProviderId, is_known: bool) -> Instan
         Some(domain) if zones.is_empty() => domain.to_string(),
         _ => zones.join("_"),
     };
-    let mut instance = Instance {
-        state,
-        cloud_state: word.into(),
-        provider_id: (is_known || has_run).then_some(provider_id),
-        ..Instance::default()
-    };
+    let mut instance = Instance::new(state, word);
+    instance.provider_id = (is_known || has_run).then_some(provider_id);
     for (label, value) in [
         (labels::INSTANCE_TYPE, text(&properties["hardwareProfile"]["vmSize"])),
         (labels::REGION, text(&vm.body["location"])),
@@ -107,7 +100,7 @@ impl Site<'_> {
         let id = known.unwrap_or(&self.names.provider_id).clone();
         // A VM that another made may have run before, so it is never given up as a failed attempt.
         let mut instance = summary(vm, id, known.is_some() || !self.bears_uid(vm));
-        let stored = self.call.machine.provider_status.as_ref().unwrap_or(&Value::Null);
+        let stored = self.call.machine.provider_status.as_ref();
         instance.provider_status = Some(provider_status(vm, &instance, stored));
         match instance.state {
             InstanceState::Creating => self.ask_again(instance, "Azure to start the VM"),
@@ -154,12 +147,11 @@ pub fn addresses(vm: &Resource, attached: &Attached) -> Vec<Address> {
     found
 }
 
-fn provider_status(vm: &Resource, instance: &Instance, stored: &Value) -> Value {
+fn provider_status(vm: &Resource, instance: &Instance, stored: Option<&Value>) -> Value {
     let (holds, reason, message) = match instance.state {
         InstanceState::Failed(_) => (false, "MachineCreationFailed", "Azure gave up on the VM"),
         _ => (true, "MachineCreationSucceeded", "The VM exists"),
     };
-    let conditions =
-        Conditions::of(Some(stored), None).with("MachineCreated", holds, reason, message);
+    let conditions = Conditions::of(stored, None).with("MachineCreated", holds, reason, message);
     json!({"vmId": vm.body["id"], "vmState": instance.cloud_state, "conditions": Value::from(conditions)})
 }

@@ -1,14 +1,12 @@
 //! Where a Machine's resources are, what they are called, and whose they are.
 
-use std::time::Duration;
-
 use actuator_api::{
     Call, ErrorKind, Instance, InstanceState, Marks, ProviderId, Result, Severity, spec,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    cloud::{Arm, Cloud, Resource},
+    cloud::{Arm, Azure, Resource},
     ids::{self, Id},
     spec::AzureSpec,
     tags::{self, Tags},
@@ -19,7 +17,7 @@ const SET_LABEL: &str = "machine.openshift.io/cluster-api-machineset";
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Checkpoint {
-    /// That which made something there. A later one starts afresh from the spec.
+    /// The attempt that made something here. A later attempt starts afresh from the spec.
     attempt: u32,
     subscription: String,
     resource_group: String,
@@ -27,7 +25,7 @@ pub struct Checkpoint {
     #[serde(skip_serializing_if = "Option::is_none")]
     availability_set: Option<String>,
     /// Whether the VM has been asked for. From then on, a listing that lacks it is not believed.
-    vm_was_sent: bool,
+    pub vm_was_sent: bool,
 }
 
 /// OpenShift's names, so that either can take over from the other.
@@ -46,12 +44,11 @@ pub struct Site<'a> {
     pub call: &'a Call<AzureSpec>,
     pub arm: Arm<'a>,
     pub names: Names,
-    stored: Checkpoint,
-    poll_interval: Duration,
+    pub stored: Checkpoint,
 }
 
 impl<'a> Site<'a> {
-    pub async fn of(cloud: &'a Cloud, call: &'a Call<AzureSpec>) -> Result<Self> {
+    pub async fn of(cloud: &'a Azure, call: &'a Call<AzureSpec>) -> Result<Self> {
         let arm = cloud.connect(&call.scope).await?;
         let mut stored: Checkpoint = call.checkpoint()?;
         if call.machine.provider_id.is_none() && stored.attempt < call.attempt.number {
@@ -68,31 +65,23 @@ impl<'a> Site<'a> {
             provider_id: ids::provider_id(&group, name),
             group,
         };
-        Ok(Self { call, arm, names, stored, poll_interval: cloud.flags.poll_interval.0 })
+        Ok(Self { call, arm, names, stored })
     }
 
-    /// Records that the Machine has, or may have, something here.
-    pub fn remember(&self, availability_set: Option<&Id>) -> Result<()> {
-        self.save(availability_set, self.stored.vm_was_sent)
+    /// Records that the Machine has something here.
+    pub fn remember(&self) -> Result<()> {
+        self.remember_request(None, false)
     }
 
-    /// Likewise, just before the VM is asked for.
-    pub fn remember_vm(&self, availability_set: Option<&Id>) -> Result<()> {
-        self.save(availability_set, true)
-    }
-
-    pub fn vm_was_sent(&self) -> bool {
-        self.stored.vm_was_sent
-    }
-
-    fn save(&self, availability_set: Option<&Id>, vm_was_sent: bool) -> Result<()> {
+    /// Records that the Machine may have something here, just before a request to make it.
+    pub fn remember_request(&self, availability_set: Option<&Id>, is_vm: bool) -> Result<()> {
         let chosen = availability_set.map(|set| set.name().to_owned());
         self.call.save_checkpoint(&Checkpoint {
             attempt: self.call.attempt.number,
             subscription: self.names.subscription.name().into(),
             resource_group: self.names.group.name().into(),
             availability_set: chosen.or_else(|| self.stored.availability_set.clone()),
-            vm_was_sent,
+            vm_was_sent: is_vm || self.stored.vm_was_sent,
         })
     }
 
@@ -144,11 +133,11 @@ impl<'a> Site<'a> {
 
     /// The VM that has the Machine's name, whoever owns it.
     pub async fn named_vm(&self) -> Result<Option<Resource>> {
-        self.undoubted(self.arm.read(&self.names.vm).await?)
+        self.refuse_if_unproven(self.arm.read(&self.names.vm).await?)
     }
 
     /// Refuses a VM that may be the Machine's and has lost the tags that would prove it.
-    pub fn undoubted(&self, vm: Option<Resource>) -> Result<Option<Resource>> {
+    pub fn refuse_if_unproven(&self, vm: Option<Resource>) -> Result<Option<Resource>> {
         let is_in_doubt = |vm: &Resource| {
             self.call.machine.provider_id.is_some()
                 && !self.owns(vm)
@@ -170,7 +159,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn ask_again(&self, instance: Instance, what: impl Into<String>) -> Instance {
-        instance.waiting(what, self.poll_interval)
+        instance.waiting(what, self.arm.cloud.flags.poll_interval.0)
     }
 }
 
@@ -179,10 +168,8 @@ fn locate(arm: &Arm<'_>, call: &Call<AzureSpec>, stored: &Checkpoint) -> Result<
     let recorded = (!stored.subscription.is_empty())
         .then(|| (stored.subscription.clone(), stored.resource_group.clone()));
     let conflict = |why: String| Err(ErrorKind::Conflict.because(why));
-    match (
-        recorded.or_else(|| ids::home_of(call.machine.provider_id.as_ref()?)),
-        &call.machine.provider_id,
-    ) {
+    let provider_id = call.machine.provider_id.as_ref();
+    match (recorded.or_else(|| ids::home_of(provider_id?)), provider_id) {
         (Some((home, group)), _) if home.eq_ignore_ascii_case(arm.subscription.name()) => {
             arm.group(&group)
         }

@@ -60,10 +60,6 @@ impl Tags {
         let mut names = self.0.keys().map(|name| name.to_lowercase());
         names.any(|name| name.starts_with(CLUSTER) || name.starts_with(OLD_CLUSTER))
     }
-
-    pub fn to_json(&self) -> serde_json::Value {
-        serde_json::json!(self)
-    }
 }
 
 #[cfg(test)]

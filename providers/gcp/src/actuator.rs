@@ -1,43 +1,20 @@
 //! The protocol's calls.
 
-use std::time::Duration;
-
 use actuator_api::{
-    Behaviour, Call, Deletion, Error, Instance, Listed, Lookups, OptionalCall, Presence, Provider,
+    Behaviour, Call, Deletion, Error, Instance, Listed, OptionalCall, Presence, Provider,
     Resources, Result, Scope, async_trait, documents, http::in_time,
 };
 use google_cloud_compute_v1::model::{MachineType, machine_type::Architecture};
 
 use crate::{
-    client::{self, Clients, Login, Path},
+    client::{self, Gcp},
+    create, delete,
     errors::not_the_spec,
-    flags::Flags,
-    launch::Launcher,
-    names, removal, report,
+    names, report,
     site::Site,
     spec::GcpSpec,
-    upkeep,
+    update,
 };
-
-pub struct Gcp {
-    launcher: Launcher,
-    machine_types: Lookups<(Login, Path), MachineType>,
-    clients: Clients,
-}
-
-impl Gcp {
-    pub fn new(flags: Flags) -> Self {
-        Self {
-            launcher: Launcher::new(flags.poll_interval.0),
-            machine_types: Lookups::new(Duration::from_secs(3600)),
-            clients: Clients::new(flags),
-        }
-    }
-
-    async fn site<'a>(&'a self, call: &'a Call<GcpSpec>) -> Result<Site<'a>> {
-        Site::open(&self.clients, call).await
-    }
-}
 
 #[async_trait]
 impl Provider for Gcp {
@@ -48,36 +25,36 @@ impl Provider for Gcp {
     const DOCUMENTS: &'static [&'static str] = &[documents::INFRASTRUCTURE, documents::CA_BUNDLE];
 
     fn behaviour(&self) -> Behaviour {
-        let visibility_window = self.clients.flags.visibility_window.0;
-        Behaviour { visibility_window, create_is_repeatable: true }
+        Behaviour { visibility_window: self.flags.visibility_window.0, create_is_repeatable: true }
     }
 
     async fn create(&self, call: &Call<GcpSpec>) -> Result<Instance> {
         in_time(async {
-            let mut site = self.site(call).await.map_err(Error::with_nothing_made)?;
-            self.launcher.create(&mut site).await
+            let mut site = Site::open(self, call).await.map_err(Error::with_nothing_made)?;
+            create::create(&mut site).await
         })
         .await
     }
 
     async fn exists(&self, call: &Call<GcpSpec>) -> Result<Presence> {
-        in_time(async { upkeep::exists(&self.site(call).await?).await }).await.map_err(not_the_spec)
+        let exists = async { update::exists(&Site::open(self, call).await?).await };
+        in_time(exists).await.map_err(not_the_spec)
     }
 
     async fn update(&self, call: &Call<GcpSpec>) -> Result<Presence> {
-        let update = async { upkeep::update(&mut self.site(call).await?).await };
+        let update = async { update::update(&mut Site::open(self, call).await?).await };
         in_time(update).await.map_err(not_the_spec)
     }
 
     /// Workloads' disks are spared whether or not Kubernetes knows of any.
     async fn delete(&self, call: &Call<GcpSpec>, _volumes_attached: bool) -> Result<Deletion> {
-        let delete = async { removal::delete(&mut self.site(call).await?).await };
+        let delete = async { delete::delete(&mut Site::open(self, call).await?).await };
         in_time(delete).await.map_err(not_the_spec)
     }
 
     async fn list(&self, spec: &GcpSpec, scope: &Scope) -> Result<Vec<Listed>> {
         let list = async {
-            let compute = self.clients.connect(scope).await?;
+            let compute = self.connect(scope).await?;
             let project = compute.project(&spec.project_id)?;
             let instances = compute.instances(&project).await?;
             Ok(instances.iter().map(|vm| report::row(&project, vm)).collect())
@@ -87,7 +64,7 @@ impl Provider for Gcp {
 
     async fn capacity(&self, spec: &GcpSpec, scope: &Scope) -> Result<Resources> {
         in_time(async {
-            let compute = self.clients.connect(scope).await?;
+            let compute = self.connect(scope).await?;
             let (project, name) = (compute.project(&spec.project_id)?, &spec.machine_type);
             let path =
                 client::path(&["projects", &project, "zones", &spec.zone, "machineTypes", name]);

@@ -25,7 +25,7 @@ fn member(link: Option<&String>) -> [InstanceReference; 1] {
 }
 
 /// Adds to the record what the Machine should be in. Says whether any of that is new.
-pub fn note(site: &mut Site<'_>) -> bool {
+pub fn record_wanted(site: &mut Site<'_>) -> bool {
     let before = (site.record.pools.len(), site.record.group);
     let pools = site.call.spec.target_pools.iter().filter(|pool| names::is_name(pool));
     site.record.pools.extend(pools.cloned());
@@ -34,7 +34,7 @@ pub fn note(site: &mut Site<'_>) -> bool {
 }
 
 /// The next change towards being in just what the Machine names.
-pub async fn mend(site: &mut Site<'_>, vm: &Vm) -> Result<Option<Change>> {
+pub async fn reconcile(site: &mut Site<'_>, vm: &Vm) -> Result<Option<Change>> {
     let wanted = &site.call.spec.target_pools;
     // First, since a pool that is missing must not keep an API server out of the internal balancer.
     if is_control_plane(site)
@@ -67,7 +67,7 @@ pub async fn leave(site: &Site<'_>, keep: &[String], keep_group: bool) -> Result
                 model::TargetPoolsRemoveInstanceRequest::new().set_instances(member(Some(link)));
             let path = site.regional(&["targetPools", name, "removeInstance"]);
             let what = format!("it to leave target pool {name}");
-            return Change::new(what, Method::POST, path).body(&request).map(Some);
+            return Change::post(what, path).body(&request).map(Some);
         }
     }
     let name = group_name(site);
@@ -83,9 +83,7 @@ pub async fn leave(site: &Site<'_>, keep: &[String], keep_group: bool) -> Result
     let request =
         model::InstanceGroupsRemoveInstancesRequest::new().set_instances(member(Some(link)));
     let path = site.zonal(&["instanceGroups", &name, "removeInstances"]);
-    Change::new(format!("it to leave instance group {name}"), Method::POST, path)
-        .body(&request)
-        .map(Some)
+    Change::post(format!("it to leave instance group {name}"), path).body(&request).map(Some)
 }
 
 async fn join_pool(site: &Site<'_>, name: &str, vm: &Vm) -> Result<Option<Change>> {
@@ -101,9 +99,7 @@ async fn join_pool(site: &Site<'_>, name: &str, vm: &Vm) -> Result<Option<Change
     let request =
         model::TargetPoolsAddInstanceRequest::new().set_instances(member(vm.self_link.as_ref()));
     let path = site.regional(&["targetPools", name, "addInstance"]);
-    Change::new(format!("it to join target pool {name}"), Method::POST, path)
-        .body(&request)
-        .map(Some)
+    Change::post(format!("it to join target pool {name}"), path).body(&request).map(Some)
 }
 
 /// A zone's first control-plane instance also brings the group, and puts it behind the balancer.
@@ -125,16 +121,14 @@ async fn join_group(site: &Site<'_>, vm: &Vm) -> Result<Option<Change>> {
             .set_or_clear_network(nic.and_then(|nic| nic.network.as_ref()))
             .set_or_clear_subnetwork(nic.and_then(|nic| nic.subnetwork.as_ref()));
         let what = format!("instance group {name} to be made");
-        return Change::new(what, Method::POST, site.zonal(&["instanceGroups"]))
-            .body(&group)
-            .map(Some);
+        return Change::post(what, site.zonal(&["instanceGroups"])).body(&group).map(Some);
     };
     if !site.compute.members(&path).await?.iter().any(|link| site.is_linked(link)) {
         let request = model::InstanceGroupsAddInstancesRequest::new()
             .set_instances(member(vm.self_link.as_ref()));
         let path = site.zonal(&["instanceGroups", &name, "addInstances"]);
         let what = format!("it to join instance group {name}");
-        return Change::new(what, Method::POST, path).body(&request).map(Some);
+        return Change::post(what, path).body(&request).map(Some);
     }
 
     let is_group = |backend: &model::Backend| names::last_part(backend.group.as_deref()) == name;

@@ -3,11 +3,9 @@
 //! The bodies are the SDK's generated types, but they travel over `actuator_api::http`: the SDK's
 //! clients build their own connection, and have no way to take the cluster's CA bundle.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use actuator_api::{
-    Context, Error, ErrorKind, Lookups, Result, Scope, SecretBytes, SecretPurpose, http,
-};
+use actuator_api::{Context, ErrorKind, Lookups, Result, Scope, SecretBytes, SecretPurpose, http};
 use google_cloud_compute_v1::model::{self, Instance as Vm, Operation};
 use reqwest::{Method, RequestBuilder, Response};
 use serde::{Serialize, de::DeserializeOwned};
@@ -16,6 +14,7 @@ use url::Url;
 
 use crate::{
     cluster::Platform,
+    create::Zone,
     credentials::{Access, Credentials, Issuers},
     errors::Refusal,
     flags::Flags,
@@ -52,15 +51,27 @@ pub async fn read<T: DeserializeOwned>(reply: Response) -> Result<Answer<T>> {
     })
 }
 
-pub struct Clients {
+/// All that outlives a call.
+pub struct Gcp {
     pub flags: Flags,
     http: http::Clients,
     tokens: Lookups<Login, Access>,
+    pub machine_types: Lookups<(Login, Path), model::MachineType>,
+    /// Whether each image supports UEFI.
+    pub is_uefi: Lookups<(Login, Path), bool>,
+    pub zones: Lookups<(Login, Path), Arc<Zone>>,
 }
 
-impl Clients {
+impl Gcp {
     pub fn new(flags: Flags) -> Self {
-        Self { flags, http: http::Clients::default(), tokens: Lookups::new(TOKEN_KEPT) }
+        Self {
+            http: http::Clients::default(),
+            tokens: Lookups::new(TOKEN_KEPT),
+            machine_types: Lookups::new(Duration::from_secs(3600)),
+            is_uefi: Lookups::new(Duration::from_secs(300)),
+            zones: Lookups::new(flags.poll_interval.0 / 2),
+            flags,
+        }
     }
 
     pub async fn connect(&self, scope: &Scope) -> Result<Compute<'_>> {
@@ -71,7 +82,7 @@ impl Clients {
         let login = (self.credentials(scope).await?, context.clone());
         let issuers = Issuers { http: &http, flags, platform: &platform };
         let access = self.tokens.get(login.clone(), issuers.log_in(&login.0)).await?;
-        Ok(Compute { clients: self, http, base, login, access, platform })
+        Ok(Compute { gcp: self, http, base, login, access, platform })
     }
 
     async fn credentials(&self, scope: &Scope) -> Result<Credentials> {
@@ -94,7 +105,7 @@ impl Clients {
 
 /// Compute Engine, as one set of credentials sees it.
 pub struct Compute<'a> {
-    clients: &'a Clients,
+    pub gcp: &'a Gcp,
     http: reqwest::Client,
     base: Url,
     pub login: Login,
@@ -120,7 +131,7 @@ impl Compute<'_> {
     async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Answer<T>> {
         let answer = read(request.send().await.map_err(http::no_answer)?).await?;
         if answer.as_ref().is_err_and(|refusal| refusal.status == 401) {
-            self.clients.tokens.forget(&self.login);
+            self.gcp.tokens.forget(&self.login);
         }
         Ok(answer)
     }
@@ -248,15 +259,18 @@ impl Change {
         Self { what: what.into(), method, path, query: Vec::new(), body: None }
     }
 
+    pub fn post(what: impl Into<String>, path: Path) -> Self {
+        Self::new(what, Method::POST, path)
+    }
+
     pub fn query(mut self, name: &'static str, value: impl Into<String>) -> Self {
         self.query.push((name, value.into()));
         self
     }
 
     pub fn body(self, body: &impl Serialize) -> Result<Self> {
-        let unwritable = |error| -> Error {
-            ErrorKind::Unavailable.because(format!("cannot write the request: {error}"))
-        };
+        let unwritable =
+            |error| ErrorKind::Unavailable.because(format!("cannot write the request: {error}"));
         Ok(Self { body: Some(serde_json::to_value(body).map_err(unwritable)?), ..self })
     }
 }

@@ -10,13 +10,11 @@ use google_cloud_compute_v1::model::Operation;
 use serde_json::Value;
 
 /// An answer other than success.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Refusal {
     pub status: u16,
-    /// Empty if the answer is not Compute Engine's, but a proxy's or the like.
-    reason: String,
-    message: String,
-    retry_after: Option<Duration>,
+    /// Its code is empty if the answer is not Compute Engine's, but a proxy's or the like.
+    pub error: Error,
 }
 
 impl Refusal {
@@ -24,51 +22,47 @@ impl Refusal {
         let body: Value = serde_json::from_slice(body).unwrap_or_default();
         let text = |paths: [&str; 2]| paths.iter().find_map(|path| body.pointer(path)?.as_str());
         let reason = text(["/error/errors/0/reason", "/error/status"]).or(body["error"].as_str());
+        let reason = reason.unwrap_or_default();
         let message = text(["/error/message", "/error_description"]);
-        Self {
-            status,
-            reason: reason.unwrap_or_default().into(),
-            message: message.map_or_else(|| format!("HTTP status {status}"), String::from),
-            retry_after,
-        }
+        let message = message.map_or_else(|| format!("HTTP status {status}"), String::from);
+        let mut error = error_kind(status, reason, &message).because(message).with_code(reason);
+        error.retry_after = retry_after;
+        Self { status, error }
     }
 
     /// Whether it says that this very resource does not exist. A missing project is a 404 too.
     pub fn is_missing(&self, collection: &str, name: &str) -> bool {
-        self.reason == "notFound" && self.message.contains(&format!("/{collection}/{name}"))
+        let path = format!("/{collection}/{name}");
+        self.error.code == "notFound" && self.error.message.contains(&path)
     }
 
     /// Whether it says that there is no such project or zone.
     pub fn is_nowhere(&self, project: &str) -> bool {
-        match self.reason.as_str() {
-            "notFound" => self.message.contains(&format!("'projects/{project}'")),
-            "invalid" => self.message.contains("'zone'"),
+        match self.error.code.as_str() {
+            "notFound" => self.error.message.contains(&format!("'projects/{project}'")),
+            "invalid" => self.error.message.contains("'zone'"),
             _ => false,
         }
     }
 
     /// Whether the request certainly had no effect.
     pub fn is_certain(&self) -> bool {
-        !self.reason.is_empty() && matches!(self.status, 400..=407 | 409..=429)
+        !self.error.code.is_empty() && matches!(self.status, 400..=407 | 409..=429)
     }
 
     /// The error of a token service, whose 400 means that the credentials are bad.
-    pub fn of_login(self) -> Error {
-        let is_certain = self.is_certain();
-        let mut error = Error::from(self);
-        if is_certain && !matches!(error.kind, ErrorKind::Throttled | ErrorKind::Quota) {
-            error.kind = ErrorKind::NotAuthorised;
+    pub fn of_login(mut self) -> Error {
+        if self.is_certain() && !matches!(self.error.kind, ErrorKind::Throttled | ErrorKind::Quota)
+        {
+            self.error.kind = ErrorKind::NotAuthorised;
         }
-        error
+        self.error
     }
 }
 
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
-        let kind = error_kind(refusal.status, &refusal.reason, &refusal.message);
-        let mut error = kind.because(refusal.message).with_code(refusal.reason);
-        error.retry_after = refusal.retry_after;
-        error
+        refusal.error
     }
 }
 

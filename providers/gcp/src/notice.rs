@@ -3,11 +3,9 @@
 use actuator_termination::Notice;
 use url::Url;
 
-use crate::actuator::Gcp;
+use crate::client::Gcp;
 
 impl Notice for Gcp {
-    const METADATA_URL: &'static str = "http://169.254.169.254";
-
     async fn is_given(http: &reqwest::Client, metadata: &Url) -> anyhow::Result<bool> {
         let request = http.get(metadata.join("/computeMetadata/v1/instance/preempted")?);
         let reply = request.header("Metadata-Flavor", "Google").send().await?.error_for_status()?;

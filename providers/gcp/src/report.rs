@@ -60,14 +60,12 @@ pub fn instance(project: &str, vm: &Vm) -> Instance {
     ];
     let owned = |(key, value): (&str, &str)| (key.to_owned(), value.to_owned());
     Instance {
-        state: state(vm),
-        cloud_state: cloud_state(vm).into(),
         provider_id: Some(names::provider_id(project, zone, name)),
         addresses: addresses(vm, name, zone, project),
         labels: own.into_iter().chain(interruptible).map(owned).collect(),
         node_labels: interruptible.into_iter().map(owned).collect(),
         setup_complete: vm.labels.contains_key(UID_LABEL),
-        ..Instance::default()
+        ..Instance::new(state(vm), cloud_state(vm))
     }
 }
 

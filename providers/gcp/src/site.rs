@@ -1,6 +1,6 @@
 //! Where a Machine's instance lives, what is there, and the operation under way on it.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use actuator_api::{Call, Error, ErrorKind, Instance, Marks, Result};
 use google_cloud_compute_v1::model::{Instance as Vm, Operation, operation};
@@ -8,28 +8,26 @@ use reqwest::Method;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    client::{self, Change, Clients, Compute, Path},
-    errors,
+    client::{self, Change, Compute, Gcp, Path},
+    errors::{self, Refusal},
     names::{self, CLUSTER_LABEL_PREFIX, UID_LABEL},
     report,
     request::Translation,
     spec::GcpSpec,
 };
 
-/// The checkpoint.
+/// What one call stores for the next.
+#[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Record {
+pub struct Checkpoint {
     /// A later attempt may be in another zone.
     attempt: u32,
     pub project: String,
     pub zone: String,
     /// The project of the credentials that were first used.
-    #[serde(skip_serializing_if = "Option::is_none")]
     account: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub insert: Option<Insert>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pending: Option<Pending>,
     /// The target pools that the instance may be in. Each is stored before it is joined.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -69,10 +67,9 @@ pub enum Seen {
 pub struct Site<'a> {
     pub call: &'a Call<GcpSpec>,
     pub compute: Compute<'a>,
-    pub record: Record,
+    pub record: Checkpoint,
     /// Whether only the spec says where the instance would be.
     pub is_new: bool,
-    poll_interval: Duration,
 }
 
 pub fn is_done(operation: &Operation) -> bool {
@@ -81,9 +78,9 @@ pub fn is_done(operation: &Operation) -> bool {
 
 impl<'a> Site<'a> {
     /// Goes by the provider ID, then the checkpoint, and only then the spec, which may have changed.
-    pub async fn open(clients: &'a Clients, call: &'a Call<GcpSpec>) -> Result<Self> {
-        let compute = clients.connect(&call.scope).await?;
-        let mut record: Record = call.checkpoint()?;
+    pub async fn open(gcp: &'a Gcp, call: &'a Call<GcpSpec>) -> Result<Self> {
+        let compute = gcp.connect(&call.scope).await?;
+        let mut record: Checkpoint = call.checkpoint()?;
         let mut is_new = false;
         if let Some(id) = &call.machine.provider_id {
             let (project, zone) = names::place_of(id).ok_or_else(|| {
@@ -97,11 +94,12 @@ impl<'a> Site<'a> {
                 return Err(ErrorKind::InvalidSpec.because(why));
             }
             let (project, zone) = (compute.project(&call.spec.project_id)?, call.spec.zone.clone());
-            record = Record { attempt: call.attempt.number, project, zone, ..Record::default() };
+            record =
+                Checkpoint { attempt: call.attempt.number, project, zone, ..Checkpoint::default() };
             is_new = true;
         }
         record.account = record.account.or_else(|| compute.access.project.clone());
-        Ok(Self { call, compute, record, is_new, poll_interval: clients.flags.poll_interval.0 })
+        Ok(Self { call, compute, record, is_new })
     }
 
     pub fn save(&self) -> Result<()> {
@@ -124,18 +122,17 @@ impl<'a> Site<'a> {
     }
 
     pub fn translation(&self) -> Translation<'_> {
-        let Record { project, zone, .. } = &self.record;
+        let Checkpoint { project, zone, .. } = &self.record;
         Translation { call: self.call, platform: &self.compute.platform, project, zone }
     }
 
     pub fn report(&self, vm: &Vm) -> Instance {
-        let mut instance = report::instance(&self.record.project, vm);
-        instance.provider_status = Some(report::status(vm, &self.call.machine));
-        instance
+        let provider_status = Some(report::status(vm, &self.call.machine));
+        Instance { provider_status, ..report::instance(&self.record.project, vm) }
     }
 
     pub fn waiting(&self, instance: Instance, what: impl Into<String>) -> Instance {
-        instance.waiting(what, self.poll_interval)
+        instance.waiting(what, self.compute.gcp.flags.poll_interval.0)
     }
 
     pub fn inserting(&self) -> Instance {
@@ -239,11 +236,9 @@ impl<'a> Site<'a> {
         let operation: Option<Operation> = match self.compute.look_up(&path).await? {
             Ok(Some(operation)) if !is_done(&operation) => return Ok(Some(pending.what.clone())),
             Ok(operation) => operation,
-            Err(refusal) => match Error::from(refusal.clone()) {
-                // OpenShift's role may not read regional operations. The outcome shows anyway.
-                error if refusal.status == 403 && error.kind == ErrorKind::NotAuthorised => None,
-                error => return Err(error),
-            },
+            // OpenShift's role may not read regional operations. The outcome shows anyway.
+            Err(Refusal { status: 403, error }) if error.kind == ErrorKind::NotAuthorised => None,
+            Err(refusal) => return Err(refusal.into()),
         };
         self.record.pending = None;
         self.save()?;
@@ -262,6 +257,6 @@ mod tests {
 
     #[test]
     fn stored_checkpoints_open_whole() {
-        stored::opens_whole::<Record>("gcp checkpoint");
+        stored::opens_whole::<Checkpoint>("gcp checkpoint");
     }
 }

@@ -6,7 +6,7 @@
 //!
 //! It runs on the node. It lives apart from `actuator-api`, which never depends on Kubernetes.
 
-use std::{fmt::Display, path::PathBuf, process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use actuator_api::{GoDuration, Provider};
 use actuator_api_process::{self as process, LogFlags};
@@ -18,11 +18,11 @@ use kube::{
 use reqwest::Url;
 use serde_json::json;
 
+/// AWS, Azure and GCP all serve an instance's metadata here.
+const METADATA_URL: &str = "http://169.254.169.254";
+
 /// A cloud's way of telling an instance that it is about to be taken back.
 pub trait Notice {
-    /// Where its instances find their metadata.
-    const METADATA_URL: &'static str;
-
     /// Asks once. An error is logged, and never taken for a notice.
     fn is_given(
         http: &reqwest::Client,
@@ -55,9 +55,8 @@ struct Flags {
 }
 
 /// `actuator_api::main`, with the subcommand added.
-pub fn main<P: Provider + Notice, F: clap::Args, E: Display>(
-    start: impl AsyncFnOnce(F) -> Result<P, E>,
-) -> ExitCode {
+pub fn main<P: Provider + Notice, F: clap::Args>(new: impl FnOnce(F) -> P) -> ExitCode {
+    let start = async |flags| anyhow::Ok(new(flags));
     actuator_api::main_with(start, |Command::TerminationHandler(flags)| {
         process::start(&flags.log);
         match run::<P>(flags) {
@@ -82,7 +81,7 @@ async fn run<N: Notice>(flags: Flags) -> anyhow::Result<()> {
 /// Returns only on bad flags: a DaemonSet would restart a handler that exited when it was done.
 async fn watch<N: Notice>(flags: Flags) -> anyhow::Result<()> {
     let nodes = Api::<Node>::all(kit_connect::client(flags.kubeconfig.as_deref()).await?);
-    let metadata = flags.metadata_url.map_or_else(|| N::METADATA_URL.parse(), Ok)?;
+    let metadata = flags.metadata_url.map_or_else(|| METADATA_URL.parse(), Ok)?;
     // The service is on the instance's own link, where no proxy can reach it.
     let http = reqwest::Client::builder()
         .no_proxy()

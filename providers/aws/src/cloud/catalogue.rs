@@ -1,39 +1,16 @@
 //! Look-ups that are the same for a whole set: image, subnet, groups, domains and instance type.
 
-use actuator_api::{Lookups, Resources, Result};
+use actuator_api::{Resources, Result};
 use aws_sdk_ec2::types::Filter;
 use futures::FutureExt;
 
-use super::{ANSWER_KEPT, SESSION_KEPT, Session, exactly};
+use super::{Session, exactly};
 use crate::{
     errors::{from_sdk, no_match},
+    report::Server,
     spec::{AwsSpec, Reference},
     translate::{Resolved, some},
 };
-
-pub(super) struct Catalogue {
-    /// ID and root device.
-    images: Lookups<Reference, (String, String)>,
-    /// ID and zone, by reference and wanted zone.
-    subnets: Lookups<(Reference, String), (String, String)>,
-    groups: Lookups<Vec<Reference>, Vec<String>>,
-    wavelength: Lookups<String, bool>,
-    domains: Lookups<String, Vec<String>>,
-    types: Lookups<String, Resources>,
-}
-
-impl Catalogue {
-    pub(super) fn new() -> Self {
-        Self {
-            images: Lookups::new(ANSWER_KEPT),
-            subnets: Lookups::new(ANSWER_KEPT),
-            groups: Lookups::new(ANSWER_KEPT),
-            wavelength: Lookups::new(SESSION_KEPT),
-            domains: Lookups::new(ANSWER_KEPT),
-            types: Lookups::new(SESSION_KEPT),
-        }
-    }
-}
 
 /// The user's own filters, wildcards and all.
 fn filters(reference: &Reference) -> Vec<Filter> {
@@ -47,18 +24,18 @@ impl Session {
     /// Ties are broken by ID, so that a repeated launch is the same launch: EC2 honours a token only
     /// within one zone.
     pub async fn resolve(&self, spec: &AwsSpec) -> Result<Resolved> {
-        let (known, zone) = (&self.catalogue, &spec.placement.availability_zone);
+        let zone = &spec.placement.availability_zone;
         let (image, root_device) = match spec.ami.known_id() {
             // A launch takes IDs that cannot be described, such as `resolve:ssm:PARAMETER`.
             Some(id) if spec.block_devices.is_empty() => (id.into(), String::new()),
-            _ => known.images.get(spec.ami.clone(), self.image(&spec.ami).boxed()).await?,
+            _ => self.images.get(spec.ami.clone(), self.image(&spec.ami).boxed()).await?,
         };
         let subnet = self.subnet(&spec.subnet, zone).boxed();
-        let (subnet, zone) = known.subnets.get((spec.subnet.clone(), zone.clone()), subnet).await?;
+        let (subnet, zone) = self.subnets.get((spec.subnet.clone(), zone.clone()), subnet).await?;
         let groups = self.groups(&spec.security_groups).boxed();
-        let groups = known.groups.get(spec.security_groups.clone(), groups).await?;
+        let groups = self.groups.get(spec.security_groups.clone(), groups).await?;
         let is_wavelength = spec.public_ip.is_some()
-            && known.wavelength.get(zone.clone(), self.is_wavelength(&zone).boxed()).await?;
+            && self.wavelength.get(zone.clone(), self.is_wavelength(&zone).boxed()).await?;
         let host = spec.dedicated_host().map(|host| host.id.clone()).filter(|id| !id.is_empty());
         Ok(Resolved { image, root_device, subnet, zone, is_wavelength, groups, host })
     }
@@ -86,9 +63,8 @@ impl Session {
         };
         let subnets = ask.into_paginator().items().send().try_collect().await.map_err(from_sdk)?;
         let placed = subnets.into_iter().filter_map(|it| it.subnet_id.zip(it.availability_zone));
-        placed
-            .min()
-            .ok_or_else(|| no_match("subnet", format!("subnet {}", within(zone)).trim_end()))
+        let what = if zone.is_empty() { "subnet".into() } else { format!("subnet in {zone}") };
+        placed.min().ok_or_else(|| no_match("subnet", &what))
     }
 
     /// One reference may match nothing: installers list groups that only some clusters have.
@@ -118,9 +94,11 @@ impl Session {
         Ok(zones.iter().any(|zone| zone.zone_type() == Some("wavelength-zone")))
     }
 
-    /// The domains that DHCP hands out in a VPC. An empty one means bare host names.
-    pub async fn domains(&self, vpc: Option<&str>) -> Result<Vec<String>> {
-        let Some(vpc) = vpc else { return Ok(Vec::new()) };
+    /// The domains that DHCP hands out in a live instance's VPC. An empty one means bare host names.
+    pub async fn domains(&self, server: &Server) -> Result<Vec<String>> {
+        let Some(vpc) = server.ec2.vpc_id().filter(|_| server.is_live()) else {
+            return Ok(Vec::new());
+        };
         let ask = async {
             let ask = self.ec2.describe_vpcs().filters(exactly("vpc-id", &[vpc]));
             let vpcs = ask.send().await.map_err(from_sdk)?;
@@ -134,7 +112,7 @@ impl Session {
             let names = option.and_then(|option| option.values().first()?.value());
             Ok(names.unwrap_or_default().split(' ').map(Into::into).collect())
         };
-        self.catalogue.domains.get(vpc.into(), ask.boxed()).await
+        self.domains.get(vpc.into(), ask.boxed()).await
     }
 
     pub async fn resources(&self, instance_type: &str) -> Result<Resources> {
@@ -155,10 +133,6 @@ impl Session {
                 architecture: if is_arm { "arm64" } else { "amd64" }.into(),
             })
         };
-        self.catalogue.types.get(instance_type.into(), ask.boxed()).await
+        self.types.get(instance_type.into(), ask.boxed()).await
     }
-}
-
-fn within(zone: &str) -> String {
-    if zone.is_empty() { String::new() } else { format!("in {zone}") }
 }

@@ -8,7 +8,7 @@ mod transport;
 
 use std::{sync::Arc, time::Duration};
 
-use actuator_api::{Batcher, ErrorKind, Lookups, Result, Scope, http};
+use actuator_api::{Batcher, ErrorKind, Lookups, Resources, Result, Scope, http};
 use aws_config::{BehaviorVersion, Region, SdkConfig, retry::RetryConfig};
 use aws_sdk_ec2::config::{
     Credentials, IdentityCache, SharedCredentialsProvider, StalledStreamProtectionConfig,
@@ -21,11 +21,11 @@ use url::Url;
 pub use self::instances::By;
 use crate::{
     credentials::{Identity, Proof, read_token},
-    errors::from_sdk,
+    errors::{from_sdk, from_sts},
     flags::Flags,
     platform::Platform,
     report::Server,
-    spec::is_host_label,
+    spec::{Reference, is_host_label},
 };
 
 /// Well within the hour for which STS grants a role.
@@ -47,8 +47,9 @@ struct Key {
     sts_url: Option<String>,
 }
 
-pub struct Sessions {
-    flags: Flags,
+/// All that outlives a call.
+pub struct Aws {
+    pub flags: Flags,
     clients: http::Clients,
     sessions: Lookups<Key, Arc<Session>>,
 }
@@ -59,7 +60,14 @@ pub struct Session {
     elbv2: elbv2::Client,
     sts: sts::Client,
     account: Lookups<(), String>,
-    catalogue: catalogue::Catalogue,
+    /// ID and root device.
+    images: Lookups<Reference, (String, String)>,
+    /// ID and zone, by reference and wanted zone.
+    subnets: Lookups<(Reference, String), (String, String)>,
+    groups: Lookups<Vec<Reference>, Vec<String>>,
+    wavelength: Lookups<String, bool>,
+    domains: Lookups<String, Vec<String>>,
+    types: Lookups<String, Resources>,
     target_groups: Lookups<String, Vec<elbv2::types::TargetGroup>>,
     /// One for each kind of [`By`].
     searches: [Batcher<String, Result<Vec<Server>>>; 4],
@@ -74,28 +82,28 @@ macro_rules! client {
     }};
 }
 
-impl Sessions {
+impl Aws {
     pub fn new(flags: Flags) -> Self {
         Self { flags, clients: http::Clients::default(), sessions: Lookups::new(SESSION_KEPT) }
     }
 
-    pub async fn get(&self, scope: &Scope, region: &str) -> Result<Arc<Session>> {
-        let (flags, platform) = (&self.flags, Platform::of(&scope.context)?);
+    pub async fn session(&self, scope: &Scope, region: &str) -> Result<Arc<Session>> {
+        let platform = Platform::of(&scope.context)?;
         if !is_host_label(region) {
             return Err(ErrorKind::Unavailable.because(format!("{region:?} is no region's name")));
         }
         let url = |own: &Option<Url>, service| {
-            let flag = own.as_ref().or(flags.endpoint_url.as_ref());
+            let flag = own.as_ref().or(self.flags.endpoint_url.as_ref());
             flag.map(Url::to_string).or_else(|| platform.endpoint(service))
         };
         let key = Key {
             identity: Identity::of(scope)?,
             region: region.into(),
             ca_bundle: scope.context.ca_bundle().into(),
-            ec2_url: url(&flags.ec2_url, "ec2"),
-            elb_url: url(&flags.elb_url, "elasticloadbalancing"),
-            elbv2_url: url(&flags.elbv2_url, "elasticloadbalancing"),
-            sts_url: url(&flags.sts_url, "sts"),
+            ec2_url: url(&self.flags.ec2_url, "ec2"),
+            elb_url: url(&self.flags.elb_url, "elasticloadbalancing"),
+            elbv2_url: url(&self.flags.elbv2_url, "elasticloadbalancing"),
+            sts_url: url(&self.flags.sts_url, "sts"),
         };
         self.sessions.get(key.clone(), Box::pin(self.open(key))).await
     }
@@ -124,7 +132,7 @@ impl Sessions {
                     .role_arn(role.arn)
                     .role_session_name(role.session_name)
                     .web_identity_token(read_token(&token_file).await?);
-                granted(ask.send().await.map(|reply| reply.credentials).map_err(from_sdk))?
+                granted(ask.send().await.map_err(from_sts)?.credentials)?
             }
         });
         for role in key.identity.roles {
@@ -133,8 +141,7 @@ impl Sessions {
                 .role_arn(role.arn)
                 .role_session_name(role.session_name)
                 .set_external_id(role.external_id);
-            config =
-                signed(granted(ask.send().await.map(|reply| reply.credentials).map_err(from_sdk))?);
+            config = signed(granted(ask.send().await.map_err(from_sts)?.credentials)?);
         }
         Ok(Arc::new(Session {
             ec2: client!(aws_sdk_ec2, &config, key.ec2_url),
@@ -142,22 +149,20 @@ impl Sessions {
             elbv2: client!(elbv2, &config, key.elbv2_url),
             sts: client!(sts, &config, key.sts_url),
             account: Lookups::new(SESSION_KEPT),
-            catalogue: catalogue::Catalogue::new(),
+            images: Lookups::new(ANSWER_KEPT),
+            subnets: Lookups::new(ANSWER_KEPT),
+            groups: Lookups::new(ANSWER_KEPT),
+            wavelength: Lookups::new(SESSION_KEPT),
+            domains: Lookups::new(ANSWER_KEPT),
+            types: Lookups::new(SESSION_KEPT),
             target_groups: Lookups::new(ANSWER_KEPT),
             searches: std::array::from_fn(|_| Batcher::new(MOST_FILTER_VALUES)),
         }))
     }
 }
 
-fn granted(reply: Result<Option<sts::types::Credentials>>) -> Result<Credentials> {
-    let reply = reply.map_err(|mut error| {
-        // What is malformed here is in the Secret, not in the spec.
-        if error.kind == ErrorKind::InvalidSpec || error.code == "ValidationError" {
-            error.kind = ErrorKind::NotAuthorised;
-        }
-        error
-    });
-    let keys = reply?.ok_or_else(|| ErrorKind::Unavailable.because("STS gave no credentials"))?;
+fn granted(keys: Option<sts::types::Credentials>) -> Result<Credentials> {
+    let keys = keys.ok_or_else(|| ErrorKind::Unavailable.because("STS gave no credentials"))?;
     let session = Some(keys.session_token);
     Ok(Credentials::new(keys.access_key_id, keys.secret_access_key, session, None, "sts"))
 }

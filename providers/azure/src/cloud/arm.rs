@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 use url::Url;
 
-use super::{Cloud, Platform, Resource, Skus, login::Login, text};
+use super::{Azure, Platform, Resource, Skus, login::Login, text};
 use crate::{errors, ids::Id};
 
 /// A listing with more is going round in circles.
@@ -16,13 +16,13 @@ const MOST_PAGES: usize = 1000;
 
 /// One subscription, as one identity sees it.
 pub struct Arm<'a> {
-    pub(super) cloud: &'a Cloud,
+    pub cloud: &'a Azure,
     pub(super) http: reqwest::Client,
     pub(super) login: Login,
     pub subscription: Id,
     pub platform: Platform,
-    pub(super) default_group: Option<String>,
-    pub(super) default_region: Option<String>,
+    pub(super) default_group: String,
+    pub(super) default_region: String,
 }
 
 /// What must hold for a write to go ahead.
@@ -43,8 +43,8 @@ fn api_version(id: &Id) -> &'static str {
     }
 }
 
-fn or_default<'a>(given: &'a str, default: Option<&'a str>, what: &str) -> Result<&'a str> {
-    Some(given).filter(|given| !given.is_empty()).or(default).ok_or_else(|| {
+fn or_default<'a>(given: &'a str, default: &'a str, what: &str) -> Result<&'a str> {
+    [given, default].into_iter().find(|name| !name.is_empty()).ok_or_else(|| {
         ErrorKind::Unavailable.because(format!("neither the spec nor the credentials give {what}"))
     })
 }
@@ -52,13 +52,13 @@ fn or_default<'a>(given: &'a str, default: Option<&'a str>, what: &str) -> Resul
 impl Arm<'_> {
     /// The resource group of this name, or that of the credentials if the name is empty.
     pub fn group(&self, name: &str) -> Result<Id> {
-        let name = or_default(name, self.default_group.as_deref(), "a resource group")?;
+        let name = or_default(name, &self.default_group, "a resource group")?;
         self.subscription.child("resourceGroups", name)
     }
 
     /// Likewise for a region. Azure also takes `East US` for `eastus`.
     pub fn region(&self, name: &str) -> Result<String> {
-        let name = or_default(name, self.default_region.as_deref(), "a region")?;
+        let name = or_default(name, &self.default_region, "a region")?;
         Ok(name.replace(' ', "").to_lowercase())
     }
 

@@ -3,14 +3,7 @@
 //! Azure's listings can lag behind a GET by minutes, and draw on a far smaller allowance. So a row is
 //! only ever a short cut, which its reader may decline, and any trouble sends all back to their GETs.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use actuator_api::{Batcher, ErrorKind, Result};
 use parking_lot::Mutex;
@@ -26,41 +19,33 @@ use crate::{
 /// Fewer readers are served more cheaply by a GET each.
 const FEWEST_READERS: usize = 4;
 /// The longest wait for a listing, which leaves the call time for its GETs.
-const PATIENCE: Duration = Duration::from_secs(8);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long listings are left alone after one failed or was late.
-const REST: Duration = Duration::from_secs(60);
+const BACKOFF: Duration = Duration::from_secs(60);
 
 /// By ID in lower case.
 type Rows = HashMap<String, Value>;
 
 /// The readers of one kind of resource in one group.
 pub(super) struct Queue {
-    under_way: AtomicUsize,
+    /// Each read that is under way holds a clone.
+    readers: Arc<()>,
     listings: Batcher<(), Option<Rows>>,
-    rests_until: Mutex<Option<Instant>>,
-}
-
-/// Counts a read as under way until it ends or is dropped.
-struct Reading<'a>(&'a Queue);
-
-impl Drop for Reading<'_> {
-    fn drop(&mut self) {
-        self.0.under_way.fetch_sub(1, SeqCst);
-    }
+    retry_at: Mutex<Option<Instant>>,
 }
 
 impl Queue {
     fn new() -> Self {
-        Self { under_way: 0.into(), listings: Batcher::new(usize::MAX), rests_until: None.into() }
+        Self { readers: Arc::new(()), listings: Batcher::new(usize::MAX), retry_at: None.into() }
     }
 
-    fn is_resting(&self) -> bool {
-        self.rests_until.lock().is_some_and(|end| Instant::now() < end)
+    fn is_backing_off(&self) -> bool {
+        self.retry_at.lock().is_some_and(|end| Instant::now() < end)
     }
 
-    fn rest(&self, why: impl std::fmt::Display) {
+    fn back_off(&self, why: impl std::fmt::Display) {
         tracing::info!(%why, "a listing failed; reading each resource by itself for a while");
-        *self.rests_until.lock() = Some(Instant::now() + REST);
+        *self.retry_at.lock() = Some(Instant::now() + BACKOFF);
     }
 
     /// The row for `id`, if any, in a listing that is asked for after this call. `None` without one.
@@ -71,26 +56,26 @@ impl Queue {
         list: impl Future<Output = Result<Rows>>,
     ) -> Option<Option<Value>> {
         let list_if_worthwhile = |readers: Vec<()>| async move {
-            if readers.len() < FEWEST_READERS || self.is_resting() {
+            if readers.len() < FEWEST_READERS || self.is_backing_off() {
                 return None;
             }
-            list.await.map_err(|error| self.rest(error)).ok()
+            list.await.map_err(|error| self.back_off(error)).ok()
         };
         let listing = self.listings.ask((), gathering, list_if_worthwhile);
-        let listing =
-            tokio::time::timeout(PATIENCE, listing).await.map_err(|late| self.rest(late)).ok()?;
+        let listing = tokio::time::timeout(LISTING_TIMEOUT, listing).await;
+        let listing = listing.map_err(|late| self.back_off(late)).ok()?;
         let rows = Option::as_ref(&listing)?;
         Some(rows.get(&id.to_string().to_lowercase()).cloned())
     }
 }
 
 impl Arm<'_> {
-    /// Like [`read`](Self::read), but what a shared listing has, or lacks, stands if it `will_do`.
-    pub async fn read_in_company(
+    /// Like [`read`](Self::read), but what a shared listing has, or lacks, stands if it `is_usable`.
+    pub async fn read_batched(
         &self,
         group: &Id,
         id: &Id,
-        will_do: impl Fn(Option<&Resource>) -> bool,
+        is_usable: impl Fn(Option<&Resource>) -> bool,
     ) -> Result<Option<Resource>> {
         let kinds = [ids::VM, ids::NIC, ids::PUBLIC_IP];
         let kind = kinds.into_iter().find(|kind| group.all(kind).covers(&id.to_string()));
@@ -98,15 +83,15 @@ impl Arm<'_> {
         let key = (self.login.clone(), group.all(kind));
         let queue = self.cloud.queues.get(key, async { Ok(Arc::new(Queue::new())) }).await?;
 
-        let has_company = queue.under_way.fetch_add(1, SeqCst) > 0;
-        let _reading = Reading(&queue);
+        let overlaps = Arc::strong_count(&queue.readers) > 1;
+        let _reader = queue.readers.clone();
         let gathering = self.cloud.flags.poll_interval.0 / 10;
-        if has_company
-            && !queue.is_resting()
+        if overlaps
+            && !queue.is_backing_off()
             && let Some(row) = queue.row(id, gathering, Box::pin(self.rows(group, kind))).await
         {
             let found = row.map(|body| Resource { id: id.clone(), body });
-            if will_do(found.as_ref()) {
+            if is_usable(found.as_ref()) {
                 return Ok(found);
             }
         }

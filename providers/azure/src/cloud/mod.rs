@@ -25,7 +25,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 const REFUSAL_KEPT: Duration = Duration::from_secs(30);
 
 /// All that outlives a call.
-pub struct Cloud {
+pub struct Azure {
     pub flags: Flags,
     clients: http::Clients,
     tokens: Lookups<Login, Token>,
@@ -34,7 +34,7 @@ pub struct Cloud {
     queues: Lookups<(Login, Id), Arc<listings::Queue>>,
 }
 
-impl Cloud {
+impl Azure {
     pub fn new(flags: Flags) -> Self {
         Self {
             flags,
@@ -59,8 +59,8 @@ impl Cloud {
             subscription: Id::subscription(&credentials.subscription)?,
             default_group: credentials
                 .group
-                .or_else(|| Some(platform.resource_group_name.clone()).filter(|g| !g.is_empty())),
-            default_region: credentials.region,
+                .unwrap_or_else(|| platform.resource_group_name.clone()),
+            default_region: credentials.region.unwrap_or_default(),
             platform,
         })
     }

@@ -49,24 +49,22 @@ impl Skus {
             let here = items(&row["locationInfo"]).iter().find(is_here)?;
             let key = format!("{}/{}", text(&row["resourceType"]), text(&row["name"]));
             let capabilities = items(&row["capabilities"]).iter().map(pair).collect();
-            Some((
-                key.to_lowercase(),
-                Sku { capabilities, has_zones: !items(&here["zones"]).is_empty() },
-            ))
+            let has_zones = !items(&here["zones"]).is_empty();
+            Some((key.to_lowercase(), Sku { capabilities, has_zones }))
         };
         Self { region: region.into(), all: rows.iter().filter_map(read).collect() }
     }
 
     pub fn size(&self, name: &str) -> Result<&Sku> {
-        self.all.get(&format!("virtualmachines/{}", name.to_lowercase())).ok_or_else(|| {
-            let region = &self.region;
-            // An empty list may also be an outage, or a subscription that cannot use the region yet.
-            match self.all.is_empty() {
-                true => {
-                    ErrorKind::Unavailable.because(format!("location: {region} offers nothing"))
-                }
-                false => ErrorKind::InvalidSpec.because(format!("vmSize: {region} has no {name}")),
-            }
+        let region = &self.region;
+        // An empty list may also be an outage, or a subscription that cannot use the region yet.
+        if self.all.is_empty() {
+            let why = format!("location: {region} offers nothing");
+            return Err(ErrorKind::Unavailable.because(why));
+        }
+        let size = self.all.get(&format!("virtualmachines/{}", name.to_lowercase()));
+        size.ok_or_else(|| {
+            ErrorKind::InvalidSpec.because(format!("vmSize: {region} has no {name}"))
         })
     }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use actuator_api::{ErrorKind, Result};
 use azure_mgmt_network::package_2024_03::models as wire;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Plan, body};
 use crate::{
@@ -65,8 +65,8 @@ fn existing(id: impl ToString) -> wire::Resource {
 }
 
 fn new(plan: &Plan<'_>) -> wire::Resource {
-    let (location, tags) = (Some(plan.region.into()), Some(plan.tags.to_json()));
-    wire::Resource { location, tags, ..Default::default() }
+    let location = Some(plan.region.into());
+    wire::Resource { location, tags: Some(json!(plan.tags)), ..Default::default() }
 }
 
 pub fn public_ip(plan: &Plan<'_>) -> Result<Value> {

@@ -18,7 +18,7 @@ fn link(id: impl ToString) -> wire::SubResource {
 }
 
 fn new(plan: &Plan<'_>) -> wire::Resource {
-    wire::Resource { tags: Some(plan.tags.to_json()), ..wire::Resource::new(plan.region.into()) }
+    wire::Resource { tags: Some(json!(plan.tags)), ..wire::Resource::new(plan.region.into()) }
 }
 
 pub fn availability_set(plan: &Plan<'_>, fault_domains: i32) -> Result<Value> {

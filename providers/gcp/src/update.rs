@@ -2,7 +2,6 @@
 
 use actuator_api::{Instance, Presence, Result};
 use google_cloud_compute_v1::model::{Instance as Vm, InstancesSetLabelsRequest};
-use reqwest::Method;
 
 use crate::{
     balancers,
@@ -27,7 +26,7 @@ pub async fn update(site: &mut Site<'_>) -> Result<Presence> {
     };
     let waiting = match pending {
         Some(what) => Some(what),
-        None => mend(site, &vm).await?,
+        None => reconcile(site, &vm).await?,
     };
     Ok(Presence::Present(match waiting {
         Some(what) => site.waiting(site.report(&vm), what),
@@ -36,14 +35,14 @@ pub async fn update(site: &mut Site<'_>) -> Result<Presence> {
 }
 
 /// Starts the next change, if one is needed, and says what there is to wait for.
-async fn mend(site: &mut Site<'_>, vm: &Vm) -> Result<Option<String>> {
-    let has_news = balancers::note(site);
+async fn reconcile(site: &mut Site<'_>, vm: &Vm) -> Result<Option<String>> {
+    let has_news = balancers::record_wanted(site);
     site.save()?;
     let change = match labels(site, vm)? {
         Some(change) => Some(change),
-        // Joined before it is stored, a pool would be forgotten with a lost reply.
+        // A pool is stored before it is joined, so that a lost reply cannot hide the membership.
         None if has_news => return Ok(Some("its load balancers to be recorded".into())),
-        None => balancers::mend(site, vm).await?,
+        None => balancers::reconcile(site, vm).await?,
     };
     match change {
         Some(change) => site.start(change).await.map(Some),
@@ -62,5 +61,5 @@ pub fn labels(site: &Site<'_>, vm: &Vm) -> Result<Option<Change>> {
         .set_labels(labels)
         .set_or_clear_label_fingerprint(vm.label_fingerprint.clone());
     let path = site.zonal(&["instances", &site.call.machine.name, "setLabels"]);
-    Change::new("its labels to be set", Method::POST, path).body(&request).map(Some)
+    Change::post("its labels to be set", path).body(&request).map(Some)
 }

@@ -42,7 +42,7 @@ async fn advance(site: &mut Site<'_>) -> Result<Option<String>> {
         let why = "the instance has deletion protection; switch that off in Compute Engine";
         return Err(ErrorKind::Conflict.because(why).with_code("DeletionProtection"));
     }
-    balancers::note(site);
+    balancers::record_wanted(site);
     let change = match (balancers::leave(site, &[], false).await?, vm) {
         (Some(change), _) => change,
         (None, Some(vm)) => destroy(site, &vm),
@@ -58,13 +58,9 @@ fn destroy(site: &Site<'_>, vm: &Vm) -> Change {
     let is_at_risk = |disk: &&AttachedDisk| disk.auto_delete == Some(true) && !is_own(disk, boot);
     if let Some(disk) = vm.disks.iter().find(is_at_risk) {
         let what = format!("disk {} to be spared", names::last_part(disk.source.as_deref()));
-        return Change::new(
-            what,
-            Method::POST,
-            site.zonal(&["instances", name, "setDiskAutoDelete"]),
-        )
-        .query("deviceName", disk.device_name.clone().unwrap_or_default())
-        .query("autoDelete", "false");
+        return Change::post(what, site.zonal(&["instances", name, "setDiskAutoDelete"]))
+            .query("deviceName", disk.device_name.clone().unwrap_or_default())
+            .query("autoDelete", "false");
     }
     // By ID, so that a request which arrives late cannot hit a new instance of the same name.
     let id = vm.id.map_or_else(|| name.clone(), |id| id.to_string());

@@ -6,34 +6,31 @@ use actuator_api::{Call, Deletion, ErrorKind, Instance, InstanceState, ProviderI
 
 use crate::{
     checkpoint::{Checkpoint, Registrations},
-    cloud::{By, Session, Sessions},
+    cloud::{Aws, By, Session},
     platform::Platform,
     report::Server,
     spec::AwsSpec,
     tags, volumes,
 };
 
-pub struct Holding<'a> {
+pub struct Inventory<'a> {
     pub call: &'a Call<AwsSpec>,
     pub session: Arc<Session>,
     pub known: Checkpoint,
     /// EC2's visibility window.
-    pub window: Duration,
+    window: Duration,
     /// Every instance that is provably the Machine's, ended ones too. The one to report is first.
     servers: Vec<Server>,
     /// Live instances that have the Machine's tags, and that nothing else shows to be its own.
     copies: Vec<Server>,
 }
 
-impl<'a> Holding<'a> {
-    /// Has looked for nothing yet.
-    pub async fn open(
-        sessions: &Sessions,
-        call: &'a Call<AwsSpec>,
-        window: Duration,
-    ) -> Result<Self> {
+impl<'a> Inventory<'a> {
+    /// Connects to the Machine's region. The inventory is empty until a search fills it.
+    pub async fn open(aws: &Aws, call: &'a Call<AwsSpec>) -> Result<Self> {
         let known = Checkpoint::of(call)?;
-        let session = sessions.get(&call.scope, &known.region).await?;
+        let session = aws.session(&call.scope, &known.region).await?;
+        let window = aws.flags.visibility_window.0;
         Ok(Self { call, session, known, window, servers: Vec::new(), copies: Vec::new() })
     }
 
@@ -46,7 +43,7 @@ impl<'a> Holding<'a> {
         self.call.machine.provider_id.as_ref()?.as_str().rsplit('/').next()
     }
 
-    /// The same, or else the one in its providerStatus, which outlives a `kubectl replace`.
+    /// The instance named by the provider ID or providerStatus, which outlives a `kubectl replace`.
     fn recorded_id(&self) -> Option<&'a str> {
         let status = self.call.machine.provider_status.as_ref();
         self.named_id().or_else(|| status?["instanceId"].as_str().filter(|id| !id.is_empty()))
@@ -82,8 +79,8 @@ impl<'a> Holding<'a> {
                 }
             } else if marks.machine_uid.is_none() && self.is_named(&server) && server.is_live() {
                 // Someone may only have changed its tags. To pass it over would leak it.
-                let (name, cluster) =
-                    (&self.call.machine.name, tags::cluster_key(self.call.cluster_id()));
+                let name = &self.call.machine.name;
+                let cluster = tags::cluster_key(self.call.cluster_id());
                 return Err(ErrorKind::Conflict.because(format!(
                     "{id} is not provably this Machine's; if it is, tag it Name={name} and \
                      {cluster}=owned"
@@ -157,18 +154,18 @@ impl<'a> Holding<'a> {
     pub async fn check_account(&mut self) -> Result<()> {
         if let Some(server) = self.server() {
             let (account, host) = (server.account.clone(), self.allocated_host(server));
-            self.known.lives_in(&account)?;
+            self.known.pin_account(&account)?;
             self.known.host = self.known.host.take().or(host);
             self.known.launched = None;
             self.save()?;
-        } else if self.known.account.is_some() && !self.is_surfacing() {
-            self.known.lives_in(&self.session.account().await?)?;
+        } else if self.known.account.is_some() && !self.may_be_unseen() {
+            self.known.pin_account(&self.session.account().await?)?;
         }
         Ok(())
     }
 
     /// Whether reads may still be missing what was launched.
-    pub fn is_surfacing(&self) -> bool {
+    pub fn may_be_unseen(&self) -> bool {
         self.known.launched.is_some_and(|at| {
             jiff::Timestamp::now().duration_since(at).unsigned_abs() < self.window
         })
@@ -186,18 +183,17 @@ impl<'a> Holding<'a> {
         if machine.provider_id.is_none() && !is_up {
             // A pending instance may yet end for want of capacity or quota. Without a provider ID,
             // that leads to a new attempt and not to a failed Machine.
-            let bare = Instance { cloud_state: server.cloud_state().into(), ..Instance::default() };
+            let bare = |state| Instance::new(state, server.cloud_state());
             return Ok(match (server.state(), server.failure()) {
                 (state @ InstanceState::Creating, _) => {
-                    self.waiting(Instance { state, ..bare }, "EC2 to start it")
+                    self.waiting(bare(state), "EC2 to start it")
                 }
-                (_, Some(cause)) => Instance { state: InstanceState::Failed(cause), ..bare },
-                (state @ InstanceState::Terminated, None) => Instance { state, ..bare },
-                (state, None) => self.waiting(Instance { state, ..bare }, "EC2 to shut it down"),
+                (_, Some(cause)) => bare(InstanceState::Failed(cause)),
+                (state @ InstanceState::Terminated, None) => bare(state),
+                (state, None) => self.waiting(bare(state), "EC2 to shut it down"),
             });
         }
-        let domains =
-            self.session.domains(server.ec2.vpc_id().filter(|_| server.is_live())).await?;
+        let domains = self.session.domains(server).await?;
         let host = self.known.host.as_deref().or(self.claimed_host());
         let status = server.status(machine.provider_status.as_ref(), host);
         let instance = Instance {
@@ -215,7 +211,7 @@ impl<'a> Holding<'a> {
     }
 
     /// Sets the tags that are missing or wrong, which also adopts the instance. Removes none.
-    pub async fn mend_tags(&self, server: &Server) -> Result<()> {
+    pub async fn ensure_tags(&self, server: &Server) -> Result<()> {
         let platform = Platform::of(&self.call.scope.context)?;
         let mut lacking = tags::wanted(self.call, &self.call.spec.tags, &platform);
         lacking.retain(|key, value| tags::value(server.ec2.tags(), key) != Some(value));
@@ -227,12 +223,13 @@ impl<'a> Holding<'a> {
 
     pub async fn update(&mut self) -> Result<Option<Instance>> {
         let Some(server) = self.server().cloned() else { return Ok(None) };
-        self.mend_tags(&server).await?;
+        self.ensure_tags(&server).await?;
         if self.named_id().is_some() && server.is_live() {
             // A token holds only within one zone, so a repeated launch can make a second instance.
-            for twin in self.servers.iter().filter(|it| it.is_live() && it.id() != server.id()) {
-                volumes::check_none_at_risk(twin)?;
-                self.session.terminate(twin.id()).await?;
+            for duplicate in self.servers.iter().filter(|it| it.is_live() && it.id() != server.id())
+            {
+                volumes::check_none_at_risk(duplicate)?;
+                self.session.terminate(duplicate.id()).await?;
             }
         }
         let instance = self.report(&server).await?;
@@ -265,11 +262,7 @@ impl<'a> Holding<'a> {
         }
         if let Some(server) = self.servers.iter().find(|it| it.state() != InstanceState::Terminated)
         {
-            let instance = Instance {
-                state: InstanceState::Deleting,
-                cloud_state: "shutting-down".into(),
-                ..Instance::default()
-            };
+            let instance = Instance::new(InstanceState::Deleting, "shutting-down");
             let what = format!("EC2 to terminate {}", server.id());
             return Ok(Deletion::InProgress(self.waiting(instance, what)));
         }
@@ -292,8 +285,8 @@ impl<'a> Holding<'a> {
         } else {
             // The address may have passed to another instance, and the registration with it.
             for (target, _) in held.targets().iter().filter(|it| it.0.parse::<IpAddr>().is_ok()) {
-                let heirs = self.session.find(By::Address, target).await?;
-                if heirs.iter().any(|it| it.is_live() && it.ec2.vpc_id() == Some(&held.vpc)) {
+                let holders = self.session.find(By::Address, target).await?;
+                if holders.iter().any(|it| it.is_live() && it.ec2.vpc_id() == Some(&held.vpc)) {
                     held.drop_target(target);
                 }
             }
@@ -330,7 +323,7 @@ impl<'a> Holding<'a> {
     }
 }
 
-/// Only its tags speak for OpenShift's instance, so of two, either may be the copy.
+/// An instance that OpenShift made is known only by its tags. If two have them, either may be a copy.
 fn check_unambiguous(inherited: &[Server]) -> Result<()> {
     let live: Vec<_> = inherited.iter().filter(|it| it.is_live()).map(Server::id).collect();
     if live.len() < 2 {
