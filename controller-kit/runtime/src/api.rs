@@ -6,7 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kit_plan::{Raw, names::is_object_name};
+use kit_plan::{
+    Raw,
+    meta::{name, namespace},
+    names::is_object_name,
+};
 use kube::{
     Client, Resource,
     api::{ApiResource, GetParams, ListParams, ObjectMeta},
@@ -35,14 +39,6 @@ pub struct Api {
 /// The requests about one kind. An empty `namespace` means all, or a kind that has none.
 pub(crate) fn collection(kind: &ApiResource, namespace: &str) -> Request {
     Request::new(Raw::url_path(kind, Some(namespace).filter(|it| !it.is_empty())))
-}
-
-pub(crate) fn namespace(of: &ObjectMeta) -> &str {
-    of.namespace.as_deref().unwrap_or_default()
-}
-
-pub(crate) fn name(of: &ObjectMeta) -> &str {
-    of.name.as_deref().unwrap_or_default()
 }
 
 impl Api {

@@ -2,7 +2,10 @@
 //!
 //! A conflict, or an object that has gone, refreshes the cache and gives [`Failure::Stale`].
 
-use kit_plan::Raw;
+use kit_plan::{
+    Raw,
+    meta::{name, namespace},
+};
 use kube::{
     api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
     core::Request,
@@ -10,10 +13,7 @@ use kube::{
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{
-    Api, Failure, Informer,
-    api::{collection, name, namespace},
-};
+use crate::{Api, Failure, Informer, api::collection};
 
 fn requests<T: Clone>(cache: &Informer<T>, of: &ObjectMeta) -> Request {
     collection(cache.kind(), namespace(of))

@@ -1,4 +1,4 @@
-//! One test for each promise in `docs/architecture.md`.
+//! One test for each promise in `docs/guarantees.md`.
 
 use std::time::Duration;
 

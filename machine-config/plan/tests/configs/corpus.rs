@@ -32,8 +32,9 @@ fn objects(folder: &str, kind: &str) -> Vec<(String, Value)> {
 
 #[tokio::test]
 async fn every_machine_config_renders_and_ignition_accepts_what_is_served() {
-    let tools = lab::tools("pods").await.unwrap();
     for (file, object) in objects("machineconfig", "MachineConfig") {
+        // Only here, so that a clone with no corpus installs nothing.
+        let tools = lab::tools("pods").await.unwrap();
         let mut world = World::default();
         world.pool("worker");
         world.config("given", "worker", object["spec"].clone());

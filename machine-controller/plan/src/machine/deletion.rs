@@ -44,7 +44,7 @@ impl DeletionProgress {
 impl Planner<'_> {
     pub(super) fn delete(&mut self) -> Flow {
         self.require_no_call()?;
-        if !self.memory.calls.proved_nothing(Verb::Delete) {
+        if !self.memory.calls.proved_absent(Verb::Delete) {
             self.require_drained()?;
             let hooks = &self.machine.spec.lifecycle_hooks.pre_terminate;
             if !hooks.is_empty() {
@@ -53,16 +53,17 @@ impl Planner<'_> {
             if !self.has_made_nothing() {
                 self.require_volumes_detached()?;
                 self.require_quorum()?;
-                self.require_instance_seen()?;
-                // Both are stored before the Delete. A restart must not begin the drain's time limit anew,
-                // and once the instance is gone only its stored addresses lead to its Node.
+                self.require_right_account()?;
+                // The `Drained` condition and the addresses are stored before the Delete. A restart must not
+                // begin the drain's time limit anew, and once the instance is gone only its stored addresses
+                // lead to its Node.
                 self.require_drained_stored()?;
                 if self.addresses() != self.machine.addresses() {
                     self.require_status_stored()?;
                 }
                 let cloud = self.cloud()?;
                 self.require_creates_expired(&cloud)?;
-                self.require_instance_looked_for()?;
+                self.require_no_unknown_node()?;
                 return self.call(&cloud, Verb::Delete);
             }
         } else if matches!(self.state(), Some(State::Abandoned { .. })) {
@@ -78,7 +79,7 @@ impl Planner<'_> {
 
     /// Passes unless the control plane needs the Node. Once the cloud is deleting it, it is too late.
     pub(super) fn require_quorum(&mut self) -> Flow<()> {
-        if self.memory.calls.is_released() && self.memory.calls.instance().is_some() {
+        if self.memory.calls.was_delete_answered() && self.memory.calls.instance().is_some() {
             return Ok(());
         }
         self.lack_of_quorum(Outage::Deletion).map_or(Ok(()), |blocked| Err(blocked.into()))
@@ -88,7 +89,7 @@ impl Planner<'_> {
     ///
     /// `Delete` says "gone" both when it has removed the instance and when it looked in the wrong account
     /// or region. A Node seems alive for a while in either case, so only a look beforehand tells them apart.
-    fn require_instance_seen(&mut self) -> Flow<()> {
+    fn require_right_account(&mut self) -> Flow<()> {
         let node = self.node().or_else(|| self.unclaimed_node());
         let Some(node) = node.filter(|node| node.is_alive()) else { return Ok(()) };
         let cloud = self.cloud()?;
@@ -103,7 +104,7 @@ impl Planner<'_> {
             self.memory.deletion.seen_in = Some(account);
             return self.require_status_stored();
         }
-        if is_current && self.memory.calls.proved_nothing(Verb::Exists) {
+        if is_current && self.memory.calls.proved_absent(Verb::Exists) {
             self.poll_absent(&cloud, Blocked::AbsentButAlive { node: node.name.clone() })?;
         }
         self.call(&cloud, Verb::Exists).map(drop)
@@ -141,7 +142,7 @@ impl Planner<'_> {
     }
 
     /// Passes once the instance can have no Node that we do not know of. `memory/last_read.rs` has the case.
-    pub(super) fn require_instance_looked_for(&mut self) -> Flow<()> {
+    pub(super) fn require_no_unknown_node(&mut self) -> Flow<()> {
         let is_queued = self.seen.turn.is_some() || self.memory.status.is_queued();
         self.memory.last_read.expire(is_queued, self.now);
         let calls = &self.memory.calls;
@@ -149,7 +150,7 @@ impl Planner<'_> {
         let may_be_invisible = matches!(self.state(), Some(State::Settled { visible_by: Some(by), .. }) if self.now < *by);
         let is_accounted_for = if may_be_invisible {
             let was_read = calls.answer().is_some_and(|answer| answer.to.verb != Verb::Create);
-            calls.is_released() || (was_read && calls.instance().is_some())
+            calls.was_delete_answered() || (was_read && calls.instance().is_some())
         } else {
             self.memory.last_read.is_valid()
                 || (self.is_confirmed() && !self.addresses().is_empty())

@@ -78,7 +78,7 @@ impl Planner<'_> {
             self.drained = Some(again.because("Draining", "Its Node has been back in service"));
             self.require_drained_stored()?;
         }
-        self.require_instance_looked_for()?;
+        self.require_no_unknown_node()?;
         self.require_quorum()?;
         let (end, message) = match self.node() {
             None => (DrainEnd::NoNode, "It has no Node to drain".into()),
@@ -98,7 +98,7 @@ impl Planner<'_> {
     /// each process lists the pods once, whatever the stored condition says.
     fn has_pods_again(&self, node: &Node) -> Flow<bool> {
         match self.memory.drain.next(node.health == Health::Unreachable, self.now) {
-            _ if self.memory.calls.is_released() => Ok(false),
+            _ if self.memory.calls.was_delete_answered() => Ok(false),
             Next::List => Err(self.request(Step::ListPods { node: node.name.clone() })),
             next => Ok(!matches!(next, Next::Done)),
         }
@@ -135,7 +135,7 @@ impl Planner<'_> {
         // A budget protects pods that run. On an instance that is gone none does, and one that tolerates
         // the Node's NoExecute taint is never removed.
         let may_be_gone = is_refused && !node.is_alive();
-        if may_be_gone && self.memory.calls.proved_nothing(Verb::Exists) {
+        if may_be_gone && self.memory.calls.proved_absent(Verb::Exists) {
             let why = format!("The pods of Node {} went with its instance", node.name);
             return Ok((DrainEnd::InstanceGone, why));
         }

@@ -180,7 +180,8 @@ impl Planner<'_> {
         self.require_no_original()?;
         self.require_owner()?;
         self.memory.observe(self.machine, self.record.as_ref(), self.now);
-        let addresses = if self.memory.calls.is_released() { Vec::new() } else { self.addresses() };
+        let addresses =
+            if self.memory.calls.was_delete_answered() { Vec::new() } else { self.addresses() };
         let origin = self.node_origin();
         self.node =
             node::find(self.machine, &addresses, self.is_confirmed(), origin, self.seen.nodes);

@@ -92,7 +92,7 @@ impl Planner<'_> {
             }
             let failure = self.memory.calls.failure(Verb::Exists);
             let is_anothers = failure.is_some_and(|it| it.error.kind == ErrorKind::Conflict);
-            if !is_anothers && !self.memory.calls.proved_nothing(Verb::Exists) {
+            if !is_anothers && !self.memory.calls.proved_absent(Verb::Exists) {
                 self.call(&self.cloud()?, Verb::Exists)?;
             }
         }

@@ -27,14 +27,14 @@ impl Planner<'_> {
             Some(State::Clear { rejected }) => self.begin_attempt(rejected),
             Some(State::Open { spec, .. }) => self.continue_attempt(spec),
             Some(State::Abandoned { rejected, .. }) => {
-                if self.memory.calls.proved_nothing(Verb::Delete) {
+                if self.memory.calls.proved_absent(Verb::Delete) {
                     self.require_deletes_expired()?;
                     return Err(self.close_attempt(rejected));
                 }
                 // If etcd was restored from a backup, this record may be older than an instance that is in
                 // service. So the instance is read before anything is deleted.
                 let has_looked =
-                    self.memory.last_read.is_valid() || self.memory.calls.is_released();
+                    self.memory.last_read.is_valid() || self.memory.calls.was_delete_answered();
                 self.call(&self.cloud()?, if has_looked { Verb::Delete } else { Verb::Exists })
             }
             // A settled record proves nothing here, since someone has removed the provider ID.
@@ -147,7 +147,7 @@ impl Planner<'_> {
         // An unanswered create might still start a second instance beside the one that failed.
         let has_failed = self.memory.calls.instance().and_then(launch_failure).is_some()
             && !self.memory.creates.has_unanswered();
-        if !has_failed && !self.memory.calls.proved_nothing(Verb::Exists) {
+        if !has_failed && !self.memory.calls.proved_absent(Verb::Exists) {
             self.call(cloud, Verb::Exists)?;
         }
         Ok(())
@@ -157,6 +157,7 @@ impl Planner<'_> {
     fn create(&mut self, cloud: &Cloud) -> Flow {
         // A `kubectl replace` drops the record and leaves the status, so a status is stored first as evidence
         // that a create may have been sent. A set's Machines come from no manifest, and are spared that write.
+        // A set writes the first record before the Machine exists, so that record has no UID.
         let is_from_set = self.record.as_ref().is_some_and(|record| record.uid.is_empty());
         let is_begun = matches!(self.state(), Some(State::Open { .. }));
         if self.machine.is_in(Phase::Failed) || !(self.has_phase() || is_from_set || is_begun) {
@@ -202,8 +203,8 @@ impl Planner<'_> {
     /// Stores that the cloud has nothing for this Machine.
     pub(super) fn close_attempt(&self, rejected: Option<Rejection>) -> Stop {
         let Record { uid, number, state, join, .. } = self.own_record();
-        // Another implementation's attempt counts as the first. A record with the number 0 would be ignored,
-        // because of the annotations that this other implementation left.
+        // Another implementation's attempt counts as the first. That implementation has left a status, and
+        // `Record::of` takes a status beside a clear record of no attempts for an instance that we did not make.
         let number = number.max(matches!(state, State::Abandoned { .. }).into());
         // Kept so that the next leader knows that there may be a token to remove.
         let join = join.map(|join| Join { recipe: None, ..join });

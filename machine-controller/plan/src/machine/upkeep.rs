@@ -75,7 +75,7 @@ impl Planner<'_> {
         }
 
         let is_absent =
-            [Verb::Update, Verb::Exists].iter().any(|v| self.memory.calls.proved_nothing(*v));
+            [Verb::Update, Verb::Exists].iter().any(|v| self.memory.calls.proved_absent(*v));
         match ready_node.filter(|_| is_absent) {
             None if is_absent => self.fail_as_vanished(),
             None => self.sync_instance(),

@@ -63,9 +63,7 @@ pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Repo
     let was = old.conditions.get(WAITING).map(|condition| condition.reason.as_str());
     let begun = wait.as_ref().filter(|wait| was != Some(wait.reason));
     let event = begun.map(|wait| Event::warning(wait.reason, &wait.message)).or(event);
-    let condition =
-        |wait: Wait| Condition::new(WAITING, Some(true), now).because(wait.reason, wait.message);
-    new.conditions.put(WAITING, wait.map(condition));
+    conditions::put_waiting(&mut new.conditions, wait.map(|wait| (wait.reason, wait.message)), now);
 
     let patch = patch::status(&old, &new, &seen.set.metadata);
     Report { patch, events: Vec::from_iter(event), again_at, warning: None }

@@ -118,12 +118,12 @@ impl Calls {
     }
 
     /// Whether the latest answer is to a `Delete`. The instance's addresses may then be another's.
-    pub fn is_released(&self) -> bool {
+    pub fn was_delete_answered(&self) -> bool {
         self.answer().is_some_and(|answer| answer.to.verb == Verb::Delete)
     }
 
     /// Whether the latest call was `verb`, and found nothing at a time when that can be believed.
-    pub fn proved_nothing(&self, verb: Verb) -> bool {
+    pub fn proved_absent(&self, verb: Verb) -> bool {
         self.answer().is_some_and(|it| {
             it.to.verb == verb && it.to.is_conclusive && it.found == Found::Nothing
         })
