@@ -63,7 +63,7 @@ pub fn name(object: &impl Resource) -> &str {
 }
 
 pub fn uid(object: &impl Resource) -> &str {
-    object.meta().uid.as_deref().unwrap_or_default()
+    meta::uid(object.meta())
 }
 
 /// The UID of the owner that controls it.

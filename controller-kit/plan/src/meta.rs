@@ -12,6 +12,10 @@ pub fn namespace(of: &ObjectMeta) -> &str {
     of.namespace.as_deref().unwrap_or_default()
 }
 
+pub fn uid(of: &ObjectMeta) -> &str {
+    of.uid.as_deref().unwrap_or_default()
+}
+
 pub fn created(of: &ObjectMeta) -> Timestamp {
     of.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default()
 }

@@ -8,7 +8,7 @@ use std::{
 
 use kit_plan::{
     Raw,
-    meta::{name, namespace},
+    meta::{name, namespace, uid},
     names::is_object_name,
 };
 use kube::{
@@ -18,7 +18,7 @@ use kube::{
 };
 use tokio::sync::Semaphore;
 
-use crate::{Failure, Informer, election::Leadership, events::EventQueue, store::Identity};
+use crate::{Failure, Informer, election::Leadership, events::EventQueue};
 
 /// Each costs a connection. More would only queue in the API server.
 const MOST_AT_ONCE: usize = 48;
@@ -141,8 +141,9 @@ impl Api {
     ) -> Result<(), Failure> {
         let request =
             collection(cache.kind(), namespace(of)).get(name(of), &GetParams::default())?;
+        let began = Instant::now();
         match self.send(self.client.request(request)).await {
-            Ok(object) => cache.put(&object),
+            Ok(object) => cache.put_read(&object, Some(began)),
             Err(failure) if failure.is_missing_object() => cache.remove(of.into()),
             Err(failure) => return Err(failure),
         }
@@ -154,13 +155,11 @@ impl Api {
         &self,
         cache: &Informer<T>,
         of: &ObjectMeta,
+        params: ListParams,
     ) -> Result<(), Failure> {
-        let params = ListParams::default().fields(&format!("metadata.name={}", name(of)));
-        let mut found = None;
-        self.each_listed(cache.kind(), namespace(of), params, |it| found = Some(it)).await?;
-        match found {
-            Some(object) => cache.put(&object),
-            None => cache.remove(of.into()),
+        let params = params.fields(&format!("metadata.name={}", name(of)));
+        if !self.list_into(cache, namespace(of), params).await?.contains(uid(of)) {
+            cache.remove(of.into());
         }
         Ok(())
     }
@@ -171,47 +170,45 @@ impl Api {
         cache: &Informer<T>,
         namespace: &str,
     ) -> Result<(), Failure> {
-        let missing = self.list_into(cache, namespace, cache.list_params(), |_| true).await?;
-        missing.into_iter().for_each(|id| cache.remove(id));
-        Ok(())
+        self.relist_matching(cache, namespace, None, |_| true).await
     }
 
-    /// Brings the cache up to date for the objects that `selector` matches. A cached object that was
-    /// `expected` and is not among them may have been relabelled or deleted, and is read by name.
+    /// Brings the cache up to date for the objects that `selector` matches, and for those that were
+    /// `expected` to match.
     pub async fn relist_matching<T: Clone>(
         &self,
         cache: &Informer<T>,
         namespace: &str,
-        selector: &Selector,
+        selector: Option<&Selector>,
         expected: impl Fn(&T) -> bool,
     ) -> Result<(), Failure> {
-        let params = cache.list_params().labels_from(selector);
-        for missing in self.list_into(cache, namespace, params, expected).await? {
-            self.refresh(cache, &missing.into()).await?;
+        let params = selector.into_iter().fold(cache.list_params(), ListParams::labels_from);
+        let listed = self.list_into(cache, namespace, params).await?;
+        // Each of these was deleted or relabelled before the listing, or created after it. Only a read tells.
+        let unlisted =
+            cache.store().identities(namespace, |uid, it| !listed.contains(uid) && expected(it));
+        for id in unlisted {
+            self.relist_one(cache, &id.into(), cache.list_params()).await?;
         }
         Ok(())
     }
 
-    /// Gives the cached objects that were expected in the listing, and were not in it.
+    /// Gives the UIDs that were listed.
     async fn list_into<T: Clone>(
         &self,
         cache: &Informer<T>,
         namespace: &str,
         params: ListParams,
-        expected: impl Fn(&T) -> bool,
-    ) -> Result<Vec<Identity>, Failure> {
+    ) -> Result<HashSet<String>, Failure> {
         let began = Instant::now();
         let mut listed = HashSet::new();
         let take = |object: Raw| {
-            cache.put(&object);
+            cache.put_read(&object, Some(began));
             listed.extend(object.metadata.uid);
         };
         match self.each_listed(cache.kind(), namespace, params, take).await {
-            Err(failure) if failure.has_code(404) && !cache.is_served() => {}
-            outcome => outcome?,
+            Err(failure) if failure.has_code(404) && !cache.is_served() => Ok(listed),
+            outcome => outcome.map(|()| listed),
         }
-        let mut missing = cache.unheard_of_since(began, namespace, expected);
-        missing.retain(|id| !listed.contains(&id.uid));
-        Ok(missing)
     }
 }

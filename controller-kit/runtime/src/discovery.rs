@@ -37,8 +37,8 @@ impl Api {
         let readyz = http::Request::get("/readyz").body(Vec::new());
         let readyz = readyz.map_err(|error| Failure::Other(error.to_string()))?;
         match self.send(self.client().request_text(readyz)).await {
-            // Some clusters do not let everyone ask.
-            Err(failure) if !failure.has_code(403) => {
+            // Some clusters do not let everyone ask, and some proxies do not pass the path on.
+            Err(failure) if !failure.has_code(403) && !failure.has_code(404) => {
                 return Err(doubt("the API server is not ready"));
             }
             _ => {}

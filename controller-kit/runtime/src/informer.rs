@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 
 use crate::{
     queue::{Arrival, Workers},
-    store::{Identity, Store, namespace_of},
+    store::{Identity, Store, is_in, namespace_of},
 };
 
 /// A handle to the cache of one kind. It is empty until [`Watches::start`](crate::Watches::start).
@@ -143,7 +143,7 @@ impl<T: Clone> Informer<T> {
 
     /// Wakes the workers of a namespace, or all with an empty one.
     pub fn wake_all_in(&self, namespace: &str) {
-        let is_inside = |key: &str| namespace.is_empty() || namespace_of(key) == namespace;
+        let is_inside = |key: &str| is_in(key, namespace);
         self.0.workers.lock().iter().for_each(|workers| workers.wake_where(is_inside));
     }
 
@@ -169,19 +169,26 @@ impl<T: Clone> Informer<T> {
     pub(crate) fn arrivals(&self) -> mpsc::UnboundedReceiver<Arrival> {
         let (mut workers, arrivals) = Workers::new();
         let store = self.store();
-        store.identities().for_each(|id| workers.changed(&id.key, &id.uid, id.generation));
+        for id in store.identities("", |_, _| true) {
+            workers.changed(&id.key, &id.uid, id.generation);
+        }
         *self.0.workers.lock() = Some(workers);
         arrivals
     }
 
-    /// Takes a version in, from the watch or from a reply. One that is no news is not even parsed.
+    /// Takes a version in, from the watch or from the reply to a write.
     pub(crate) fn put(&self, raw: &Raw) {
+        self.put_read(raw, None);
+    }
+
+    /// The same, with the time at which the read that gave it began. A version that is no news is not parsed.
+    pub(crate) fn put_read(&self, raw: &Raw, read_at: Option<Instant>) {
         let id = Identity::from(&raw.metadata);
-        if !self.store().is_news(&id) {
+        if !self.store().is_news(&id, read_at) {
             return;
         }
         let Some(new) = (self.0.convert)(raw) else { return };
-        let Some(old) = self.store().put(id.clone(), new.clone()) else { return };
+        let Some(old) = self.store().put(id.clone(), new.clone(), read_at) else { return };
         if let Some(workers) = &mut *self.0.workers.lock() {
             workers.changed(&id.key, &id.uid, id.generation);
         }
@@ -198,17 +205,6 @@ impl<T: Clone> Informer<T> {
             workers.removed(&id.key);
         }
         self.notify(Change { key: &id.key, old: Some(&old), new: None });
-    }
-
-    pub(crate) fn unheard_of_since(
-        &self,
-        time: Instant,
-        namespace: &str,
-        test: impl Fn(&T) -> bool,
-    ) -> Vec<Identity> {
-        self.store().unheard_of_since(time, |key, value| {
-            (namespace.is_empty() || namespace_of(key) == namespace) && test(value)
-        })
     }
 
     fn notify(&self, change: Change<'_, T>) {

@@ -34,6 +34,9 @@ where
     K: Resource<DynamicType = ()>,
     F: FnMut(&Parsed<K>) -> Report,
 {
+    /// People and autoscalers act on a status, so it must be right soon after an outage.
+    const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+
     async fn reconcile(&mut self) -> Result<Requeue, Failure> {
         let Some(parsed) = self.item.get() else { return Ok(Requeue::OnChange) };
         let Report { patch, events, warning, again_at } = (self.report)(&parsed);

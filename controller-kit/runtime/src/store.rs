@@ -28,6 +28,11 @@ pub(crate) fn namespace_of(key: &str) -> &str {
     key.split('/').next().unwrap_or_default()
 }
 
+/// An empty `namespace` means all.
+pub(crate) fn is_in(key: &str, namespace: &str) -> bool {
+    namespace.is_empty() || namespace_of(key) == namespace
+}
+
 impl From<&ObjectMeta> for Identity {
     fn from(meta: &ObjectMeta) -> Self {
         let version = meta.resource_version.as_ref().and_then(|text| text.parse().ok());
@@ -105,12 +110,17 @@ impl<T> Store<T> {
 
     /// An empty `namespace` means all.
     pub fn values_in(&self, namespace: &str) -> impl Iterator<Item = &T> {
-        let is_inside = move |key: &str| namespace.is_empty() || namespace_of(key) == namespace;
-        self.entries.iter().filter(move |(key, _)| is_inside(key)).map(|(_, entry)| &entry.value)
+        let inside = self.entries.iter().filter(move |(key, _)| is_in(key, namespace));
+        inside.map(|(_, entry)| &entry.value)
     }
 
-    pub fn identities(&self) -> impl Iterator<Item = Identity> {
-        self.entries.iter().map(|(key, entry)| entry.identity(key))
+    /// The objects of a namespace that pass a test of their UID and value.
+    pub fn identities(&self, namespace: &str, test: impl Fn(&str, &T) -> bool) -> Vec<Identity> {
+        let chosen = self
+            .entries
+            .iter()
+            .filter(|(key, it)| is_in(key, namespace) && test(&it.uid, &it.value));
+        chosen.map(|(key, entry)| entry.identity(key)).collect()
     }
 
     pub fn find(&self, term: &str) -> Vec<T>
@@ -122,8 +132,13 @@ impl<T> Store<T> {
     }
 
     /// Whether this version should replace what is known. Hearing of the known one again confirms it.
-    pub fn is_news(&mut self, id: &Identity) -> bool {
-        if self.tombstones.get(&id.uid).is_some_and(|(_, last)| id.version <= *last) {
+    ///
+    /// `read_at` is when the read that gave it began, if a read did. A read overrules all that was heard
+    /// before then, whatever its version, since etcd may have been restored.
+    pub fn is_news(&mut self, id: &Identity, read_at: Option<Instant>) -> bool {
+        let overrules = |heard_at| read_at.or(self.relisting).is_some_and(|began| heard_at < began);
+        let tombstone = self.tombstones.get(&id.uid);
+        if tombstone.is_some_and(|&(at, last)| id.version <= last && !overrules(at)) {
             return false;
         }
         let Some(known) = self.entries.get_mut(&id.key) else { return true };
@@ -131,15 +146,15 @@ impl<T> Store<T> {
             known.heard_at = Instant::now();
             return false;
         }
-        // A listing overrules all that was heard before it began, since etcd may have been restored.
-        id.version >= known.version || self.relisting.is_some_and(|began| known.heard_at < began)
+        id.version >= known.version || overrules(known.heard_at)
     }
 
     /// Takes a version in. Gives `None` if it is no news, and otherwise what it replaced.
-    pub fn put(&mut self, id: Identity, value: T) -> Option<Option<T>> {
-        if !self.is_news(&id) {
+    pub fn put(&mut self, id: Identity, value: T, read_at: Option<Instant>) -> Option<Option<T>> {
+        if !self.is_news(&id, read_at) {
             return None;
         }
+        self.tombstones.remove(&id.uid);
         let Identity { key, uid, version, generation } = id;
         let old = self.take(&key);
         for term in (self.terms)(&value) {
@@ -155,8 +170,8 @@ impl<T> Store<T> {
         if self.tombstones.len() == self.tombstones.capacity() {
             self.tombstones.retain(|_, (at, _)| at.elapsed() < TOMBSTONE_KEPT);
         }
-        let (_, last) = self.tombstones.entry(id.uid.clone()).or_insert((Instant::now(), 0));
-        *last = id.version.max(*last);
+        let last = self.tombstones.get(&id.uid).map_or(0, |&(_, last)| last);
+        self.tombstones.insert(id.uid.clone(), (Instant::now(), id.version.max(last)));
         self.entries
             .get(&id.key)
             .filter(|known| known.uid == id.uid && known.version <= id.version)?;
@@ -165,23 +180,13 @@ impl<T> Store<T> {
 
     /// A full listing is about to be asked for.
     pub fn begin_listing(&mut self) {
-        self.tombstones.clear();
         self.relisting = Some(Instant::now());
     }
 
     /// The listing is complete. Gives the objects that were not in it, nor heard of since it began.
     pub fn end_listing(&mut self) -> Vec<Identity> {
-        let began = self.relisting.take();
-        began.map(|began| self.unheard_of_since(began, |_, _| true)).unwrap_or_default()
-    }
-
-    pub fn unheard_of_since(
-        &self,
-        time: Instant,
-        test: impl Fn(&str, &T) -> bool,
-    ) -> Vec<Identity> {
-        let silent =
-            self.entries.iter().filter(|(key, it)| it.heard_at < time && test(key, &it.value));
+        let Some(began) = self.relisting.take() else { return Vec::new() };
+        let silent = self.entries.iter().filter(|(_, entry)| entry.heard_at < began);
         silent.map(|(key, entry)| entry.identity(key)).collect()
     }
 
@@ -214,8 +219,8 @@ mod tests {
     #[test]
     fn a_lagging_watch_does_not_undo_our_own_write() {
         let mut store = store();
-        store.put(id("m", "u", 9), "written");
-        assert_eq!(store.put(id("m", "u", 8), "watched"), None);
+        store.put(id("m", "u", 9), "written", None);
+        assert_eq!(store.put(id("m", "u", 8), "watched", None), None);
         assert_eq!((store.find("written"), store.find("watched")), (vec!["written"], vec![]));
     }
 
@@ -223,7 +228,7 @@ mod tests {
     fn a_late_reply_does_not_bring_a_deleted_object_back() {
         let mut store = store();
         store.remove(&id("m", "u", 10));
-        store.put(id("m", "u", 9), "ghost");
+        store.put(id("m", "u", 9), "ghost", None);
         assert_eq!(store.get("m"), None);
     }
 
@@ -231,7 +236,7 @@ mod tests {
     fn an_object_that_left_the_selector_and_came_back_stays_whichever_is_heard_first() {
         let mut store = store();
         store.remove(&id("m", "u", 10));
-        store.put(id("m", "u", 11), "back");
+        store.put(id("m", "u", 11), "back", None);
         assert_eq!(store.remove(&id("m", "u", 10)), None);
         assert_eq!(store.get("m"), Some(&"back"));
     }
@@ -239,21 +244,37 @@ mod tests {
     #[test]
     fn the_deletion_of_a_namesake_removes_nothing() {
         let mut store = store();
-        store.put(id("m", "new", 9), "new");
+        store.put(id("m", "new", 9), "new", None);
         assert_eq!(store.remove(&id("m", "old", u64::MAX)), None);
         assert_eq!(store.get("m"), Some(&"new"));
     }
 
     #[test]
+    fn a_read_overrules_what_was_heard_before_it_began_and_nothing_later() {
+        let mut store = store();
+        let early = Some(Instant::now());
+        store.put(id("changed", "a", 90), "before", None);
+        store.remove(&id("deleted", "b", u64::MAX));
+        let late = Some(Instant::now() + Duration::from_millis(1));
+        for (read_at, expected) in [(early, 0), (late, 2)] {
+            store.put(id("changed", "a", 5), "restored", read_at);
+            store.put(id("deleted", "b", 6), "restored", read_at);
+            assert_eq!(store.find("restored").len(), expected);
+        }
+        store.put(id("deleted", "b", 7), "edited since", None);
+        assert_eq!(store.get("deleted"), Some(&"edited since"));
+    }
+
+    #[test]
     fn a_listing_overrules_the_past_but_not_writes_made_meanwhile() {
         let mut store = store();
-        store.put(id("restored", "a", 90), "before");
-        store.put(id("unchanged", "b", 3), "same");
-        store.put(id("deleted", "c", 4), "gone");
+        store.put(id("restored", "a", 90), "before", None);
+        store.put(id("unchanged", "b", 3), "same", None);
+        store.put(id("deleted", "c", 4), "gone", None);
         store.begin_listing();
-        store.put(id("created", "d", 7), "ours");
-        store.put(id("restored", "a", 5), "after");
-        store.put(id("unchanged", "b", 3), "same");
+        store.put(id("created", "d", 7), "ours", None);
+        store.put(id("restored", "a", 5), "after", None);
+        store.put(id("unchanged", "b", 3), "same", None);
         assert_eq!(store.end_listing(), [id("deleted", "c", 4)]);
         assert_eq!(store.get("restored"), Some(&"after"));
     }

@@ -18,8 +18,8 @@ use crate::{Api, Change, Informer, election::Leadership, informer::Subscription}
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
-/// How often a kind that the cluster lacks is looked for, unless its watch says otherwise.
-const REDISCOVER: Duration = Duration::from_secs(30);
+/// How often a kind that the cluster lacks is looked for.
+const REDISCOVER: Duration = Duration::from_secs(10);
 /// How long cached objects outlast their kind. Deleting a definition deletes its objects first, and the
 /// watch shows that. So objects that are still cached suggest that the 404 is a fault that will pass.
 const KEPT_WHILE_UNSERVED: Duration = Duration::from_mins(5);
@@ -43,7 +43,6 @@ pub struct Watch {
     namespace: String,
     config: watcher::Config,
     is_metadata_only: bool,
-    rediscover: Duration,
 }
 
 impl Watch {
@@ -55,7 +54,6 @@ impl Watch {
             namespace: namespace.into(),
             config: watcher::Config::default(),
             is_metadata_only: false,
-            rediscover: REDISCOVER,
         }
     }
 
@@ -74,11 +72,6 @@ impl Watch {
 
     pub fn metadata_only(self) -> Self {
         Self { is_metadata_only: true, ..self }
-    }
-
-    /// How often to look for the kind while the cluster lacks it.
-    pub fn rediscover_every(self, rediscover: Duration) -> Self {
-        Self { rediscover, ..self }
     }
 
     fn events<T: Clone>(
@@ -195,7 +188,7 @@ impl<T: Clone> Task<T> {
                     self.complain(format!("{error}; install the resources in deploy/crds"));
                 }
                 (404, _) => match self.confirm_unserved().await {
-                    Ok(()) => longest = self.watch.rediscover,
+                    Ok(()) => longest = REDISCOVER,
                     Err(doubt) => self.complain(doubt),
                 },
                 (403, Need::IfPermitted) => {

@@ -7,7 +7,7 @@ use kit_plan::{
     meta::{name, namespace},
 };
 use kube::{
-    api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
     core::Request,
 };
 use serde::Serialize;
@@ -151,7 +151,7 @@ impl Api {
     ) -> Result<Raw, Failure> {
         match reply {
             Err(failure) if failure.has_code(409) || failure.is_missing_object() => {
-                self.relist_one(cache, of).await?;
+                self.relist_one(cache, of, ListParams::default()).await?;
                 Err(Failure::Stale)
             }
             reply => reply,

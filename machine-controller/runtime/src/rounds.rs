@@ -103,7 +103,7 @@ async fn read(Controller { api, cache, .. }: &Controller, read: Read) -> Result<
         Read::AllMachines { namespace } => api.relist(&cache.machines, &namespace).await,
         Read::SelectedMachines { namespace, selector, expected } => {
             let is_expected = |machine: &Parsed<Machine>| expected.contains(Machine::uid(machine));
-            api.relist_matching(&cache.machines, &namespace, &selector, is_expected).await
+            api.relist_matching(&cache.machines, &namespace, Some(&selector), is_expected).await
         }
         Read::AllChecks { namespace } => {
             for (_, checks) in &cache.checks {

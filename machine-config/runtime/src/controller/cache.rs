@@ -2,7 +2,7 @@
 
 use std::{
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use k8s_openapi::api::core::v1::{self as core, ObjectReference, Secret};
@@ -19,8 +19,6 @@ use parking_lot::Mutex;
 use crate::{kind, secret_entry};
 
 const PULL_SECRET_KEY: &str = ".dockerconfigjson";
-/// How often a kind that the cluster lacks is looked for.
-const REDISCOVER: Duration = Duration::from_secs(10);
 
 pub(super) struct Cache {
     pub pools: Informer<Parsed<MachineConfigPool>>,
@@ -74,7 +72,7 @@ impl Cache {
         });
         let all = Watches::new(client.clone());
         let required = |what| Watch::new(what, "", Need::Required);
-        let optional = |what| Watch::new(what, "", Need::Optional).rediscover_every(REDISCOVER);
+        let optional = |what| Watch::new(what, "", Need::Optional);
         let controller_config = optional("the ControllerConfig").named(CONTROLLER_CONFIG);
         cache.watch(&all, &cache.pools, required("MachineConfigPools"), |_| false);
         cache.watch(&all, &cache.configs, required("MachineConfigs"), |it| !it.is_ours());
