@@ -1,6 +1,6 @@
 //! A cluster in virtual time, from one seed: one Machine, a set with its health checks, or a
 //! deployment, under the real planners and rounds. Also a set's [`Fleet`], for tests of its planner alone.
-//! `docs/guarantees.md` says what the model assumes.
+//! `docs/contributing/simulation.md` says what the model assumes.
 //!
 //! ```text
 //! faults ─> api, nodes, clouds <─ controllers (cache, workers) <─ the planners
