@@ -5,11 +5,13 @@ use std::{fmt, path::PathBuf, str::FromStr};
 use tonic::transport::Uri;
 
 /// A provider's address. Requests carry Secrets, so there is no plain-text TCP.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Endpoint {
     /// `unix:///run/aws.sock`
+    #[display("unix://{}", _0.display())]
     Unix(PathBuf),
     /// `https://host:port`, with mutual TLS. Holds `host:port`.
+    #[display("https://{_0}")]
     Tls(String),
 }
 
@@ -41,15 +43,6 @@ impl FromStr for Endpoint {
         match uri.as_ref().filter(is_bare).and_then(Uri::authority) {
             Some(authority) if authority.port().is_some() => Ok(Self::Tls(authority.to_string())),
             _ => Err(TransportError::new(url, "expected unix:///PATH or https://HOST:PORT")),
-        }
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unix(path) => write!(f, "unix://{}", path.display()),
-            Self::Tls(authority) => write!(f, "https://{authority}"),
         }
     }
 }

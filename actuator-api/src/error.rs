@@ -6,7 +6,7 @@ use std::{fmt, time::Duration};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What the controller should make of an error.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
 pub enum ErrorKind {
     /// This spec can never work. The only kind that fails a Machine.
     InvalidSpec,
@@ -27,15 +27,7 @@ pub enum ErrorKind {
 impl ErrorKind {
     /// One CamelCase word, as in a condition's reason or a metric's label.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::InvalidSpec => "InvalidSpec",
-            Self::NoCapacity => "NoCapacity",
-            Self::Quota => "Quota",
-            Self::Throttled => "Throttled",
-            Self::NotAuthorised => "NotAuthorised",
-            Self::Conflict => "Conflict",
-            Self::Unavailable => "Unavailable",
-        }
+        self.into()
     }
 
     /// An error of this kind.

@@ -1,6 +1,6 @@
 //! Secrets, in a type that cannot print itself.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -92,7 +92,8 @@ impl Secret {
 }
 
 /// Bytes that must never reach a log, event, status, metric or error.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, derive_more::Debug)]
+#[debug("{REDACTED}")]
 pub struct SecretBytes(Vec<u8>);
 
 impl SecretBytes {
@@ -104,12 +105,6 @@ impl SecretBytes {
     /// The bytes, to be handed to the cloud and nothing else.
     pub fn expose(&self) -> &[u8] {
         &self.0
-    }
-}
-
-impl fmt::Debug for SecretBytes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(REDACTED)
     }
 }
 

@@ -20,7 +20,8 @@ pub struct Validation {
 }
 
 /// How much a problem matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Severity {
     /// Nothing is wrong, but the reader may want to know.
     Note,
@@ -28,16 +29,6 @@ pub enum Severity {
     Warning,
     /// No instance can be made.
     Error,
-}
-
-impl fmt::Display for Severity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Note => "note",
-            Self::Warning => "warning",
-            Self::Error => "error",
-        })
-    }
 }
 
 /// Something wrong with, or worth knowing about, one field of a spec. It prints with its path from

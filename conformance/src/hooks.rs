@@ -1,13 +1,14 @@
 //! Ways to reach the cloud behind the provider's back. Each switches more cases on.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use actuator_api::{ProviderId, Request};
 use anyhow::Result;
 use async_trait::async_trait;
 
 /// Something in the cloud that a provider could make, or destroy.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{kind} {id}")]
 pub struct Held {
     kind: String,
     id: String,
@@ -29,12 +30,6 @@ impl Held {
     /// Whether it was made by [`instance`](Self::instance).
     pub fn is_instance(&self) -> bool {
         self.kind == INSTANCE
-    }
-}
-
-impl fmt::Display for Held {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.id)
     }
 }
 

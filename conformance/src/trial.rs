@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeSet,
     fmt::{Debug, Display},
-    ops::Deref,
     panic::AssertUnwindSafe,
     sync::Arc,
     time::Duration,
@@ -36,7 +35,9 @@ pub(crate) enum Halt {
     Breach,
 }
 
+#[derive(derive_more::Deref)]
 pub(crate) struct Trial<'a> {
+    #[deref(forward)]
     bench: &'a Bench,
     notes: Mutex<Notes>,
 }
@@ -57,14 +58,6 @@ pub(crate) struct Notes {
     /// A case that is over still makes the calls that clean up.
     pub over: bool,
     baseline: BTreeSet<Held>,
-}
-
-impl Deref for Trial<'_> {
-    type Target = Bench;
-
-    fn deref(&self) -> &Bench {
-        self.bench
-    }
 }
 
 impl<'a> Trial<'a> {

@@ -1,7 +1,7 @@
 //! Writing to standard output and standard error.
 
 use std::{
-    env, fmt,
+    env,
     io::{self, IsTerminal, Write},
     process::{Command, Stdio},
 };
@@ -14,16 +14,9 @@ use crate::{
 };
 
 /// Whoever read the output has gone, as `head` does.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the output is closed")]
 pub struct Closed;
-
-impl fmt::Display for Closed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the output is closed")
-    }
-}
-
-impl std::error::Error for Closed {}
 
 pub struct Output {
     format: Format,

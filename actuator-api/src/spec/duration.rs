@@ -4,11 +4,21 @@ use std::{borrow::Cow, fmt, str::FromStr, time::Duration};
 
 use jiff::SignedDuration;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 /// A duration such as `200ms`, `1h30m` or `0`, in a spec, an annotation or a flag.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    SerializeDisplay,
+    DeserializeFromStr,
+)]
 pub struct GoDuration(pub Duration);
 
 /// Go's own limit, about 292 years. It also keeps sums with the present from overflowing.
@@ -62,20 +72,6 @@ impl fmt::Display for GoDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let signed = SignedDuration::try_from(self.0).unwrap_or(SignedDuration::MAX);
         f.write_str(&format!("{signed:#}").replace(' ', ""))
-    }
-}
-
-impl TryFrom<String> for GoDuration {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<GoDuration> for String {
-    fn from(duration: GoDuration) -> Self {
-        duration.to_string()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Values that manifests write with or without quotes.
 
-use std::{borrow::Cow, ops::Deref};
+use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -8,16 +8,9 @@ use serde_json::Value;
 
 /// A string for which a number or a boolean will do. Some of OpenShift's providers read their spec
 /// as YAML, and so take `zone: 1` for `zone: "1"`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, derive_more::Deref)]
+#[deref(forward)]
 pub struct Text(pub String);
-
-impl Deref for Text {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
 
 impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

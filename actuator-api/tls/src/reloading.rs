@@ -1,7 +1,6 @@
 //! Something made from certificates, and made again when they change.
 
 use std::{
-    fmt,
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
     time::{Duration, Instant},
@@ -16,6 +15,8 @@ type Make<T> = Box<dyn Fn(&Files) -> Result<T, Error> + Send + Sync>;
 
 /// It reads the files when it is used, and compares their contents. That works alike for a swapped
 /// link, a rename and a write in place, and needs no task of its own.
+#[derive(derive_more::Debug)]
+#[debug("Reloading({dir:?})")]
 pub struct Reloading<T> {
     dir: PathBuf,
     make: Make<T>,
@@ -78,10 +79,4 @@ fn settled(dir: &Path, mut files: Files) -> Files {
         }
     }
     files
-}
-
-impl<T> fmt::Debug for Reloading<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Reloading").field(&self.dir).finish()
-    }
 }

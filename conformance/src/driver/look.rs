@@ -1,7 +1,5 @@
 //! The calls that answer with an instance or with "absent".
 
-use std::fmt;
-
 use actuator_api::{Error, Instance, InstanceState, Power, Presence};
 use anyhow::{Result, bail, ensure};
 use tokio::time::Instant;
@@ -9,7 +7,7 @@ use tokio::time::Instant;
 use super::{Driver, has_ended, is_terminated};
 use crate::trial::{Outcome, described, is_transient, shown};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::Display)]
 pub(crate) enum Look {
     Exists,
     Update,
@@ -18,17 +16,7 @@ pub(crate) enum Look {
 
 impl Look {
     fn name(self) -> &'static str {
-        match self {
-            Self::Exists => "Exists",
-            Self::Update => "Update",
-            Self::SetPower(_) => "SetPower",
-        }
-    }
-}
-
-impl fmt::Display for Look {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
+        self.into()
     }
 }
 

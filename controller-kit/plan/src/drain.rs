@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     time::Duration,
 };
 
@@ -12,7 +11,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use crate::time::{after, backoff};
 
 /// What a drain needs of a pod.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, derive_more::Display)]
+#[display("{namespace}/{name}")]
 pub struct Pod {
     pub namespace: String,
     pub name: String,
@@ -36,12 +36,6 @@ impl From<ObjectMeta> for Pod {
             name: meta.name.unwrap_or_default(),
             uid: meta.uid.unwrap_or_default(),
         }
-    }
-}
-
-impl fmt::Display for Pod {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Objects kept as text until they are needed, so that a bad one stops no listing or watch.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, ops::Deref, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
 use kube::{
@@ -30,8 +30,9 @@ struct Writer {
 }
 
 /// An object whose spec or status, if it could not be read, is left blank.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Deref)]
 pub struct Parsed<K> {
+    #[deref(forward)]
     pub object: Arc<K>,
     /// The field that could not be read, and why.
     pub unreadable: Option<Arc<str>>,
@@ -47,14 +48,6 @@ impl<K> Parsed<K> {
 impl<K> Clone for Parsed<K> {
     fn clone(&self) -> Self {
         Self { object: self.object.clone(), unreadable: self.unreadable.clone() }
-    }
-}
-
-impl<K> Deref for Parsed<K> {
-    type Target = K;
-
-    fn deref(&self) -> &K {
-        &self.object
     }
 }
 

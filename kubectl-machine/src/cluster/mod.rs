@@ -29,50 +29,37 @@ const NAME: &str = "kubectl-machine";
 const PAGE: u32 = 500;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
 #[serde(into = "&str")]
 pub enum Kind {
+    #[strum(serialize = "MachineDeployment")]
     Deployment,
+    #[strum(serialize = "MachineSet")]
     Set,
     Machine,
+    #[strum(serialize = "MachineHealthCheck")]
     Check,
     /// A health check in the form of `healthchecking.openshift.io`.
+    #[strum(serialize = "MachineHealthCheck")]
     OlderCheck,
     Node,
     Pod,
+    #[strum(serialize = "PodDisruptionBudget")]
     Budget,
     ConfigMap,
     Namespace,
+    #[strum(serialize = "MachineConfigPool")]
     Pool,
     MachineConfig,
     KubeletConfig,
     /// Which changes to a node need no reboot.
+    #[strum(serialize = "MachineConfiguration")]
     Policy,
-}
-
-impl From<Kind> for &str {
-    fn from(kind: Kind) -> Self {
-        kind.name()
-    }
 }
 
 impl Kind {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Deployment => "MachineDeployment",
-            Self::Set => "MachineSet",
-            Self::Machine => "Machine",
-            Self::Check | Self::OlderCheck => "MachineHealthCheck",
-            Self::Node => "Node",
-            Self::Pod => "Pod",
-            Self::Budget => "PodDisruptionBudget",
-            Self::ConfigMap => "ConfigMap",
-            Self::Namespace => "Namespace",
-            Self::Pool => "MachineConfigPool",
-            Self::MachineConfig => "MachineConfig",
-            Self::KubeletConfig => "KubeletConfig",
-            Self::Policy => "MachineConfiguration",
-        }
+        self.into()
     }
 
     /// Its short name, as in `set/NAME`.

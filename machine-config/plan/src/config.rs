@@ -36,7 +36,7 @@ pub struct File {
     pub group: Option<Owner>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, derive_more::Display)]
 #[serde(rename_all = "camelCase")]
 pub enum Owner {
     Id(u32),
@@ -53,7 +53,8 @@ pub struct Unit {
 }
 
 /// A file's bytes. They may be secret, so only their digest is ever printed or serialised.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{} bytes, sha256-{digest}", bytes.len())]
 pub struct Contents {
     bytes: Arc<[u8]>,
     digest: String,
@@ -164,15 +165,6 @@ impl File {
     }
 }
 
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Id(id) => id.fmt(f),
-            Self::Name(name) => name.fmt(f),
-        }
-    }
-}
-
 impl Contents {
     pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
         let bytes: Arc<[u8]> = bytes.into().into();
@@ -192,12 +184,6 @@ impl Contents {
 impl PartialEq for Contents {
     fn eq(&self, other: &Self) -> bool {
         self.digest == other.digest
-    }
-}
-
-impl fmt::Debug for Contents {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} bytes, sha256-{}", self.bytes.len(), self.digest)
     }
 }
 

@@ -4,7 +4,7 @@
 //! requested ─ power off ─> off since T ─ delete the Node, power on ─> on since T ─ Node Ready ─> (none)
 //! ```
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use jiff::Timestamp;
 
@@ -16,13 +16,16 @@ pub const ANNOTATION: &str = "millwright.dev/fence";
 /// Annotation on a Machine: its worker's own record of a fencing, which may outlast [`ANNOTATION`].
 pub const PROGRESS: &str = "millwright.dev/fence-progress";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
 pub enum Fence {
     /// A health check or a person has asked for fencing.
+    #[display("requested")]
     Requested,
     /// The provider has confirmed that the instance is off, so its Node may be deleted.
+    #[display("off since {since:.0}")]
     Off { since: Timestamp },
     /// The instance has been started again, and its Node is awaited.
+    #[display("on since {since:.0}")]
     On { since: Timestamp },
 }
 
@@ -30,16 +33,6 @@ impl Fence {
     /// `None` if the Machine is not being fenced.
     pub fn of(machine: &Machine) -> Option<Result<Self, String>> {
         machine.annotation(ANNOTATION).map(str::parse)
-    }
-}
-
-impl fmt::Display for Fence {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Requested => f.write_str("requested"),
-            Self::Off { since } => write!(f, "off since {since:.0}"),
-            Self::On { since } => write!(f, "on since {since:.0}"),
-        }
     }
 }
 

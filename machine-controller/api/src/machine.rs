@@ -145,7 +145,7 @@ pub struct LastOperation {
 }
 
 /// The legal values of `status.phase`, which stays a string so that an odd one does no harm.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Phase {
     /// It has no instance yet.
     Provisioning,
@@ -160,13 +160,7 @@ pub enum Phase {
 
 impl Phase {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Provisioning => "Provisioning",
-            Self::Provisioned => "Provisioned",
-            Self::Running => "Running",
-            Self::Deleting => "Deleting",
-            Self::Failed => "Failed",
-        }
+        self.into()
     }
 }
 

@@ -13,16 +13,17 @@ use machine_api::{
 
 use crate::{
     join::Signer,
-    machine::{OWNER_GONE, Request, Verb},
-    quorum,
+    machine::{Request, Verb},
 };
 
-/// What a Machine waits for. Each message is that of the `Waiting` condition.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+/// What a Machine waits for. Each `error` is the message of its `Waiting` condition. The condition's reason is
+/// the variant's name, unless `serialize` gives another. Users see the reasons, so they must not change.
+#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
 pub enum Blocked {
     #[error("spec.providerSpec.value is missing; set it")]
     NoProviderSpec,
     #[error("The label {CLUSTER_ID} is missing; set it to the cluster's ID, or create a Cluster")]
+    #[strum(serialize = "NoClusterID")]
     NoClusterId,
     #[error(
         "The annotation {ATTEMPT} is unreadable ({0}); remove it, and the instance is looked up anew"
@@ -51,27 +52,33 @@ pub enum Blocked {
         "Waiting for {pool} to answer IPAddressClaim {claim}; {}",
         said.as_deref().unwrap_or("it needs a free address, and its controller must run")
     )]
+    #[strum(serialize = "WaitingForIPAddress")]
     Address { claim: String, pool: String, said: Option<String> },
     #[error("IPAddressClaim {claim} {why}")]
+    #[strum(serialize = "IPAddressClaimUnusable")]
     ClaimUnusable { claim: String, why: String },
     #[error("Waiting for earlier calls to the same cloud account to end")]
     Queued,
     #[error("Calls to this cloud account are paused: {}. {}", code_or_sentence(.0), way_out(.0))]
     AccountPaused(Error),
     #[error("Waiting for the provider to answer {0}")]
+    #[strum(serialize = "CallingProvider")]
     Calling(Verb),
     #[error("{0} failed: {cause}. {advice}", cause = sentence(.1), advice = way_out(.1))]
     CallFailed(Verb, Error),
     #[error("The cloud shows no instance, but one asked for earlier may appear until {until:.0}")]
+    #[strum(serialize = "InstanceUnseen")]
     Unseen { until: Timestamp },
     #[error(
         "The instance stays until {until:.0}, since until then a late copy of its create could make it again"
     )]
+    #[strum(serialize = "InstanceUnseen")]
     LateCreate { until: Timestamp },
     #[error(
         "The instance is {state}; waiting for {}",
         waiting_for.as_deref().unwrap_or("the cloud to finish")
     )]
+    #[strum(serialize = "InstanceBusy")]
     Instance { state: String, waiting_for: Option<String> },
     #[error("The instance is stopped; start it, or delete the Machine")]
     InstanceStopped,
@@ -80,12 +87,14 @@ pub enum Blocked {
     #[error(
         "The cloud shows no instance, yet Node {node} is Ready; the Machine fails only once it is not"
     )]
+    #[strum(serialize = "InstanceAbsentNodeReady")]
     AbsentButReady { node: String },
     #[error(
         "The cloud shows no instance, yet the kubelet of Node {node} still reports, so the deletion waits. \
          Check that the credentials and the providerSpec name the instance's account and region. If the \
          instance is gone, this ends when the Node goes silent or is deleted"
     )]
+    #[strum(serialize = "InstanceAbsentNodeReady")]
     AbsentButAlive { node: String },
     #[error(
         "Its spec.providerID names the instance of Machine {machine}; delete this Machine, which \
@@ -100,15 +109,18 @@ pub enum Blocked {
     #[error(
         "Waiting for the instance's kubelet to register a Node; there is no certificate request from it yet"
     )]
+    #[strum(serialize = "NodeNotJoined")]
     NoCertificateRequest,
     #[error(
         "Certificate request {request} is approved; waiting for it to be signed, and for the kubelet to register a Node"
     )]
+    #[strum(serialize = "NodeNotJoined")]
     NodeToRegister { request: String },
     #[error(
         "The instance was made before JoinConfig {config}, so its kubelet got no token from it; unless its \
          own user data joins it, delete the Machine"
     )]
+    #[strum(serialize = "NodeNotJoined")]
     OlderThanJoinConfig { config: String },
     #[error(
         "The kubelet's {} certificate request {request} is not approved, since {why}",
@@ -127,6 +139,7 @@ pub enum Blocked {
     #[error("Node {node} belongs to Machine {machine}; delete whichever Machine is wrong")]
     NodeTaken { node: String, machine: String },
     #[error("Nodes {} all have the address {address}; delete the stale ones", listed(nodes))]
+    #[strum(serialize = "NodeAmbiguous")]
     NodesShareAddress { address: String, nodes: Vec<String> },
     #[error(
         "It cannot be fenced: {}. Remove the annotation {FENCE}, or delete the Machine.",
@@ -152,6 +165,7 @@ pub enum Blocked {
     )]
     FenceAwaitingNode,
     #[error("The drain waits for the removal of pre-drain hooks: {}", hooks(.0))]
+    #[strum(serialize = "PreDrainHook")]
     PreDrainHooks(Vec<Hook>),
     #[error(
         "One control-plane Node drains at a time; waiting for {node} to be deleted or uncordoned"
@@ -164,14 +178,19 @@ pub enum Blocked {
     )]
     ControlPlaneQuorum { node: String, remaining: usize, size: usize },
     #[error("{}. Let the pods move, or limit the drain with the annotation {DRAIN_TIMEOUT}", refusals(.0))]
+    #[strum(serialize = "EvictionRefused")]
     Evictions(Vec<(String, String)>),
     #[error("Waiting for evicted pods to stop: {}", listed(.0))]
+    #[strum(serialize = "PodsTerminating")]
     PodsLeaving(Vec<String>),
     #[error("The instance stays until the removal of pre-terminate hooks: {}", hooks(.0))]
+    #[strum(serialize = "PreTerminateHook")]
     PreTerminateHooks(Vec<Hook>),
     #[error("Waiting for {count} volumes to detach from the Node, until {until:.0} at most")]
+    #[strum(serialize = "VolumesAttached")]
     Volumes { count: usize, until: Timestamp },
     #[error("Cannot {0}: {1}. It is tried again.")]
+    #[strum(serialize = "APIRequestFailed")]
     ApiRefused(Request, String),
 }
 
@@ -195,50 +214,8 @@ impl Blocked {
     /// The reason of the `Waiting` condition.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::NoProviderSpec => "NoProviderSpec",
-            Self::NoClusterId => "NoClusterID",
-            Self::UnreadableRecord(_) => "UnreadableRecord",
-            Self::NoProvider { .. } => "NoProvider",
-            Self::TwoProviders { .. } => "TwoProviders",
-            Self::ProviderDown { .. } => "ProviderDown",
-            Self::SecretMissing { .. } => "SecretMissing",
-            Self::JoinConfigUnchecked { .. } => "JoinConfigUnchecked",
-            Self::JoinConfigUnusable { .. } => "JoinConfigUnusable",
-            Self::CannotJoin(_) => "CannotJoin",
-            Self::Address { .. } => "WaitingForIPAddress",
-            Self::ClaimUnusable { .. } => "IPAddressClaimUnusable",
-            Self::Queued => "Queued",
-            Self::Calling(_) => "CallingProvider",
             Self::AccountPaused(error) | Self::CallFailed(_, error) => error.kind.as_str(),
-            Self::Unseen { .. } | Self::LateCreate { .. } => "InstanceUnseen",
-            Self::Instance { .. } => "InstanceBusy",
-            Self::InstanceStopped => "InstanceStopped",
-            Self::InstanceFailed(_) => "InstanceFailed",
-            Self::AbsentButReady { .. } | Self::AbsentButAlive { .. } => "InstanceAbsentNodeReady",
-            Self::InstanceTaken { .. } => "InstanceTaken",
-            Self::OwnerGone { .. } => OWNER_GONE,
-            Self::NoCertificateRequest
-            | Self::NodeToRegister { .. }
-            | Self::OlderThanJoinConfig { .. } => "NodeNotJoined",
-            Self::CertificatePending { .. } => "CertificatePending",
-            Self::JoinTimedOut { .. } => "JoinTimedOut",
-            Self::NodeNotReady { .. } => "NodeNotReady",
-            Self::NodeMissing { .. } => "NodeMissing",
-            Self::NodeTaken { .. } => "NodeTaken",
-            Self::NodesShareAddress { .. } => "NodeAmbiguous",
-            Self::CannotFence(_) => "CannotFence",
-            Self::FencePoweringOff { .. } => "FencePoweringOff",
-            Self::FenceDeletingNode { .. } => "FenceDeletingNode",
-            Self::FencePoweringOn { .. } => "FencePoweringOn",
-            Self::FenceAwaitingNode => "FenceAwaitingNode",
-            Self::PreDrainHooks(_) => "PreDrainHook",
-            Self::ControlPlaneBusy { .. } => "ControlPlaneBusy",
-            Self::ControlPlaneQuorum { .. } => quorum::REASON,
-            Self::Evictions(_) => "EvictionRefused",
-            Self::PodsLeaving(_) => "PodsTerminating",
-            Self::PreTerminateHooks(_) => "PreTerminateHook",
-            Self::Volumes { .. } => "VolumesAttached",
-            Self::ApiRefused(..) => "APIRequestFailed",
+            _ => self.into(),
         }
     }
 

@@ -7,7 +7,7 @@ mod pods;
 mod provider;
 mod termination;
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use kube::{Resource, api::ApiResource};
 use serde::Serialize;
@@ -40,7 +40,8 @@ pub(crate) fn is_namespaced(kind: &ApiResource) -> bool {
 }
 
 /// Which object, within the operator's namespace.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("{} {name}", kind.kind)]
 pub(crate) struct Id {
     pub kind: ApiResource,
     pub name: String,
@@ -53,12 +54,6 @@ impl Id {
 
     pub fn is<K: Resource<DynamicType = ()>>(&self) -> bool {
         self.kind == kind::<K>()
-    }
-}
-
-impl fmt::Display for Id {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind.kind, self.name)
     }
 }
 

@@ -1,7 +1,5 @@
 //! Resource IDs and provider IDs, in which no name can be more than a name.
 
-use std::fmt;
-
 use actuator_api::{ErrorKind, ProviderId, Result};
 
 pub const VM: &str = "Microsoft.Compute/virtualMachines";
@@ -22,7 +20,7 @@ pub fn is_segment(text: &str) -> bool {
 }
 
 /// The path of a resource or a collection.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub struct Id(String);
 
 impl Id {
@@ -71,12 +69,6 @@ impl Id {
     pub fn covers(&self, other: &str) -> bool {
         let (own, other) = (self.0.to_lowercase(), other.to_lowercase());
         other.strip_prefix(&own).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-    }
-}
-
-impl fmt::Display for Id {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

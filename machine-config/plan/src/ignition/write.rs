@@ -10,20 +10,13 @@ use crate::Config;
 /// Every OpenShift still in use reads it.
 const USUAL_MINOR: u32 = 2;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
 pub enum Version {
+    #[display("2.2.0")]
     V2_2,
     /// By its minor number.
+    #[display("{}", version(*_0))]
     V3(u32),
-}
-
-impl std::fmt::Display for Version {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::V2_2 => f.write_str("2.2.0"),
-            Self::V3(minor) => f.write_str(&version(*minor)),
-        }
-    }
 }
 
 /// In 3.2, or the first later version that can say it all.

@@ -1,9 +1,6 @@
 //! All that the controller reads, but for pods and their PodDisruptionBudgets.
 
-use std::{
-    sync::Arc,
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
 use k8s_openapi::api::core::v1::{self as core, ObjectReference, Secret};
 use kit_plan::{Parsed, Raw, names::is_object_name};

@@ -65,8 +65,7 @@ pub(super) fn stands_for(set: &MachineSet, digest: Digest) -> bool {
 
 /// The digest of the template that the set was made or adopted for.
 pub(super) fn own_digest(set: &MachineSet) -> Digest {
-    let stored = set.annotations().get(TEMPLATE_DIGEST).cloned();
-    let stored = stored.and_then(|text| Digest::try_from(text).ok());
+    let stored = set.annotations().get(TEMPLATE_DIGEST).and_then(|text| text.parse().ok());
     stored.unwrap_or_else(|| template::digest(&set.spec.template))
 }
 

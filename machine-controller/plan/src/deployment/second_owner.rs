@@ -60,7 +60,7 @@ fn is_kept_by(deployment: &MachineDeployment, machine: &Machine) -> bool {
 }
 
 fn digest_of(machine: &Machine) -> Option<Digest> {
-    machine.annotation(TEMPLATE_DIGEST)?.to_owned().try_into().ok()
+    machine.annotation(TEMPLATE_DIGEST)?.parse().ok()
 }
 
 /// The set's template digest from when this deployment last owned it. `kubectl replace` drops a

@@ -4,7 +4,7 @@
 //! owned by it. The Machine has an annotation, its *mark*, from before the request is made until after the
 //! request is gone. So every check counts the repair without knowing the request's kind.
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kit_plan::{names::is_object_name, patch};
@@ -19,7 +19,8 @@ const CLONED_FROM_NAME: &str = "machine.openshift.io/cloned-from-name";
 const CLONED_FROM_KIND: &str = "machine.openshift.io/cloned-from-groupkind";
 
 /// A kind of template or request. Each part is safe to put in a path.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("{group}/{version}/{kind}")]
 pub struct ObjectKind {
     pub group: String,
     pub version: String,
@@ -47,12 +48,6 @@ impl ObjectKind {
     /// Whether they name the same objects, in whichever version.
     pub(super) fn is(&self, other: &Self) -> bool {
         (&self.group, &self.kind) == (&other.group, &other.kind)
-    }
-}
-
-impl fmt::Display for ObjectKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}/{}", self.group, self.version, self.kind)
     }
 }
 

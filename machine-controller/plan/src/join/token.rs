@@ -1,8 +1,6 @@
 //! Bootstrap tokens. Each is derived and never read back, so the controller needs no right to read
 //! the Secrets of kube-system, and a restart changes no user data.
 
-use std::fmt;
-
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
@@ -18,14 +16,9 @@ pub const GROUP: &str = "system:bootstrappers:millwright";
 pub const MACHINE_UID: &str = "millwright.dev/machine-uid";
 
 /// What every token is derived from.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, derive_more::Debug)]
+#[debug("[redacted]")]
 pub struct Key(pub [u8; 32]);
-
-impl fmt::Debug for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("[redacted]")
-    }
-}
 
 /// The public half of a Machine's token. It does not depend on the key, so the token's Secret can be
 /// removed without that.
@@ -49,7 +42,8 @@ impl TokenId {
 
 /// The token of one Machine. It is the same in every attempt, since `kubectl replace` drops the record
 /// that counts them.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, derive_more::Debug)]
+#[debug("{}.[redacted]", id.0)]
 pub struct Token {
     id: TokenId,
     secret: String,
@@ -100,12 +94,6 @@ impl Token {
             string_data: Some(data.into_iter().map(|(key, value)| (key.into(), value)).collect()),
             ..Secret::default()
         }
-    }
-}
-
-impl fmt::Debug for Token {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.[redacted]", self.id.0)
     }
 }
 

@@ -44,7 +44,6 @@ pub(crate) use fence::awaits_new_node;
 pub(crate) use finalizer::dropped_by_replace;
 pub use memory::{Found, Memory};
 pub use ownership::Machines;
-pub(crate) use ownership::OWNER_GONE;
 pub use step::{Call, Observed, Request, Step, Verb};
 
 use self::propagation::Wanted;

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// The reason of the `Waiting` condition of a restored Machine whose owner does not exist.
-pub(crate) const OWNER_GONE: &str = "OwnerGone";
+const OWNER_GONE: &str = "OwnerGone";
 
 /// Nothing wakes a Machine when another Machine or set changes, so it looks in the cache this often.
 pub(super) const LOOK_AGAIN: Duration = Duration::from_secs(2);

@@ -1,6 +1,6 @@
 //! What the planner sees of a Machine's world, and the steps that it may ask for.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use actuator_api::{Context, Error, SecretRef};
 use jiff::Timestamp;
@@ -103,7 +103,7 @@ pub struct Call {
     pub listed_since: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub enum Verb {
     Create,
     Exists,
@@ -111,7 +111,9 @@ pub enum Verb {
     Delete,
     /// Shared by an account's Machines, and needs no turn.
     List,
+    #[display("SetPower")]
     PowerOff,
+    #[display("SetPower")]
     PowerOn,
 }
 
@@ -122,44 +124,31 @@ impl Verb {
     }
 }
 
-impl fmt::Display for Verb {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_power() { f.write_str("SetPower") } else { fmt::Debug::fmt(self, f) }
-    }
-}
-
 /// A sort of request to the API server. Each backs off by itself when refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Request {
+    #[display("update the Machine")]
     Patch,
+    #[display("update the Machine's status")]
     PatchStatus,
+    #[display("update the Node")]
     PatchNode,
+    #[display("list the Node's pods")]
     ListPods,
+    #[display("look for the Node")]
     FetchNodes,
+    #[display("delete the Node")]
     DeleteNode,
+    #[display("write the IPAddressClaim")]
     WriteClaim,
+    #[display("read the address that the pool gave")]
     ReadAddress,
+    #[display("write the bootstrap token")]
     WriteToken,
+    #[display("delete the bootstrap token")]
     DeleteToken,
+    #[display("approve the certificate request")]
     Approve,
-}
-
-impl fmt::Display for Request {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Patch => "update the Machine",
-            Self::PatchStatus => "update the Machine's status",
-            Self::PatchNode => "update the Node",
-            Self::ListPods => "list the Node's pods",
-            Self::FetchNodes => "look for the Node",
-            Self::DeleteNode => "delete the Node",
-            Self::WriteClaim => "write the IPAddressClaim",
-            Self::ReadAddress => "read the address that the pool gave",
-            Self::WriteToken => "write the bootstrap token",
-            Self::DeleteToken => "delete the bootstrap token",
-            Self::Approve => "approve the certificate request",
-        })
-    }
 }
 
 impl Step {

@@ -10,9 +10,11 @@ use serde_json::Value;
 
 use crate::health::{ObjectKind, Questions};
 
-#[derive(Debug)]
+#[derive(Debug, derive_more::From)]
 pub enum Request {
+    #[from]
     Read(Read),
+    #[from]
     Write(Write),
     /// Record an Event about this object. It cannot fail.
     Record(Box<ObjectReference>, Event),
@@ -20,9 +22,7 @@ pub enum Request {
     /// this round ends. It cannot fail.
     LockRepairs,
     /// Count a repair in the check's metrics. It cannot fail.
-    CountRepair {
-        check_uid: String,
-    },
+    CountRepair { check_uid: String },
 }
 
 impl Request {
@@ -81,18 +81,6 @@ pub enum Write {
     CreateRemediation { machine: Arc<Machine>, kind: ObjectKind, request: Value },
     /// Delete the request that is named after the Machine, if it has this UID.
     DeleteRemediation { machine: Arc<Machine>, kind: ObjectKind, uid: String },
-}
-
-impl From<Read> for Request {
-    fn from(read: Read) -> Self {
-        Self::Read(read)
-    }
-}
-
-impl From<Write> for Request {
-    fn from(write: Write) -> Self {
-        Self::Write(write)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

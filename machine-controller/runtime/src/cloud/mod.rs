@@ -30,7 +30,8 @@ pub(crate) use self::{
 };
 use crate::cache::Cache;
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Deref)]
+#[deref(forward)]
 pub(crate) struct Cloud(Arc<Shared>);
 
 pub(crate) struct Shared {
@@ -42,14 +43,6 @@ pub(crate) struct Shared {
     misses: Mutex<HashMap<String, Misses>>,
     secrets: secrets::Secrets,
     listings: Lookups<(Account, Timestamp), Arc<[Listed]>>,
-}
-
-impl std::ops::Deref for Cloud {
-    type Target = Shared;
-
-    fn deref(&self) -> &Shared {
-        &self.0
-    }
 }
 
 impl Cloud {

@@ -152,16 +152,12 @@ impl Metrics {
 }
 
 /// The series that are worked out at each scrape. A standby has none.
+#[derive(derive_more::Debug)]
+#[debug("Inventory")]
 struct Inventory {
     cache: Arc<OnceLock<Arc<Cache>>>,
     failures: Failures,
     repairs: Repairs,
-}
-
-impl fmt::Debug for Inventory {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Inventory")
-    }
 }
 
 fn gauges(

@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    ops::Deref,
     sync::{Arc, OnceLock},
     thread,
     time::Duration,
@@ -27,7 +26,9 @@ const HOSTS: usize = 256;
 const PROBES: u32 = 5;
 const REFUSAL_KEPT: Duration = Duration::from_secs(60);
 
+#[derive(derive_more::Deref)]
 pub struct Connection {
+    #[deref]
     connect: Connect,
     platform: OnceLock<Platform>,
 }
@@ -47,14 +48,6 @@ impl Connection {
         }
         let platform = Platform::read(&self.get_capabilities().typed()?)?;
         Ok(self.platform.get_or_init(|| platform))
-    }
-}
-
-impl Deref for Connection {
-    type Target = Connect;
-
-    fn deref(&self) -> &Connect {
-        &self.connect
     }
 }
 

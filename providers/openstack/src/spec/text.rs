@@ -1,7 +1,5 @@
 //! A string as OpenShift's OpenStack provider reads one.
 
-use std::ops::Deref;
-
 use actuator_api::spec;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
@@ -11,8 +9,9 @@ pub type Tag = spec::Text;
 
 // An empty one is unset, and is left out of the defaulted spec. A doc comment here would become
 // each field's description in the schema.
-#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema, derive_more::Deref)]
 #[serde(transparent)]
+#[deref(forward)]
 pub struct Text(spec::Text);
 
 impl Text {
@@ -22,14 +21,6 @@ impl Text {
 
     pub fn or<'a>(&'a self, other: &'a Self) -> &'a Self {
         if self.is_empty() { other } else { self }
-    }
-}
-
-impl Deref for Text {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
     }
 }
 

@@ -3,7 +3,7 @@
 pub(super) mod cloud_init;
 pub(super) mod ignition;
 
-use std::{collections::BTreeMap, fmt, io::Read};
+use std::{collections::BTreeMap, io::Read};
 
 use actuator_api::{SecretBytes, UserData};
 use flate2::read::MultiGzDecoder;
@@ -31,18 +31,13 @@ pub(super) enum Start {
 }
 
 /// What the Secret with a JoinConfig's name holds.
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
+#[debug("[redacted]")]
 pub(super) struct OwnPart {
     /// Empty if the user has no user data.
     text: String,
     /// Passed on, since providers read switches such as `disableTemplating` there.
     pub other_keys: BTreeMap<String, SecretBytes>,
-}
-
-impl fmt::Debug for OwnPart {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("[redacted]")
-    }
 }
 
 impl OwnPart {
