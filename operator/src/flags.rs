@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use kit_runtime::program::LogFlags;
+use kit_runtime::program::Common;
 
 /// Deploys the machine controller and its providers, and keeps them running.
 #[derive(Debug, clap::Parser)]
@@ -14,9 +14,6 @@ pub enum Command {
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Flags {
-    /// How to reach the cluster [default: $KUBECONFIG, ~/.kube/config, or the pod's own account]
-    #[arg(long, value_name = "FILE")]
-    pub(crate) kubeconfig: Option<PathBuf>,
     /// The images to run; edits take effect [default: the ConfigMap machine-api-operator-images]
     #[arg(long, value_name = "FILE")]
     pub(crate) images_json: Option<PathBuf>,
@@ -27,11 +24,8 @@ pub struct Flags {
     /// The version to report once all is rolled out
     #[arg(long, value_name = "VERSION", env = "RELEASE_VERSION", default_value = env!("CARGO_PKG_VERSION"))]
     pub(crate) release_version: String,
-    /// Serve /healthz and /readyz here, such as :9440
-    #[arg(long, value_name = "ADDR")]
-    pub(crate) health_addr: Option<String>,
     #[command(flatten)]
-    pub(crate) log: LogFlags,
+    pub(crate) common: Common,
 }
 
 fn namespace(text: &str) -> Result<String, String> {

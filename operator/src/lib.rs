@@ -32,8 +32,8 @@ const LEASE: &str = "machine-api-operator";
 
 /// Runs the operator until it is told to stop, or loses its Lease.
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let (client, stop) = program::start(&flags.log, flags.kubeconfig.as_deref()).await?;
-    http::serve_probes(flags.health_addr.as_deref(), || Ok(())).await?;
+    let (client, stop) = program::start(&flags.common).await?;
+    http::serve_probes(&flags.common, || Ok(())).await?;
 
     let cluster = |leadership| Cluster::new(&client, leadership, &flags);
     let standby = tokio::spawn(reconcile::stand_by(cluster(Leadership::uncontested())));

@@ -5,6 +5,24 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::text::shorten;
+
+/// The type of the condition that an object has while something holds it up.
+pub const WAITING: &str = "Waiting";
+
+/// The reason and the message for a condition.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Why {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Why {
+    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
 /// One fact about an object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -45,8 +63,9 @@ impl Condition {
         }
     }
 
+    /// A long message is cut short.
     pub fn because(self, reason: &str, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), message: message.into(), ..self }
+        Self { reason: reason.into(), message: shorten(message.into()), ..self }
     }
 
     pub fn is_true(&self) -> bool {
@@ -74,6 +93,15 @@ impl Conditions {
                 *old = condition;
             }
             None => self.0.push(condition),
+        }
+    }
+
+    /// Sets or removes `Waiting`, from a reason and a message. Its time is when the present reason began.
+    pub fn put_waiting(&mut self, why: Option<(&str, String)>, now: Timestamp) {
+        let reason = why.as_ref().map(|(reason, _)| *reason);
+        self.0.retain(|old| old.type_ != WAITING || Some(old.reason.as_str()) == reason);
+        if let Some((reason, message)) = why {
+            self.set(Condition::new(WAITING, Some(true), now).because(reason, message));
         }
     }
 

@@ -9,6 +9,7 @@
 mod condition;
 pub mod drain;
 mod event;
+mod failure;
 pub mod meta;
 pub mod patch;
 pub mod pdb;
@@ -22,8 +23,9 @@ pub mod time;
 pub use actuator_api::names;
 
 pub use crate::{
-    condition::{Condition, Conditions},
+    condition::{Condition, Conditions, WAITING, Why},
     event::{Event, reference},
+    failure::Failure,
     portion::Portion,
     raw::{Parsed, Raw, key},
     report::Report,

@@ -16,9 +16,12 @@ pub fn shorten(mut message: String) -> String {
 }
 
 /// The first few of `items`, and how many more there are.
-pub fn some_of(items: impl ExactSizeIterator<Item = String>, separator: &str) -> String {
+pub fn some_of(items: impl IntoIterator<Item: ToString>, separator: &str) -> String {
     const SHOWN: usize = 3;
-    let more = items.len().saturating_sub(SHOWN);
-    let shown = items.take(SHOWN).collect::<Vec<_>>().join(separator);
-    if more == 0 { shown } else { format!("{shown}{separator}and {more} more") }
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(SHOWN).map(|it| it.to_string()).collect();
+    match (shown.join(separator), items.count()) {
+        (shown, 0) => shown,
+        (shown, more) => format!("{shown}{separator}and {more} more"),
+    }
 }

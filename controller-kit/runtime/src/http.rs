@@ -18,15 +18,17 @@ use tokio::net::TcpListener;
 
 pub use actuator_api_tls::Identity;
 
+use crate::program::Common;
+
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Serves `/healthz` and `/readyz` at the address of `--health-addr`, if that is given. `/readyz` asks
 /// `ready`, and shows the reason that it gives for "no".
 pub async fn serve_probes(
-    address: Option<&str>,
+    flags: &Common,
     ready: impl Fn() -> Result<(), String> + Clone + Send + Sync + 'static,
 ) -> anyhow::Result<()> {
-    let Some(address) = address else { return Ok(()) };
+    let Some(address) = &flags.health_addr else { return Ok(()) };
     let readyz = async move || match ready() {
         Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
         Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),

@@ -23,7 +23,6 @@ pub mod drain;
 pub mod driver;
 pub mod election;
 mod events;
-mod failure;
 pub mod http;
 mod informer;
 pub mod program;
@@ -33,10 +32,11 @@ mod store;
 mod watch;
 mod writes;
 
+pub use kit_plan::Failure;
+
 pub use crate::{
     api::Api,
     driver::{Reconciler, Requeue},
-    failure::Failure,
     informer::{Change, Informer},
     queue::{Trigger, Wakeups, WorkItem},
     watch::{Need, Watch, Watches},

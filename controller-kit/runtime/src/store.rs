@@ -52,6 +52,7 @@ impl From<Identity> for ObjectMeta {
             namespace: Some(namespace.into()),
             name: Some(name.into()),
             uid: Some(id.uid),
+            resource_version: Some(id.version.to_string()),
             ..Self::default()
         }
     }

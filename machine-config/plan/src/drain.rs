@@ -6,7 +6,7 @@ use k8s_openapi::api::{
     policy::v1::PodDisruptionBudget,
 };
 use kit_plan::{
-    Event,
+    Event, Why,
     drain::Obstacle,
     pdb::{self, Verdict},
     text::some_of,
@@ -15,7 +15,7 @@ use machine_api::names::REBOOTING;
 use machine_config_api::names;
 use serde_json::json;
 
-use crate::{Cluster, Kind, Step, node::Node, pool::Wait};
+use crate::{Cluster, Kind, Step, node::Node};
 
 /// What a Node needs of the controller.
 #[derive(Debug, PartialEq)]
@@ -32,12 +32,12 @@ pub enum Need {
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
     Write(Box<Step>),
-    Wait(Wait),
+    Wait(Why),
 }
 
 impl Outcome {
     pub fn wait(reason: &'static str, message: impl Into<String>) -> Self {
-        Self::Wait(Wait::new(reason, message))
+        Self::Wait(Why::new(reason, message))
     }
 }
 
@@ -85,11 +85,11 @@ pub fn need(cluster: &Cluster, node: &Node) -> Option<Need> {
 }
 
 /// The wait of a control-plane Node while a Machine of the control plane has no Node.
-pub(crate) fn missing_member(cluster: &Cluster, node: &Node) -> Option<Wait> {
+pub(crate) fn missing_member(cluster: &Cluster, node: &Node) -> Option<Why> {
     let machine = cluster.needs_quorum(node).then(|| cluster.missing_member())??;
     let why =
         format!("the control plane's Machine {machine} has no Node. Bring it back, or delete it");
-    Some(Wait::new("ControlPlaneBusy", why))
+    Some(Why::new("ControlPlaneBusy", why))
 }
 
 /// A cordon that was there before the drain is the administrator's, and stays.
@@ -118,7 +118,7 @@ pub fn cordon(
         let name = &it.name;
         let mut own = pods.iter().filter(|pod| it.pods.contains(&pdb::key(*pod)));
         let why = if it.verdict == Verdict::Overlaps {
-            let pods = some_of(it.pods.iter().cloned(), ", ");
+            let pods = some_of(&it.pods, ", ");
             format!(
                 "no pod with two disruption budgets can be evicted, and {name} shares {pods} with another. Remove one"
             )
@@ -154,7 +154,7 @@ pub fn explain(obstacle: &Obstacle) -> Outcome {
     let refused = match obstacle {
         Obstacle::Refused(pods) => pods,
         Obstacle::Terminating(pods) => {
-            let pods = some_of(pods.iter().cloned(), ", ");
+            let pods = some_of(pods, ", ");
             return Outcome::wait(
                 "PodsTerminating",
                 format!("Waiting for evicted pods to stop: {pods}"),

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kit_plan::{Event, patch, text::shorten};
+use kit_plan::{Event, patch};
 use machine_api::Condition;
 use machine_config_api::MachineConfig;
 use serde::Serialize;
@@ -79,7 +79,6 @@ pub(crate) fn condition(
     message: &str,
     now: Timestamp,
 ) -> Condition {
-    let condition =
-        Condition::new(type_, Some(holds), now).because(reason, shorten(message.into()));
+    let condition = Condition::new(type_, Some(holds), now).because(reason, message);
     Condition { severity: String::new(), ..condition }
 }

@@ -9,28 +9,14 @@ pub mod controller;
 pub mod daemon;
 pub mod server;
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use kit_runtime::{Failure, Requeue, program::LogFlags};
+use kit_runtime::{Failure, Requeue, program::Common};
 use kube::api::ApiResource;
 
 /// Asks the driver for another call, with no wait for a change.
 const AGAIN: Requeue = Requeue::Pause(Duration::ZERO);
 const DEFAULT_NAMESPACE: &str = "openshift-machine-api";
-
-/// The flags of all three programs.
-#[derive(Debug, clap::Args)]
-#[command(about = None, long_about = None)]
-struct Common {
-    /// How to reach the cluster [default: $KUBECONFIG, ~/.kube/config, or the pod's own account]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// Serve /healthz and /readyz here, such as :9440
-    #[arg(long, value_name = "ADDR")]
-    health_addr: Option<String>,
-    #[command(flatten)]
-    log: LogFlags,
-}
 
 fn kind<K: kube::Resource<DynamicType = ()>>() -> ApiResource {
     ApiResource::erase::<K>(&())

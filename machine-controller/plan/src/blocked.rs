@@ -138,7 +138,7 @@ pub enum Blocked {
     NodeMissing { node: String },
     #[error("Node {node} belongs to Machine {machine}; delete whichever Machine is wrong")]
     NodeTaken { node: String, machine: String },
-    #[error("Nodes {} all have the address {address}; delete the stale ones", listed(nodes))]
+    #[error("Nodes {} all have the address {address}; delete the stale ones", some_of(nodes, ", "))]
     #[strum(serialize = "NodeAmbiguous")]
     NodesShareAddress { address: String, nodes: Vec<String> },
     #[error(
@@ -180,7 +180,7 @@ pub enum Blocked {
     #[error("{}. Let the pods move, or limit the drain with the annotation {DRAIN_TIMEOUT}", refusals(.0))]
     #[strum(serialize = "EvictionRefused")]
     Evictions(Vec<(String, String)>),
-    #[error("Waiting for evicted pods to stop: {}", listed(.0))]
+    #[error("Waiting for evicted pods to stop: {}", some_of(.0, ", "))]
     #[strum(serialize = "PodsTerminating")]
     PodsLeaving(Vec<String>),
     #[error("The instance stays until the removal of pre-terminate hooks: {}", hooks(.0))]
@@ -277,10 +277,6 @@ impl Blocked {
 
 fn hooks(hooks: &[Hook]) -> String {
     some_of(hooks.iter().map(|hook| format!("{} (owner {})", hook.name, hook.owner)), ", ")
-}
-
-fn listed(names: &[String]) -> String {
-    some_of(names.iter().cloned(), ", ")
 }
 
 fn refusals(pods: &[(String, String)]) -> String {

@@ -1,7 +1,7 @@
 //! The types of the conditions that the controller writes. The first five are OpenShift's.
 
 use jiff::Timestamp;
-use kit_plan::text::shorten;
+pub use kit_plan::WAITING;
 use machine_api::{Condition, Conditions};
 
 pub const INSTANCE_EXISTS: &str = "InstanceExists";
@@ -9,8 +9,6 @@ pub const DRAINABLE: &str = "Drainable";
 pub const DRAINED: &str = "Drained";
 pub const TERMINABLE: &str = "Terminable";
 pub const PAUSED: &str = "Paused";
-/// On a Machine, set or deployment, while something holds it up. Its time is when the present reason began.
-pub const WAITING: &str = "Waiting";
 /// On a Machine, while its providerSpec has errors or warnings.
 pub const SPEC_VALID: &str = "SpecValid";
 /// On a MachineSet, while its Machines fail or cannot be made.
@@ -27,15 +25,5 @@ pub(crate) fn unpause(conditions: &mut Conditions, now: Timestamp) {
         let condition = Condition::new(PAUSED, Some(false), now)
             .because("AuthoritativeAPIMachineAPI", "The Machine API manages this object");
         conditions.set(Condition { severity: "Info".into(), ..condition });
-    }
-}
-
-/// Sets or removes `Waiting`, from a reason and a message. A new reason gets a new time.
-pub(crate) fn put_waiting(all: &mut Conditions, why: Option<(&str, String)>, now: Timestamp) {
-    if all.get(WAITING).map(|old| old.reason.as_str()) != why.as_ref().map(|(reason, _)| *reason) {
-        all.put(WAITING, None);
-    }
-    if let Some((reason, message)) = why {
-        all.set(Condition::new(WAITING, Some(true), now).because(reason, shorten(message)));
     }
 }

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use actuator_api::{Endpoint, GoDuration};
 use clap::{ArgAction, Parser, value_parser};
-use kit_runtime::program::LogFlags;
+use kit_runtime::program::Common;
 
 pub(crate) const DEFAULT_NAMESPACE: &str = "openshift-machine-api";
 
@@ -18,9 +18,6 @@ pub struct Flags {
     /// Holds tls.crt, tls.key, and the ca.crt that signs providers' certificates
     #[arg(long, value_name = "DIR")]
     pub(crate) tls_dir: Option<PathBuf>,
-    /// How to reach the cluster [default: $KUBECONFIG, ~/.kube/config, or the pod's own account]
-    #[arg(long, value_name = "FILE")]
-    pub(crate) kubeconfig: Option<PathBuf>,
     /// The namespace whose Machines to serve; empty for all
     #[arg(long, value_name = "NS", default_value = DEFAULT_NAMESPACE)]
     pub(crate) namespace: String,
@@ -31,9 +28,6 @@ pub struct Flags {
     /// Serve /metrics here, such as :8081
     #[arg(long, value_name = "ADDR")]
     pub(crate) metrics_bind_address: Option<String>,
-    /// Serve /healthz and /readyz here, such as :9440
-    #[arg(long, value_name = "ADDR")]
-    pub(crate) health_addr: Option<String>,
     /// Serve the admission webhook's /mutate and /validate here, such as :8443
     #[arg(long, value_name = "ADDR", requires = "webhook_tls_dir")]
     pub(crate) webhook_addr: Option<String>,
@@ -47,7 +41,7 @@ pub struct Flags {
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u16).range(1..))]
     pub(crate) max_calls_per_account: u16,
     #[command(flatten)]
-    pub(crate) log: LogFlags,
+    pub(crate) common: Common,
 }
 
 fn resync_period(text: &str) -> Result<Duration, String> {

@@ -60,7 +60,7 @@ struct Controller {
 
 /// Runs the controller until it is told to stop, or loses its Lease.
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let (client, stop) = program::start(&flags.log, flags.kubeconfig.as_deref()).await?;
+    let (client, stop) = program::start(&flags.common).await?;
     // Set once we lead.
     let leaders_cache = Arc::new(OnceLock::<Arc<Cache>>::new());
     let (metrics, registry) = Metrics::new(leaders_cache.clone());
@@ -87,7 +87,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     // A standby is ready, since a rolling update stops the leader only once its successor is.
     let probed = leaders_cache.clone();
     let readiness = move || probed.get().map_or(Ok(()), |cache| cache.readiness());
-    http::serve_probes(flags.health_addr.as_deref(), readiness).await?;
+    http::serve_probes(&flags.common, readiness).await?;
 
     let election = Election {
         client: &client,

@@ -10,7 +10,7 @@ use kube::{Resource, ResourceExt};
 use machine_api::Machine;
 use machine_plan::{
     health::HealthView,
-    round::{self, Read, Request, Round, Stages, Step, Subject, Write},
+    round::{Read, Request, Round, Stages, Step, Subject, Write},
     set,
 };
 use parking_lot::Mutex;
@@ -51,14 +51,7 @@ impl<K, S: Stages<Cache>> Reconciler for Runner<'_, K, S> {
                 Step::Start(request) => under_way.push_back(Box::pin(send(controller, request))),
                 Step::Wait => {
                     let outcome = under_way.next().await.unwrap_or(Ok(None));
-                    round.lock().finished(match outcome {
-                        Ok(lock) => {
-                            locks.extend(lock);
-                            Ok(())
-                        }
-                        Err(Failure::Stale) => Err(round::Failure::Stale),
-                        Err(failure) => Err(round::Failure::Refused(failure.to_string())),
-                    });
+                    round.lock().finished(outcome.map(|lock| locks.extend(lock)));
                 }
                 Step::End(end) => break end,
             }
@@ -66,11 +59,7 @@ impl<K, S: Stages<Cache>> Reconciler for Runner<'_, K, S> {
         if end.changes_report {
             item.cache.wake(&item.key);
         }
-        match end.failure {
-            None => Ok(end.again_at.into()),
-            Some(round::Failure::Stale) => Err(Failure::Stale),
-            Some(round::Failure::Refused(why)) => Err(Failure::Other(why)),
-        }
+        end.failure.map_or(Ok(end.again_at.into()), Err)
     }
 
     fn debounce(&self, usual: Duration) -> Duration {

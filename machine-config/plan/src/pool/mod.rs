@@ -37,19 +37,6 @@ pub struct Pool<'a> {
     pub is_inherited: bool,
 }
 
-/// What holds a rollout up, and the way out.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Wait {
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl Wait {
-    pub(crate) fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
-    }
-}
-
 /// The value of [`names::HALTED`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

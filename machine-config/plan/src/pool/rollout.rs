@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kit_plan::{Event, text::some_of};
+use kit_plan::{Event, Why, text::some_of};
 use machine_config_api::names;
 use serde_json::json;
 
-use super::{Halt, Pool, Wait, halt, last_good};
+use super::{Halt, Pool, halt, last_good};
 use crate::{
     Cluster, Kind, Step,
     cluster::annotation,
@@ -18,7 +18,7 @@ use crate::{
 pub struct Rollout {
     pub steps: Vec<Step>,
     /// By pool, why no further Node starts.
-    pub waits: BTreeMap<String, Wait>,
+    pub waits: BTreeMap<String, Why>,
 }
 
 /// `cluster` must show every step of the last call that was taken.
@@ -48,10 +48,10 @@ pub fn roll(cluster: &Cluster, pools: &[Pool<'_>], now: Timestamp) -> Rollout {
     rollout
 }
 
-fn inherited(pool: &Pool<'_>) -> Wait {
+fn inherited(pool: &Pool<'_>) -> Why {
     let name = pool.name();
     let key = names::MANAGE;
-    Wait::new(
+    Why::new(
         "Inherited",
         format!(
             "OpenShift configured this pool, so nothing is rolled out. See what would change with \
@@ -96,7 +96,7 @@ fn advance<'a>(
     pool: &Pool<'a>,
     control_plane_out: &mut Vec<&'a Node>,
     steps: &mut Vec<Step>,
-) -> Option<Wait> {
+) -> Option<Why> {
     let target = pool.target();
     let most = pool.max_unavailable().ok()?;
     let is_paused = pool.object.spec.paused;
@@ -157,30 +157,25 @@ fn advance<'a>(
         }
     }
     let unheard = (!silent.is_empty()).then(|| {
-        let nodes = some_of(silent.into_iter(), ", ");
-        Wait::new(
+        let nodes = some_of(silent, ", ");
+        Why::new(
             "NoDaemon",
             format!("No machine-config-daemon has reported from {nodes}. Look at its pod there"),
         )
     });
     let paused =
-        is_paused.then(|| Wait::new("Paused", "The pool is paused. Set spec.paused to false"));
+        is_paused.then(|| Why::new("Paused", "The pool is paused. Set spec.paused to false"));
     paused.or(wait).or(unheard)
 }
 
 /// The wait for the Nodes in `by`, unless one of them is just updating, which is normal in a rollout.
-fn blocked_by(
-    reason: &'static str,
-    cluster: &Cluster,
-    by: &[&Node],
-    way_out: &str,
-) -> Option<Wait> {
+fn blocked_by(reason: &'static str, cluster: &Cluster, by: &[&Node], way_out: &str) -> Option<Why> {
     let stuck = by.iter().filter(|node| !node.is_updating() || cluster.is_in_repair(node));
     let stuck: Vec<_> = stuck
         .filter_map(|it| Some(format!("Node {} {}", it.name(), cluster.outage(it)?)))
         .collect();
     (stuck.len() == by.len())
-        .then(|| Wait::new(reason, format!("{}. {way_out}", some_of(stuck.into_iter(), ", "))))
+        .then(|| Why::new(reason, format!("{}. {way_out}", some_of(stuck, ", "))))
 }
 
 fn set_desired(node: &Node, config: &str) -> Step {

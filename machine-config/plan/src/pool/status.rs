@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kit_plan::{Event, text::some_of};
+use kit_plan::{Event, Why, text::some_of};
 use machine_config_api::{
     names,
     pool::{self as api, MachineConfigPoolStatus},
 };
 
-use super::{Halt, Pool, Wait, halt};
+use super::{Halt, Pool, halt};
 use crate::{
     Cluster, Kind, Step, generated,
     node::{Node, WORKING},
@@ -20,9 +20,9 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct Obstacles {
     /// By pool.
-    pub rollouts: BTreeMap<String, Wait>,
+    pub rollouts: BTreeMap<String, Why>,
     /// By Node.
-    pub drains: BTreeMap<String, Wait>,
+    pub drains: BTreeMap<String, Why>,
     /// What the API server said to a write, by its object.
     pub refusals: BTreeMap<(Kind, String), String>,
 }
@@ -66,11 +66,11 @@ fn status(
     let render_error = render_error.map(|error| {
         let stays =
             if target.is_empty() { String::new() } else { format!(". The pool keeps {target}") };
-        Wait::new("RenderFailed", format!("{error}{stays}"))
+        Why::new("RenderFailed", format!("{error}{stays}"))
     });
     let degraded = degraded_nodes(cluster, pool, halt.as_ref());
     let node_error = degraded.first().map(|(_, first)| {
-        Wait::new(first.reason, some_of(degraded.iter().map(|(_, it)| it.message.clone()), ". "))
+        Why::new(first.reason, some_of(degraded.iter().map(|(_, it)| it.message.clone()), ". "))
     });
     let wait = wait(pool, obstacles);
 
@@ -99,9 +99,7 @@ fn status(
     let is_updating = !is_updated && (may_start || count(&Node::is_updating) > 0);
     let progress = format!("{updated} of {all} Nodes have {target}");
     let activities = pool.members.iter().filter_map(|node| activity(node)).collect::<Vec<_>>();
-    let detail = wait
-        .as_ref()
-        .map_or_else(|| some_of(activities.into_iter(), ". "), |it| it.message.clone());
+    let detail = wait.as_ref().map_or_else(|| some_of(activities, ". "), |it| it.message.clone());
     let warnings =
         pool.rendered.iter().flat_map(|it| it.warnings.iter().cloned()).collect::<Vec<_>>();
     let error = render_error.as_ref().or(node_error.as_ref());
@@ -122,17 +120,9 @@ fn status(
     match &render_error {
         Some(error) => set(api::RENDER_DEGRADED, true, error.reason, &error.message),
         None if warnings.is_empty() => set(api::RENDER_DEGRADED, false, "", ""),
-        None => set(api::RENDER_DEGRADED, false, "Warnings", &some_of(warnings.into_iter(), ". ")),
+        None => set(api::RENDER_DEGRADED, false, "Warnings", &some_of(warnings, ". ")),
     }
-    // Its time is when the present reason began.
-    if old.conditions.get(api::WAITING).map(|it| it.reason.as_str())
-        != wait.as_ref().map(|it| it.reason)
-    {
-        new.conditions.put(api::WAITING, None);
-    }
-    if let Some(wait) = &wait {
-        new.conditions.set(condition(api::WAITING, true, wait.reason, &wait.message, now));
-    }
+    new.conditions.put_waiting(wait.map(|it| (it.reason, it.message)), now);
 
     let was_fine = !old.conditions.get(api::RENDER_DEGRADED).is_some_and(|it| it.is_true());
     let event = render_error.filter(|_| was_fine).map(|it| Event::warning(it.reason, it.message));
@@ -144,7 +134,7 @@ fn degraded_nodes<'a>(
     cluster: &Cluster,
     pool: &Pool<'a>,
     halt: Option<&'a Halt>,
-) -> Vec<(&'a str, Wait)> {
+) -> Vec<(&'a str, Why)> {
     let halted = halt.map(|Halt { config, node, reason }| {
         let pool = pool.name();
         let key = names::HALTED;
@@ -152,7 +142,7 @@ fn degraded_nodes<'a>(
             "Node {node} failed to take {config}: {reason}. No other Node is given it. Mend or remove the \
              MachineConfig, or try again with `kubectl annotate mcp {pool} {key}-`"
         );
-        (node.as_str(), Wait::new("Halted", message))
+        (node.as_str(), Why::new("Halted", message))
     });
     let of_node = |node: &&'a Node| {
         let name = node.name();
@@ -160,7 +150,7 @@ fn degraded_nodes<'a>(
             node.reported_error().filter(|it| halt.is_none_or(|halt| halt.reason != *it));
         let refused = || {
             let why = pool.refusal_of(cluster, node)?;
-            Some(Wait::new(
+            Some(Why::new(
                 "Unreconcilable",
                 format!("Node {name} cannot take {}: {why}. Replace it", pool.target()),
             ))
@@ -168,7 +158,7 @@ fn degraded_nodes<'a>(
         Some((
             name,
             reported_error
-                .map(|why| Wait::new("NodeDegraded", format!("Node {name}: {why}")))
+                .map(|why| Why::new("NodeDegraded", format!("Node {name}: {why}")))
                 .or_else(refused)?,
         ))
     };
@@ -176,30 +166,30 @@ fn degraded_nodes<'a>(
         let message = format!(
             "Node {node} is selected by pool {rival} too, and so left alone. Remove a label"
         );
-        (*node, Wait::new("NodeInTwoPools", message))
+        (*node, Why::new("NodeInTwoPools", message))
     });
     halted.into_iter().chain(pool.members.iter().filter_map(of_node)).chain(contested).collect()
 }
 
-fn wait(pool: &Pool<'_>, obstacles: &Obstacles) -> Option<Wait> {
+fn wait(pool: &Pool<'_>, obstacles: &Obstacles) -> Option<Why> {
     let of_node = |node: &&Node| {
         let name = node.name();
         let reason = node.annotation(names::REASON);
         let refusal = obstacles.refusals.get(&(Kind::Node, name.into()));
         let wait = refusal
-            .map(|why| Wait::new("APIRequestFailed", why))
+            .map(|why| Why::new("APIRequestFailed", why))
             .or(obstacles.drains.get(name).cloned())
             .or((node.state() == WORKING && !reason.is_empty())
-                .then(|| Wait::new("DaemonWaits", reason)))
+                .then(|| Why::new("DaemonWaits", reason)))
             .or((node.is_updating() && !node.is_ready && node.drained_at().is_none()).then(
                 || {
-                    Wait::new(
+                    Why::new(
                         "NodeNotReady",
                         "it is not Ready, and its update has not begun. Repair or delete it",
                     )
                 },
             ))?;
-        Some(Wait { message: format!("Node {name}: {}", wait.message), ..wait })
+        Some(Why { message: format!("Node {name}: {}", wait.message), ..wait })
     };
     pool.members.iter().find_map(of_node).or(obstacles.rollouts.get(pool.name()).cloned())
 }

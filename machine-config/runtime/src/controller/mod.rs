@@ -33,9 +33,8 @@ pub struct Flags {
 
 /// Runs until it is told to stop, or loses its Lease.
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let Common { kubeconfig, health_addr, log } = &flags.common;
-    let (client, stop) = program::start(log, kubeconfig.as_deref()).await?;
-    http::serve_probes(health_addr.as_deref(), || Ok(())).await?;
+    let (client, stop) = program::start(&flags.common).await?;
+    http::serve_probes(&flags.common, || Ok(())).await?;
     let client = &client;
     let lead = async |leadership| {
         // The watches start only now, so that the cache shows all that the previous leader did.

@@ -64,9 +64,8 @@ fn period(text: &str) -> Result<Duration, String> {
 
 /// Runs until it is told to stop, which is safe at any moment.
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let Common { kubeconfig, health_addr, log } = &flags.common;
-    let (client, stop) = program::start(log, kubeconfig.as_deref()).await?;
-    http::serve_probes(health_addr.as_deref(), || Ok(())).await?;
+    let (client, stop) = program::start(&flags.common).await?;
+    http::serve_probes(&flags.common, || Ok(())).await?;
     let Flags { node_name, root, host_command, boot_id_file, .. } = &flags;
     let files = Files::open(root).with_context(|| format!("--root {}", root.display()))?;
     let host =

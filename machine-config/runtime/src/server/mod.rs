@@ -58,9 +58,8 @@ struct Server {
 
 /// Runs until it is told to stop.
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let Common { kubeconfig, health_addr, log } = &flags.common;
-    let (client, stop) = program::start(log, kubeconfig.as_deref()).await?;
-    http::serve_probes(health_addr.as_deref(), || Ok(())).await?;
+    let (client, stop) = program::start(&flags.common).await?;
+    http::serve_probes(&flags.common, || Ok(())).await?;
     let Flags { listen, tls_dir, url, require_token, namespace, .. } = flags;
     let (is_loopback, is_everywhere) = match listen.host() {
         Some(Host::Ipv4(address)) => (address.is_loopback(), address.is_unspecified()),

@@ -65,7 +65,7 @@ impl<V: View> Stages<V> for DeploymentRound {
                 if draft.is_empty() {
                     return self.last.end(None);
                 }
-                self.reads_nodes = draft.iter().any(Change::removes_machines);
+                self.reads_nodes = draft.iter().any(|it| it.removes_machines);
                 (Stage::ReadSets, Next::in_turn([Read::Deployment(deployment.clone())]))
             }
             Stage::ReadSets => {
@@ -80,13 +80,14 @@ impl<V: View> Stages<V> for DeploymentRound {
             }
             Stage::PlanAfresh => {
                 let changes = plan();
-                if !self.reads_nodes && changes.iter().any(Change::removes_machines) {
+                if !self.reads_nodes && changes.iter().any(|it| it.removes_machines) {
                     // This plan rests on Nodes that were not read. The next round reads them.
                     return self.last.end(Some(Failure::Stale));
                 }
-                let requests = changes.into_iter().flat_map(|change| {
-                    let event = change.event().cloned().map(|it| Request::record(&*deployment, it));
-                    [Request::Write(change.into())].into_iter().chain(event)
+                let requests = changes.into_iter().flat_map(|Change { write, event, .. }| {
+                    [write.into()]
+                        .into_iter()
+                        .chain(event.map(|it| Request::record(&*deployment, it)))
                 });
                 (Stage::End, Next::in_turn(requests))
             }

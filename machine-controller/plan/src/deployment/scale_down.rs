@@ -91,7 +91,7 @@ impl<'a> ScaleDown<'a> {
     /// The marks, or once those are all in place, the new sizes.
     pub fn changes(self) -> Vec<Change> {
         let unmarked = self.sets.iter().flat_map(|set| &set.to_mark);
-        let marks: Vec<Change> = unmarked.map(|machine| mark(machine, true)).collect();
+        let marks: Vec<Change> = unmarked.filter_map(|machine| mark(machine, true)).collect();
         if !marks.is_empty() {
             return marks;
         }
@@ -164,11 +164,11 @@ impl<'a> SetScaleDown<'a> {
 }
 
 /// The write that puts our mark on a Machine, or takes it off.
-pub(super) fn mark(old: &Arc<Machine>, is_wanted: bool) -> Change {
+pub(super) fn mark(old: &Arc<Machine>, is_wanted: bool) -> Option<Change> {
     let mut new = Machine::clone(old);
     new.annotations_mut().remove(MARK.0);
     new.annotations_mut().extend(is_wanted.then(|| (MARK.0.into(), MARK.1.into())));
-    Change::Mark { old: old.clone(), new: Arc::new(new) }
+    Some(Change { removes_machines: true, ..Change::edit_machine(old, new)? })
 }
 
 /// The write that gives the set this size, if it is new. `spared` of the Machines that are

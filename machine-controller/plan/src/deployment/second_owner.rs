@@ -29,6 +29,7 @@ use super::{
 use crate::{
     Digest,
     record::Record,
+    round::Write,
     set::{self, is_manageable},
 };
 
@@ -79,10 +80,6 @@ fn kept(deployment: &MachineDeployment, machine: &Machine, digest: Digest) -> Ma
     new
 }
 
-fn edit(old: &Arc<Machine>, new: Machine) -> Option<Change> {
-    (old.metadata != new.metadata).then(|| Change::Keep { old: old.clone(), new: Arc::new(new) })
-}
-
 /// The writes that come before a set's adoption, so that a set with an owner is safe to delete.
 pub(super) fn keep_before_adoption(
     seen: Observed<'_>,
@@ -92,7 +89,9 @@ pub(super) fn keep_before_adoption(
     let lacking = seen.machines.iter().filter(|machine| {
         set::owns(set, machine) && is_manageable(machine) && !is_kept_by(seen.deployment, machine)
     });
-    lacking.filter_map(|machine| edit(machine, kept(seen.deployment, machine, digest))).collect()
+    lacking
+        .filter_map(|machine| Change::edit_machine(machine, kept(seen.deployment, machine, digest)))
+        .collect()
 }
 
 /// Makes the deployment, and no other, the second owner of its sets' Machines.
@@ -117,7 +116,7 @@ pub(super) fn keep(children: &Children<'_>, _: &Rules) -> Vec<Change> {
             if set::owns(child.set, machine) && is_manageable(machine) && is_lacking(machine) {
                 let mut new = kept(deployment, machine, digest);
                 new.owner_references_mut().retain(|owner| !is_rival(owner));
-                changes.extend(edit(machine, new));
+                changes.extend(Change::edit_machine(machine, new));
             }
         }
     }
@@ -179,7 +178,7 @@ pub(super) fn replace_deleted_set(children: &Children<'_>, rules: &Rules) -> Vec
         let mut new = kept(seen.deployment, leftover.machine, *digest);
         new.owner_references_mut().retain(|owner| owner.controller != Some(true));
         new.labels_mut().insert(TEMPLATE_HASH.into(), hash.clone());
-        edit(leftover.machine, new)
+        Change::edit_machine(leftover.machine, new)
     };
     let relabelled: Vec<Change> =
         leftovers.iter().filter(|it| it.digest == *digest).filter_map(relabel).collect();
@@ -190,5 +189,5 @@ pub(super) fn replace_deleted_set(children: &Children<'_>, rules: &Rules) -> Vec
     let (name, count) = (set.name_any(), set.spec.replicas);
     let message = format!("MachineSet {name} takes over the Machines of a deleted set ({count})");
     let event = Event::normal("ReplacedMachineSet", message);
-    Vec::from_iter((count > 0).then(|| Change::Create { set: Arc::new(set), event }))
+    Vec::from_iter((count > 0).then(|| Change::new(Write::CreateSet(set.into()), event)))
 }

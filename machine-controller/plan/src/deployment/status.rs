@@ -4,7 +4,6 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kit_plan::{
     Event, patch,
-    text::shorten,
     time::{after, sooner},
 };
 use machine_api::{
@@ -19,7 +18,7 @@ use super::{
     rules::Rules,
     waiting,
 };
-use crate::conditions::{INVALID_CONFIGURATION, put_waiting};
+use crate::conditions::INVALID_CONFIGURATION;
 
 /// True while at most `maxUnavailable` of `replicas` are unavailable.
 pub const AVAILABLE: &str = "Available";
@@ -78,7 +77,7 @@ pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Repo
         Err(why) => {
             new.progress = None;
             let progressing = Condition::new(PROGRESSING, Some(false), now)
-                .because(INVALID_CONFIGURATION, shorten(why.clone()));
+                .because(INVALID_CONFIGURATION, why.clone());
             let waiting = format!("Nothing is done until the spec is mended: {why}");
             (Progress::Stuck, progressing, Some((INVALID_CONFIGURATION, waiting)), None)
         }
@@ -97,7 +96,7 @@ pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Repo
         _ => None,
     };
     new.conditions.set(progressing);
-    put_waiting(&mut new.conditions, waiting, now);
+    new.conditions.put_waiting(waiting, now);
 
     let patch = patch::status(&old, &new, &deployment.metadata);
     let again_at = sooner(children.changes_at(), deadline.filter(|at| now < *at));

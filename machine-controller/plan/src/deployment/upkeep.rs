@@ -1,15 +1,16 @@
 //! Which sets a deployment has, and all about them but their sizes.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelectorRequirement, ObjectMeta};
-use kit_plan::{Event, text::some_of};
+use kit_plan::{Event, patch, text::some_of};
 use kube::{ResourceExt, core::SelectorExt};
 use machine_api::{
     MachineSet, MachineSetSpec, MachineTemplate,
     deployment::{CHANGE_CAUSE, MachineDeployment, REVISION, TEMPLATE_DIGEST, TEMPLATE_HASH},
     names,
 };
+use serde_json::json;
 
 use super::{
     Change, Observed,
@@ -22,6 +23,7 @@ use super::{
 use crate::{
     Digest,
     machine::{fallback, propagation},
+    round::Write,
     set,
 };
 
@@ -89,7 +91,7 @@ pub(super) fn adopt(children: &Children<'_>, rules: &Rules) -> Vec<Change> {
     if standing != digest {
         message += ", whose template differs, so its Machines are to be replaced";
     } else if !defaults.is_empty() {
-        let fields = some_of(defaults.into_iter(), ", ");
+        let fields = some_of(defaults, ", ");
         message += &format!(
             ". Fields that only one providerSpec has are taken for defaults, and replace no \
              Machine: {fields}"
@@ -108,7 +110,8 @@ fn inherit_size(deployment: &MachineDeployment, set: &MachineSet) -> Option<Chan
             set.name_any()
         );
         let event = Event::normal("InheritedReplicas", message);
-        Change::Scale { deployment: Arc::new(deployment.clone()), replicas, event }
+        let patch = patch::conditional(json!({"spec": {"replicas": replicas}}), &deployment.metadata);
+        Change::new(Write::PatchDeployment(deployment.clone().into(), patch), event)
     })
 }
 
@@ -208,7 +211,8 @@ pub(super) fn create(children: &Children<'_>, rules: &Rules) -> Vec<Change> {
     };
     copy(children.seen.deployment, &mut set, CHANGE_CAUSE);
     size_for_adoption(children.seen, &mut set);
-    vec![Change::Create { event: rolling_out(&set), set: Arc::new(set) }]
+    let event = rolling_out(&set);
+    vec![Change::new(Write::CreateSet(set.into()), event)]
 }
 
 /// A set of no size with this template, which stands for `digest`.
@@ -257,12 +261,14 @@ pub(super) fn size_for_adoption(seen: Observed<'_>, set: &mut MachineSet) {
 pub(super) fn clean_up(children: &Children<'_>, rules: &Rules) -> Vec<Change> {
     let Some(current) = children.current().filter(|_| !rules.is_paused) else { return Vec::new() };
     let emptied = children.old().rev().filter(|child| child.is_empty() && !child.is_deleting());
-    let mut changes: Vec<Change> =
-        emptied.skip(rules.history).map(|child| Change::Prune(child.set.clone())).collect();
+    // Conditional, since someone may have scaled the set up since it was seen to be empty.
+    let prune =
+        |child: &ChildSet<'_>| Change::new(Write::DeleteUnchangedSet(child.set.clone()), None);
+    let mut changes: Vec<Change> = emptied.skip(rules.history).map(prune).collect();
 
     if current.surplus() == 0 && children.old().all(|child| child.size() == 0) {
         let marked = current.members.iter().filter(|m| m.has_our_mark() && m.is_ours());
-        changes.extend(marked.map(|member| mark(member.machine, false)));
+        changes.extend(marked.filter_map(|member| mark(member.machine, false)));
     }
 
     let (has, wanted) = (&current.set.spec.template, &children.seen.deployment.spec.template);

@@ -94,8 +94,7 @@ fn old_members<'a>(children: &'a Children<'a>) -> impl Iterator<Item = &'a Membe
 }
 
 fn names<'a>(members: impl Iterator<Item = &'a Member<'a>>) -> Option<String> {
-    let names: Vec<String> = members.map(|member| member.machine.name_any()).collect();
-    (!names.is_empty()).then(|| some_of(names.into_iter(), ", "))
+    Some(some_of(members.map(|member| member.machine.name_any()), ", ")).filter(|it| !it.is_empty())
 }
 
 fn on_delete(children: &Children<'_>, rules: &Rules) -> Why {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use actuator_api::GoDuration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kit_plan::{Portion, selector};
+use kit_plan::{Portion, Why, selector};
 use kube::{ResourceExt, core::Selector};
 use machine_api::{
     health_check::{DEFAULT_MAX_UNHEALTHY, DEFAULT_NODE_STARTUP_TIMEOUT, MachineHealthCheck},
@@ -41,41 +41,31 @@ pub(super) enum Strategy {
     External(Template),
 }
 
-/// Why a check repairs nothing until it is mended.
-pub(super) struct Invalid {
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl From<String> for Invalid {
-    fn from(message: String) -> Self {
-        Self { reason: INVALID_CONFIGURATION, message }
-    }
+fn invalid(message: impl Into<String>) -> Why {
+    Why::new(INVALID_CONFIGURATION, message)
 }
 
 impl Policy {
-    pub fn read(
-        check: &Check,
-        config_map: Option<&BTreeMap<String, String>>,
-    ) -> Result<Self, Invalid> {
+    /// The error says why the check repairs nothing until it is mended.
+    pub fn read(check: &Check, config_map: Option<&BTreeMap<String, String>>) -> Result<Self, Why> {
         if let Some(why) = &check.unreadable {
-            return Err(why.to_string().into());
+            return Err(invalid(&**why));
         }
         let spec = &check.object.spec;
         let limit = spec.max_unhealthy.clone();
         let limit = limit.unwrap_or_else(|| IntOrString::String(DEFAULT_MAX_UNHEALTHY.into()));
         let startup = spec.node_startup_timeout.as_deref().unwrap_or(DEFAULT_NODE_STARTUP_TIMEOUT);
-        let startup = duration("spec.nodeStartupTimeout", startup)?;
-        let mut rules = rules(&check.object)?;
+        let startup = duration("spec.nodeStartupTimeout", startup).map_err(invalid)?;
+        let mut rules = rules(&check.object).map_err(invalid)?;
         if rules.is_empty() && check.form == Form::V1Alpha1 {
             rules = config_map::rules(config_map)
-                .map_err(|message| Invalid { reason: "InvalidConfigMap", message })?;
+                .map_err(|message| Why { reason: "InvalidConfigMap", message })?;
         }
         Ok(Self {
             form: check.form,
-            selector: selector::read(&spec.selector)?,
+            selector: selector::read(&spec.selector).map_err(invalid)?,
             rules,
-            limit: Portion::read("spec.maxUnhealthy", &limit)?,
+            limit: Portion::read("spec.maxUnhealthy", &limit).map_err(invalid)?,
             startup: Some(startup).filter(|startup| !startup.is_zero()),
             strategy: strategy(&check.object)?,
         })
@@ -105,9 +95,9 @@ fn rules(check: &MachineHealthCheck) -> Result<Vec<Rule>, String> {
         .collect()
 }
 
-fn strategy(check: &MachineHealthCheck) -> Result<Strategy, Invalid> {
+fn strategy(check: &MachineHealthCheck) -> Result<Strategy, Why> {
     if let Some(reference) = &check.spec.remediation_template {
-        return Ok(Strategy::External(Template::read(reference)?));
+        return Ok(Strategy::External(Template::read(reference).map_err(invalid)?));
     }
     let mut strategy = Strategy::Delete;
     for key in names::REMEDIATION_STRATEGY {
@@ -120,7 +110,7 @@ fn strategy(check: &MachineHealthCheck) -> Result<Strategy, Invalid> {
                     "annotation {key}: {value:?} is no strategy; set it to external-baremetal to \
                      have Machines fenced, or remove it to have them deleted"
                 );
-                return Err(Invalid { reason: "UnknownStrategy", message });
+                return Err(Why { reason: "UnknownStrategy", message });
             }
         }
     }

@@ -138,7 +138,7 @@ impl HealthRound {
         now: Timestamp,
     ) -> Transition {
         let namespace = || self.subject.namespace().to_owned();
-        let refusal = failure.clone().and_then(Failure::refusal);
+        let refusal = failure.as_ref().and_then(Failure::refusal);
         match stage {
             Stage::Begin => {
                 let is_due = self.poll_at.is_none_or(|time| time <= now);

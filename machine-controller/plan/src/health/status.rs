@@ -3,10 +3,7 @@
 
 use actuator_api::labels;
 use jiff::Timestamp;
-use kit_plan::{
-    Event, Portion, meta, patch,
-    text::{shorten, some_of},
-};
+use kit_plan::{Event, Portion, Why, meta, patch, text::some_of};
 use machine_api::{
     Condition,
     health_check::{
@@ -20,7 +17,7 @@ use super::{
     Action, Check, External, Observed, Plan, RefusedStep,
     evaluation::{self, Evaluation},
     hold::Hold,
-    policy::{Invalid, Rule, STATUSES, Strategy},
+    policy::{Rule, STATUSES, Strategy},
     repair::deletable,
 };
 use crate::conditions::WAITING;
@@ -62,8 +59,7 @@ impl<'a> StatusBuilder<'a> {
             self.events.extend(event.map(|event| Event::warning(event, &message)));
             conditions.put(type_, None);
         }
-        conditions
-            .set(Condition::new(type_, Some(holds), self.now).because(reason, shorten(message)));
+        conditions.set(Condition::new(type_, Some(holds), self.now).because(reason, message));
     }
 
     /// Sets a condition that is True unless there is a fault.
@@ -89,7 +85,7 @@ impl<'a> StatusBuilder<'a> {
         self.stop(("Paused", message), None);
     }
 
-    pub fn invalid(&mut self, Invalid { reason, message }: &Invalid) {
+    pub fn invalid(&mut self, Why { reason, message }: &Why) {
         let message = format!("Nothing is repaired until this is mended: {message}");
         self.stop((reason, message), Some("FailedValidate"));
     }
@@ -109,7 +105,7 @@ impl<'a> StatusBuilder<'a> {
             let message = format!(
                 "{unhealthy} of {total} Machines are unhealthy, starting or being repaired ({}), and \
                  maxUnhealthy allows {limit}. Nothing is repaired until they are fewer, or it is raised",
-                some_of(not_healthy.into_iter(), ", ")
+                some_of(not_healthy, ", ")
             );
             (TOO_MANY_UNHEALTHY, message)
         });

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use actuator_api::{GoDuration, SecretBytes};
 use jiff::Timestamp;
-use kit_plan::{meta, patch, text::shorten};
+use kit_plan::{Why, meta, patch};
 use machine_api::{
     Condition,
     join::{JoinConfig, JoinConfigSpec, JoinConfigStatus, READY},
@@ -28,10 +28,11 @@ pub struct Observed<'a> {
     /// The kubeconfig in the ConfigMap kube-public/cluster-info.
     pub cluster_info: Option<&'a str>,
     /// The key, if the controller has the rights that joining takes.
-    pub key: Result<Key, Unusable>,
+    pub key: Result<Key, Why>,
 }
 
-pub type Verdict = Result<Arc<Usable>, Unusable>;
+/// The error is for the JoinConfig's condition `Ready`.
+pub type Verdict = Result<Arc<Usable>, Why>;
 
 /// A JoinConfig that Machines can be made with.
 #[derive(Debug)]
@@ -42,26 +43,12 @@ pub struct Usable {
     pub(super) own_part: OwnPart,
 }
 
-/// Why a JoinConfig cannot be used.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Unusable {
-    /// That of the condition `Ready`.
-    pub reason: &'static str,
-    pub message: String,
+pub(super) fn invalid_spec(field: &str, why: impl std::fmt::Display) -> Why {
+    Why::new("InvalidSpec", format!("spec.{field}: {why}"))
 }
 
-impl Unusable {
-    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: shorten(message.into()) }
-    }
-
-    pub(super) fn spec(field: &str, why: impl std::fmt::Display) -> Self {
-        Self::new("InvalidSpec", format!("spec.{field}: {why}"))
-    }
-
-    pub(super) fn user_data(secret: &str, why: impl std::fmt::Display) -> Self {
-        Self::new("UnusableUserData", format!("Secret {secret} {why}"))
-    }
+pub(super) fn unusable_user_data(secret: &str, why: impl std::fmt::Display) -> Why {
+    Why::new("UnusableUserData", format!("Secret {secret} {why}"))
 }
 
 /// How long a JoinConfig's tokens last.
@@ -81,12 +68,12 @@ impl Timing {
     /// A token's expiry is in whole seconds, and it is renewed after a third of its life.
     const SHORTEST: Duration = Duration::from_secs(3);
 
-    pub fn of(spec: &JoinConfigSpec) -> Result<Self, Unusable> {
+    pub fn of(spec: &JoinConfigSpec) -> Result<Self, Why> {
         let read = |field, text: &Option<String>, default| match text.as_deref().map(str::parse) {
             None => Ok(default),
             Some(Ok(GoDuration(time))) if time >= Self::SHORTEST => Ok(time),
-            Some(Ok(_)) => Err(Unusable::spec(field, "must be at least 3s")),
-            Some(Err(why)) => Err(Unusable::spec(field, why)),
+            Some(Ok(_)) => Err(invalid_spec(field, "must be at least 3s")),
+            Some(Err(why)) => Err(invalid_spec(field, why)),
         };
         let Self { token_lifetime, join_timeout } = Self::default();
         Ok(Self {
@@ -103,10 +90,7 @@ pub fn judge(seen: Observed<'_>) -> Verdict {
     Timing::of(spec)?;
     let method = match (&spec.template, &spec.kubeadm) {
         (Some(_), Some(_)) => {
-            return Err(Unusable::spec(
-                "kubeadm",
-                "has no effect beside spec.template; remove one",
-            ));
+            return Err(invalid_spec("kubeadm", "has no effect beside spec.template; remove one"));
         }
         (Some(template), None) => Method::Template(template.clone()),
         (None, settings) => {
@@ -116,7 +100,7 @@ pub fn judge(seen: Observed<'_>) -> Verdict {
         }
     };
     let destination = Destination::find(spec, cluster_info)?;
-    let own_part = OwnPart::read(secret).map_err(|why| Unusable::user_data(name, why))?;
+    let own_part = OwnPart::read(secret).map_err(|why| unusable_user_data(name, why))?;
     let recipe = Recipe {
         format: spec.format.unwrap_or_default(),
         destination,

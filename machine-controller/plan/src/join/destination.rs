@@ -4,14 +4,14 @@ use std::net::Ipv6Addr;
 
 use actuator_api::manifest;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kit_plan::names::is_object_name;
+use kit_plan::{Why, names::is_object_name};
 use machine_api::join::JoinConfigSpec;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 use x509_parser::pem::Pem;
 
-use super::{Joins, Unusable};
+use super::{Joins, config::invalid_spec};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,13 +24,13 @@ pub struct Destination {
 
 impl Destination {
     /// `cluster_info` is the kubeconfig in the ConfigMap of that name. The spec overrules it.
-    pub fn find(spec: &JoinConfigSpec, cluster_info: Option<&str>) -> Result<Self, Unusable> {
+    pub fn find(spec: &JoinConfigSpec, cluster_info: Option<&str>) -> Result<Self, Why> {
         let cluster = published_cluster(cluster_info);
         let published = |key: &str| cluster[key].as_str();
         let unpublished = |what: &str, field: &str| {
             let lack =
                 if cluster_info.is_some() { "has no usable" } else { "is missing, and so is the" };
-            Unusable::new(
+            Why::new(
                 "NoClusterInfo",
                 format!("The ConfigMap kube-public/cluster-info {lack} {what}; set spec.{field}"),
             )
@@ -38,16 +38,14 @@ impl Destination {
 
         let endpoint = match &spec.endpoint {
             Some(given) => endpoint(given).ok_or_else(|| {
-                Unusable::spec("endpoint", "is not HOST:PORT, such as api.example.com:6443")
+                invalid_spec("endpoint", "is not HOST:PORT, such as api.example.com:6443")
             })?,
             None => published("server")
                 .and_then(endpoint)
                 .ok_or_else(|| unpublished("API server's address", "endpoint"))?,
         };
         let ca_bundle = match &spec.ca_bundle {
-            Some(given) => {
-                bundle(given.as_bytes()).map_err(|why| Unusable::spec("caBundle", why))?
-            }
+            Some(given) => bundle(given.as_bytes()).map_err(|why| invalid_spec("caBundle", why))?,
             None => published("certificate-authority-data")
                 .and_then(|data| bundle(&BASE64_STANDARD.decode(data).ok()?).ok())
                 .ok_or_else(|| unpublished("certificate authority", "caBundle"))?,

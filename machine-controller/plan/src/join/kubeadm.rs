@@ -1,11 +1,13 @@
 //! The user data that runs `kubeadm join`.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use kit_plan::Why;
 use machine_api::join::{Format, Kubeadm};
 use serde_json::{Value, json};
 
 use super::{
-    Recipe, Unusable,
+    Recipe,
+    config::invalid_spec,
     token::Token,
     user_data::{Installation, cloud_init, ignition},
 };
@@ -19,13 +21,13 @@ const RESERVED: [(&str, &str); 5] = [
     ("bootstrap-kubeconfig", "kubeadm writes it"),
 ];
 
-pub(super) fn check(settings: &Kubeadm) -> Result<(), Unusable> {
+pub(super) fn check(settings: &Kubeadm) -> Result<(), Why> {
     // kubeadm joins the flags with spaces into one quoted variable, and escapes nothing.
     let is_unsafe = |c: char| c.is_whitespace() || c.is_control() || "\"'\\`$".contains(c);
     const UNSAFE: &str = "holds a space, a quote, a backslash or a $, which kubeadm cannot pass on";
     for (name, value) in &settings.kubelet_extra_args {
         let refuse =
-            |why: &str| Err(Unusable::spec(&format!("kubeadm.kubeletExtraArgs.{name}"), why));
+            |why: &str| Err(invalid_spec(&format!("kubeadm.kubeletExtraArgs.{name}"), why));
         let is_flag = name.starts_with(|c: char| c.is_ascii_lowercase())
             && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
         if !is_flag {
@@ -38,7 +40,7 @@ pub(super) fn check(settings: &Kubeadm) -> Result<(), Unusable> {
     }
     match &settings.cri_socket {
         Some(socket) if socket.contains(is_unsafe) => {
-            Err(Unusable::spec("kubeadm.criSocket", UNSAFE))
+            Err(invalid_spec("kubeadm.criSocket", UNSAFE))
         }
         _ => Ok(()),
     }

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use machine_api::{Machine, join::JoinConfig};
 
 pub use self::{
-    config::{Observed, Timing, Unusable, Usable, Verdict, judge, report},
+    config::{Observed, Timing, Usable, Verdict, judge, report},
     csr::{Csr, Outcome, Signer},
     recipe::Recipe,
 };

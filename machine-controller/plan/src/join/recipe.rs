@@ -2,12 +2,17 @@
 
 use actuator_api::{Secret, SecretBytes, SecretPurpose, UserData};
 use k8s_openapi::api::core::v1::Taint;
-use kit_plan::names::{is_key, is_label_value};
+use kit_plan::{
+    Why,
+    names::{is_key, is_label_value},
+};
 use machine_api::join::{Format, Kubeadm};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Unusable, Usable,
+    Usable,
+    config::invalid_spec,
+    config::unusable_user_data,
     destination::Destination,
     kubeadm, template,
     token::Token,
@@ -50,18 +55,18 @@ impl Recipe {
         own_part: &OwnPart,
         node: &str,
         token: &Token,
-    ) -> Result<String, Unusable> {
+    ) -> Result<String, Why> {
         let (join, start) = match &self.method {
             Method::Kubeadm(settings) => {
                 (kubeadm::user_data(self, settings, node, token), Start::ThroughUnit)
             }
             Method::Template(text) => {
                 let filled = template::user_data(self, text, node, token);
-                (filled.map_err(|why| Unusable::spec("template", why))?, Start::AtOnce)
+                (filled.map_err(|why| invalid_spec("template", why))?, Start::AtOnce)
             }
         };
         user_data::combine(self.format, own_part, join, start)
-            .map_err(|why| Unusable::user_data(config, why))
+            .map_err(|why| unusable_user_data(config, why))
     }
 }
 
@@ -104,7 +109,7 @@ impl Usable {
         recipe: &Recipe,
         node: &str,
         token: &Token,
-    ) -> Result<Secret, Unusable> {
+    ) -> Result<Secret, Why> {
         let user_data = recipe.user_data(config, &self.own_part, node, token)?;
         let mut data = self.own_part.other_keys.clone();
         data.insert(UserData::KEY.into(), SecretBytes::new(user_data));

@@ -88,9 +88,8 @@ impl Planner<'_> {
             ),
             Some(node) => self.drain(&node)?,
         };
-        self.drained = Some(
-            Condition::new(DRAINED, Some(true), self.now).because(end.reason(), shorten(message)),
-        );
+        self.drained =
+            Some(Condition::new(DRAINED, Some(true), self.now).because(end.reason(), message));
         Ok(())
     }
 

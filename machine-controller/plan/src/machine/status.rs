@@ -192,7 +192,7 @@ impl Planner<'_> {
         if is_polling && matches!(blocked, Some(Blocked::Queued | Blocked::Calling(_))) {
             return;
         }
-        conditions::put_waiting(all, blocked.map(|it| (it.reason(), self.describe(it))), self.now);
+        all.put_waiting(blocked.map(|it| (it.reason(), self.describe(it))), self.now);
     }
 
     fn describe(&self, blocked: &Blocked) -> String {

@@ -13,11 +13,12 @@ mod request;
 use std::{borrow::Cow, collections::VecDeque, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+pub use kit_plan::Failure;
 use kit_plan::{Parsed, Report};
 use kube::Resource;
 use machine_api::{Machine, MachineSet, deployment::MachineDeployment};
 
-pub use self::request::{Failure, Read, Request, Write};
+pub use self::request::{Read, Request, Write};
 use crate::node::Nodes;
 
 /// The cache, as a round sees it. Each [`Read`] and [`Write`] must show in it once it has finished.
@@ -170,7 +171,7 @@ pub(crate) struct LastRound {
 
 impl LastRound {
     pub fn end(&mut self, failure: Option<Failure>) -> Next {
-        let refusal = failure.clone().and_then(Failure::refusal);
+        let refusal = failure.as_ref().and_then(Failure::refusal);
         let changes_report = self.refusal != refusal;
         self.refusal = refusal;
         Next::End(End { failure, again_at: self.again_at.take(), changes_report })

@@ -59,7 +59,7 @@ pub enum Read {
 }
 
 /// Patches are merge patches.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Write {
     /// Create [`new_machine`](crate::set::new_machine). If the name is taken, read that Machine and succeed.
     CreateMachine { set: Arc<MachineSet>, name: String },
@@ -81,18 +81,4 @@ pub enum Write {
     CreateRemediation { machine: Arc<Machine>, kind: ObjectKind, request: Value },
     /// Delete the request that is named after the Machine, if it has this UID.
     DeleteRemediation { machine: Arc<Machine>, kind: ObjectKind, uid: String },
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Failure {
-    /// It was planned from an object that has changed since. The cache now has the new version.
-    Stale,
-    /// It was refused, or its outcome is unknown.
-    Refused(String),
-}
-
-impl Failure {
-    pub(crate) fn refusal(self) -> Option<String> {
-        if let Self::Refused(why) = self { Some(why) } else { None }
-    }
 }

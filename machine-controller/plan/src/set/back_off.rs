@@ -143,7 +143,7 @@ impl fmt::Display for BackOff {
             f,
             "Its new Machines keep failing or never join, so the replacement of {} waits until {}. \
              An edit of the template ends the wait, and a Machine that you delete is replaced at once",
-            some_of(self.machines.iter().cloned(), ", "),
+            some_of(&self.machines, ", "),
             self.until
         )
     }

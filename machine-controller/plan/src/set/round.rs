@@ -142,7 +142,7 @@ impl SetRound {
         if changes.iter().any(|change| matches!(change, Change::PatchOwners(..)))
             && let Some(owner) = deployment::missing_owner(set, view)
         {
-            return self.last.end(Some(Failure::Refused(format!(
+            return self.last.end(Some(Failure::Other(format!(
                 "it adopts no Machine while its owner, an earlier MachineDeployment {owner}, does not \
                  exist; remove its metadata.ownerReferences"
             ))));

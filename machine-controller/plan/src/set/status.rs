@@ -45,7 +45,7 @@ pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Repo
         Err(why) => (Some((INVALID_CONFIGURATION.into(), why)), None),
     };
     let failure = trouble.map(|(reason, message): (String, String)| {
-        Condition::new(REPLICA_FAILURE, Some(true), now).because(&reason, shorten(message))
+        Condition::new(REPLICA_FAILURE, Some(true), now).because(&reason, message)
     });
     if let Some(invalid) = failure.as_ref().filter(|c| c.reason == INVALID_CONFIGURATION) {
         new.error_reason = Some(invalid.reason.clone());
@@ -63,7 +63,7 @@ pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Repo
     let was = old.conditions.get(WAITING).map(|condition| condition.reason.as_str());
     let begun = wait.as_ref().filter(|wait| was != Some(wait.reason));
     let event = begun.map(|wait| Event::warning(wait.reason, &wait.message)).or(event);
-    conditions::put_waiting(&mut new.conditions, wait.map(|wait| (wait.reason, wait.message)), now);
+    new.conditions.put_waiting(wait.map(|wait| (wait.reason, wait.message)), now);
 
     let patch = patch::status(&old, &new, &seen.set.metadata);
     Report { patch, events: Vec::from_iter(event), again_at, warning: None }
@@ -106,7 +106,7 @@ fn undeletable_surplus(seen: Observed<'_>) -> Option<String> {
             "Its template is not of the control plane, so it deletes no Machine that is: {}. Delete \
              them yourself, or give the template the label \
              machine.openshift.io/cluster-api-machine-role: master",
-            some_of(names.into_iter(), ", ")
+            some_of(names, ", ")
         )
     })
 }

@@ -5,6 +5,7 @@ use machine_plan::{
     deployment::{self, Change},
     join::token::{Key, Token},
     record::Record,
+    round::Write,
     set,
 };
 use serde_json::{Value, json};
@@ -46,7 +47,9 @@ fn a_template_keeps_its_set() {
         let nodes = &Nodes::default();
         let seen = deployment::Observed { deployment, sets: &[], machines: &[], nodes };
         let changes = deployment::plan(seen, crate::at(0));
-        let [Change::Create { set, .. }] = &changes[..] else { panic!("{changes:?}") };
+        let [Change { write: Write::CreateSet(set), .. }] = &changes[..] else {
+            panic!("{changes:?}")
+        };
         stored::assert_kept(&stored, set);
     }
 }

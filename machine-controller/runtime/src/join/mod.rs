@@ -7,10 +7,10 @@ mod rights;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kit_plan::{Parsed, meta};
+use kit_plan::{Parsed, Why, meta};
 use kit_runtime::{Failure, Reconciler, Requeue, WorkItem, driver::drive, status};
 use machine_api::join::JoinConfig;
-use machine_plan::join::{self, Joins, Unusable, Verdict};
+use machine_plan::join::{self, Joins, Verdict};
 
 pub(crate) use self::{
     requests::{approve, delete_token, write_token},
@@ -50,7 +50,7 @@ impl Reconciler for Judge<'_> {
         }
         let basis = cache.basis(&config);
         let verdict = match &config.unreadable {
-            Some(why) => Err(Unusable::new("InvalidSpec", &**why)),
+            Some(why) => Err(Why::new("InvalidSpec", &**why)),
             None => judge(self.controller, &config, &basis).await,
         };
         let is_settled = rights.are_confirmed()
@@ -69,7 +69,7 @@ async fn judge(controller: &Controller, config: &JoinConfig, basis: &Basis) -> V
     let secret = match basis.secret_version {
         Some(_) => {
             let secret = cloud.read_secret(namespace, name).await;
-            Some(secret.map_err(|error| Unusable::new(REQUEST_FAILED, error.message))?)
+            Some(secret.map_err(|error| Why::new(REQUEST_FAILED, error.message))?)
         }
         None => None,
     };

@@ -11,10 +11,11 @@ use k8s_openapi::{
         core::v1::Secret,
     },
 };
+use kit_plan::Why;
 use kit_runtime::{Api, Failure};
 use kube::api::{ObjectMeta, PostParams};
 use machine_plan::join::{
-    Joins, Signer, Unusable,
+    Joins, Signer,
     token::{self, Key, Terms, Token},
 };
 
@@ -47,7 +48,7 @@ impl Rights {
     }
 
     /// The key, once the controller is known to have every right that joining takes.
-    pub(super) async fn key(&self, api: &Api, cache: &Cache) -> Result<Key, Unusable> {
+    pub(super) async fn key(&self, api: &Api, cache: &Cache) -> Result<Key, Why> {
         let _alone = self.checking.lock().await;
         let cached = cache.key();
         if let Some(key) = cached.filter(|_| self.are_confirmed()) {
@@ -68,24 +69,23 @@ impl Rights {
     }
 }
 
-fn not_permitted(what: impl std::fmt::Display) -> Unusable {
+fn not_permitted(what: impl std::fmt::Display) -> Why {
     let cure =
         "The controller lacks a right that joining needs; run `kubectl apply -k deploy/join`";
-    Unusable::new("NotPermitted", format!("{cure}: {what}"))
+    Why::new("NotPermitted", format!("{cure}: {what}"))
 }
 
-fn refused(failure: Failure) -> Unusable {
+fn refused(failure: Failure) -> Why {
     match failure.has_code(403) {
         true => not_permitted(failure),
-        false => Unusable::new(
-            REQUEST_FAILED,
-            format!("Cannot check the controller's rights: {failure}"),
-        ),
+        false => {
+            Why::new(REQUEST_FAILED, format!("Cannot check the controller's rights: {failure}"))
+        }
     }
 }
 
 /// Makes the key if there is none. Of two leaders that do so at once, one fails and reads it later.
-async fn fetch_key(api: &Api) -> Result<Key, Unusable> {
+async fn fetch_key(api: &Api) -> Result<Key, Why> {
     let secrets = secrets(api);
     let secret = match api.send(secrets.get_opt(token::KEY_SECRET)).await.map_err(refused)? {
         Some(secret) => secret,
@@ -96,15 +96,14 @@ async fn fetch_key(api: &Api) -> Result<Key, Unusable> {
     let bytes = secret.data.and_then(|mut data| data.remove(KEY)?.0.try_into().ok());
     bytes.map(Key).ok_or_else(|| {
         let name = format!("{}/{}", token::NAMESPACE, token::KEY_SECRET);
-        Unusable::new("UnusableKey", format!("Secret {name} holds no key of 32 bytes; delete it"))
+        Why::new("UnusableKey", format!("Secret {name} holds no key of 32 bytes; delete it"))
     })
 }
 
-fn new_key() -> Result<Secret, Unusable> {
+fn new_key() -> Result<Secret, Why> {
     let mut bytes = vec![0; size_of::<Key>()];
-    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| {
-        Unusable::new("UnusableKey", "The system gives no random numbers for a key")
-    })?;
+    aws_lc_rs::rand::fill(&mut bytes)
+        .map_err(|_| Why::new("UnusableKey", "The system gives no random numbers for a key"))?;
     Ok(Secret {
         metadata: ObjectMeta { name: Some(token::KEY_SECRET.into()), ..ObjectMeta::default() },
         data: Some([(KEY.into(), ByteString(bytes))].into()),
@@ -114,7 +113,7 @@ fn new_key() -> Result<Secret, Unusable> {
 }
 
 /// A dry run, which admission policies see too.
-async fn try_token(api: &Api, key: &Key) -> Result<(), Unusable> {
+async fn try_token(api: &Api, key: &Key) -> Result<(), Why> {
     let secret = Token::derive(key, "trial").to_secret("", Terms::default());
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
     api.send(secrets(api).create(&dry_run, &secret)).await.map(drop).map_err(refused)
@@ -126,7 +125,7 @@ async fn require(
     resource: &str,
     subresource: &str,
     name: &str,
-) -> Result<(), Unusable> {
+) -> Result<(), Why> {
     let attributes = ResourceAttributes {
         group: Some("certificates.k8s.io".into()),
         verb: Some(verb.into()),

@@ -78,7 +78,7 @@ impl<'a> Planner<'a> {
             let which = cloud.fallback.as_ref().map(|f| format!("fallback [{}]", f.index));
             Some(format!("{}: {error}", which.as_deref().unwrap_or("its own")))
         });
-        let said = some_of(said.collect::<Vec<_>>().into_iter(), "; ");
+        let said = some_of(said, "; ");
         let said = if said.is_empty() { "as others of its set have found" } else { &said };
         let why = format!("neither its providerSpec nor any fallback can be had ({said})");
         Blocked::CallFailed(Verb::Create, ErrorKind::NoCapacity.because(why))
@@ -112,7 +112,7 @@ impl<'a> Planner<'a> {
         }
         let search = &mut self.memory.fallbacks;
         search.verdicts.retain(|verdict| keys.contains(&verdict.key));
-        search.problems = Some(some_of(list.problems.into_iter(), ". ")).filter(|p| !p.is_empty());
+        search.problems = Some(some_of(list.problems, ". ")).filter(|p| !p.is_empty());
         Ok(usable)
     }
 

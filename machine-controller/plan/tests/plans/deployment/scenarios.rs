@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use machine_api::{RawJson, deployment::CHANGE_CAUSE};
-use machine_plan::deployment::{self, Change, PROGRESSING, Progress, SETTLING};
+use machine_plan::{
+    deployment::{self, Change, PROGRESSING, Progress, SETTLING},
+    round::Write,
+};
 use serde_json::{Value, json};
 
 use super::site::{BAD, Site, image, limits};
@@ -364,7 +367,9 @@ fn a_sets_name_is_short_and_depends_only_on_what_the_template_says() {
     assert!(long.len() <= 57 && !long.contains(".-"), "{long}");
 
     let mut site = Site::new(1);
-    let [Change::Create { set, .. }] = &site.plan()[..] else { panic!("no set is made") };
+    let [Change { write: Write::CreateSet(set), .. }] = &site.plan()[..] else {
+        panic!("no set is made")
+    };
     let other = json!({"pool": "other"});
     let other =
         json!({"selector": {"matchLabels": other}, "template": {"metadata": {"labels": other}}});

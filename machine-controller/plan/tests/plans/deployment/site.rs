@@ -192,7 +192,7 @@ impl Site {
 
     /// Makes one of a deployment's changes, and says whether it was accepted.
     pub fn write(&mut self, change: &Change) -> bool {
-        self.land(change.clone().into()).is_ok()
+        self.land(change.write.clone()).is_ok()
     }
 
     /// Makes a write as an API server would.

@@ -26,7 +26,7 @@ fn a_set_is_taken_over_as_it_is_whichever_side_has_the_defaults() {
         let (machines, selector) = (site.names(), site.sets[0].spec.selector.clone());
         // The Machines get their second owner first.
         site.plan().iter().for_each(|change| assert!(site.write(change)));
-        let told = site.plan()[0].event().expect("an event").message.clone();
+        let told = site.plan()[0].event.clone().expect("an event").message;
         assert_eq!(
             told.contains("cores, disks[0].size") || told.contains("disks[0].size, cores"),
             of_set != own,

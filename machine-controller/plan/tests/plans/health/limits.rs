@@ -150,7 +150,7 @@ fn overlapping_checks_never_have_more_in_flight_than_any_of_them_allows() {
             }
             ward.round(rng.usize(..3), |ward, request| {
                 if matches!(request, Request::Write(_)) && rng.u8(..4) == 0 {
-                    return Err(Failure::Refused("refused".into()));
+                    return Err(Failure::Other("refused".into()));
                 }
                 let is_repair = matches!(request, Request::CountRepair { .. });
                 ward.answer(request);

@@ -5,7 +5,8 @@ use std::io::Write;
 use actuator_api::SecretBytes;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, write::GzEncoder};
-use machine_plan::join::{self, Unusable};
+use kit_plan::Why;
+use machine_plan::join::{self};
 use serde_json::{Value, json};
 
 use super::{KEY, authority, judged, site::Site};
@@ -22,7 +23,7 @@ fn user_data(spec: Value, own: Option<&[u8]>) -> String {
 }
 
 fn complaint(spec: Value, own: Option<&[u8]>) -> String {
-    let Unusable { reason, message } = judged(spec, own).1.expect_err("a complaint");
+    let Why { reason, message } = judged(spec, own).1.expect_err("a complaint");
     format!("{reason}: {message}")
 }
 

@@ -75,7 +75,7 @@ impl Driver {
         self.state = match outcome {
             Ok(again_at) => State::Resting(again_at, debounce),
             Err(Failure::Stale) => State::Delayed(now + debounce),
-            Err(Failure::Refused(_)) => {
+            Err(_) => {
                 self.failures = streak + 1;
                 State::Delayed(now + backoff(FIRST_BACKOFF, secs(60), self.failures))
             }

@@ -118,8 +118,7 @@ impl World {
         }
         let outcome = match self.take(shared, worker, machine, step) {
             Ok(()) => Some(Ok(())),
-            Err(Failure::Refused(why)) => Some(Err(why)),
-            Err(Failure::Stale) => None,
+            Err(failure) => failure.refusal().map(Err),
         };
         if let Some((request, outcome)) = request.zip(outcome) {
             worker.memory.requested(request, outcome, now);
@@ -209,7 +208,7 @@ impl World {
                 worker
                     .memory
                     .address_read(&claim, &pools::address(&name))
-                    .map_err(Failure::Refused)?;
+                    .map_err(Failure::Other)?;
             }
             Step::WriteToken { .. } | Step::DeleteToken(_) | Step::Approve { .. } => {
                 panic!("{step:?}, though there is no JoinConfig")

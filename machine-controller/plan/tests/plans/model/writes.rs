@@ -109,9 +109,9 @@ impl World {
         let misfortune = self.is_unlucky().then(|| self.rng.u8(..3));
         if is_barred || misfortune == Some(0) {
             note!(self, "{write} is refused");
-            return Err(Failure::Refused("refused".into()));
+            return Err(Failure::Other("refused".into()));
         }
-        let timeout = || Err(Failure::Refused("timed out".into()));
+        let timeout = || Err(Failure::Other("timed out".into()));
         if self.delay.is_some() || misfortune == Some(1) {
             self.send_late(write);
             return timeout();
@@ -151,7 +151,7 @@ impl World {
     }
 
     pub(super) fn read(&mut self) -> Result<(), Failure> {
-        if self.is_unlucky() { Err(Failure::Refused("timed out".into())) } else { Ok(()) }
+        if self.is_unlucky() { Err(Failure::Other("timed out".into())) } else { Ok(()) }
     }
 
     /// Whether the write's conditions held.

@@ -3,7 +3,7 @@
 use kube::core::Status;
 
 /// Why a request did not have its effect, or may not have.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Failure {
     /// It was planned from an object that has changed since. The cache now has the new version.
     #[error("the object has changed")]
@@ -24,6 +24,11 @@ impl From<kube::core::request::Error> for Failure {
 }
 
 impl Failure {
+    /// What to tell people. `None` if the plan was only stale.
+    pub fn refusal(&self) -> Option<String> {
+        (*self != Self::Stale).then(|| self.to_string())
+    }
+
     pub fn has_code(&self, code: u16) -> bool {
         matches!(self, Self::Refused(status) if status.code == code)
     }
