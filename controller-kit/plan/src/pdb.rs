@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::{
     drain::{self, Drain, Next},
+    meta,
     selector::selects,
 };
 
@@ -43,7 +44,7 @@ impl Budget {
 }
 
 pub fn key(object: &impl kube::Resource) -> String {
-    format!("{}/{}", object.meta().namespace.as_deref().unwrap_or_default(), object.name_any())
+    crate::key(object.meta())
 }
 
 fn number(count: impl Into<Option<i32>>) -> usize {
@@ -81,10 +82,7 @@ pub fn judge(budgets: &[PodDisruptionBudget], pods: &[Pod]) -> Vec<Budget> {
         let current = status.filter(|s| s.observed_generation >= budget.metadata.generation);
         let allows = current.map_or(0, |status| number(status.disruptions_allowed)).min(pods.len());
         // Nothing replaces a pod that has no controller, so the leave that it takes never returns.
-        let bare = pods
-            .iter()
-            .filter(|pod| !pod.owner_references().iter().any(|o| o.controller == Some(true)))
-            .count();
+        let bare = pods.iter().filter(|pod| meta::controller(&pod.metadata).is_none()).count();
         let verdict = match () {
             () if overlapping.contains(&place) => Verdict::Overlaps,
             () if allows == pods.len() => Verdict::Allows,

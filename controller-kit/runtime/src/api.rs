@@ -52,10 +52,6 @@ impl Api {
         &self.client
     }
 
-    pub fn component(&self) -> &'static str {
-        self.component
-    }
-
     /// Returns at once while this process leads. Otherwise it never does, since the process is about to exit.
     pub async fn require_leadership(&self) {
         if !self.leadership.is_held() {

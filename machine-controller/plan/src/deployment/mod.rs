@@ -2,8 +2,7 @@
 //!
 //! ```text
 //! (Observed, now) ─> plan      ─> one round of Changes; make them, let the sets act, and ask again
-//!                 ─> report    ─> the status patch, with the condition `Waiting`
-//!                 ─> progress  ─> complete, moving, paused or stuck
+//!                 ─> report    ─> the status patch, and whether the rollout is complete, moving, paused or stuck
 //! Observed        ─> revisions ─> the sets, with their numbers and change causes
 //!                 ─> undo      ─> a merge patch for the deployment, or why there is none
 //! ```
@@ -35,7 +34,7 @@ pub use self::{
     history::{Revision, revisions, undo},
     round::DeploymentRound,
     rules::{check, selector},
-    status::{AVAILABLE, PROGRESSING, Progress, Report, progress, report},
+    status::{AVAILABLE, PROGRESSING, Progress, Report, report},
 };
 pub(crate) use self::{
     rules::faults,

@@ -54,11 +54,6 @@ pub struct Report {
     pub again_at: Option<Timestamp>,
 }
 
-/// How the rollout is going, by the objects themselves: the stored status may be a second behind.
-pub fn progress(seen: Observed<'_>, now: Timestamp) -> Progress {
-    report(seen, None, now).progress
-}
-
 /// `refusal` is why the API server refused the deployment's last round of changes, if it did.
 pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Report {
     let deployment = seen.deployment;
