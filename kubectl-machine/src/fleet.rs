@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kit_plan::{Parsed, meta, selector::selects};
 use kube::Resource;
@@ -31,13 +32,13 @@ pub enum Unlisted {
 impl fmt::Display for Unlisted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NotInstalled(kind) => write!(f, "{} is not installed here", kind.name()),
+            Self::NotInstalled(kind) => write!(f, "{kind} is not installed here"),
             Self::Forbidden(Kind::ConfigMap) => write!(
                 f,
                 "You may not read the ConfigMap {CONFIG_MAP}, which has providers' health and orphans"
             ),
-            Self::Forbidden(kind) => write!(f, "You may not list {}s", kind.name()),
-            Self::Unanswered(kind) => write!(f, "The API server cannot list {}s", kind.name()),
+            Self::Forbidden(kind) => write!(f, "You may not list {kind}s"),
+            Self::Unanswered(kind) => write!(f, "The API server cannot list {kind}s"),
         }
     }
 }
@@ -55,7 +56,7 @@ pub struct Fleet {
     pub report: Option<Result<Report, String>>,
     /// By UID: the field that could not be read, and why.
     pub unreadable: BTreeMap<String, String>,
-    pub unlisted: Vec<Unlisted>,
+    pub unlisted: BTreeMap<Kind, Unlisted>,
 }
 
 pub fn name(object: &impl Resource) -> &str {
@@ -64,6 +65,10 @@ pub fn name(object: &impl Resource) -> &str {
 
 pub fn uid(object: &impl Resource) -> &str {
     meta::uid(object.meta())
+}
+
+pub fn created(object: &impl Resource) -> Option<Timestamp> {
+    object.meta().creation_timestamp.as_ref().map(|time| time.0)
 }
 
 /// The UID of the owner that controls it.
@@ -105,7 +110,8 @@ fn read<K: Resource + Default + DeserializeOwned>(
     object
 }
 
-fn put<K: Resource>(all: &mut Vec<Arc<K>>, object: K) {
+/// Adds an object to a list that is sorted by name, or replaces the one of its name.
+pub fn put<K: Resource>(all: &mut Vec<Arc<K>>, object: K) {
     match all.binary_search_by(|other| name(&**other).cmp(name(&object))) {
         Ok(place) => all[place] = Arc::new(object),
         Err(place) => all.insert(place, Arc::new(object)),
@@ -141,18 +147,6 @@ impl Fleet {
             Kind::Pod | Kind::Budget | Kind::Namespace => {}
             Kind::Pool | Kind::MachineConfig | Kind::KubeletConfig | Kind::Policy => {}
         }
-    }
-
-    pub fn put_deployment(&mut self, deployment: MachineDeployment) {
-        put(&mut self.deployments, deployment);
-    }
-
-    pub fn put_set(&mut self, set: MachineSet) {
-        put(&mut self.sets, set);
-    }
-
-    pub fn put_machine(&mut self, machine: Machine) {
-        put(&mut self.machines, machine);
     }
 
     pub fn deployment(&self, name: &str) -> Option<&MachineDeployment> {
@@ -221,17 +215,12 @@ impl Fleet {
     }
 
     pub fn unlisted(&self, kind: Kind) -> Option<Unlisted> {
-        let of_kind = |unlisted: &Unlisted| {
-            [Unlisted::NotInstalled(kind), Unlisted::Forbidden(kind), Unlisted::Unanswered(kind)]
-                .contains(unlisted)
-        };
-        self.unlisted.iter().copied().find(of_kind)
+        self.unlisted.get(&kind).copied()
     }
 
     /// What may exist and could not be read. A kind that is not installed hides nothing.
     pub fn blind_spots(&self) -> Vec<String> {
-        let hidden =
-            self.unlisted.iter().filter(|unlisted| !matches!(unlisted, Unlisted::NotInstalled(_)));
+        let hidden = self.unlisted.values().filter(|why| !matches!(why, Unlisted::NotInstalled(_)));
         let mut notes: Vec<String> = hidden.map(|unlisted| format!("{unlisted}.")).collect();
         notes.dedup();
         notes
@@ -239,6 +228,13 @@ impl Fleet {
 
     fn nodes_where(&self, test: impl Fn(&Node) -> bool) -> Vec<Arc<Node>> {
         self.nodes.values().filter(|node| test(node)).cloned().collect()
+    }
+
+    fn parsed<K: Resource>(&self, all: &[Arc<K>], key: &str) -> Option<Parsed<K>> {
+        let (_, wanted) = key.split_once('/')?;
+        let object = named(all, wanted)?.clone();
+        let unreadable = self.parse_error(&*object).map(Into::into);
+        Some(Parsed { object, unreadable })
     }
 }
 
@@ -265,15 +261,6 @@ impl Nodes for Fleet {
 
     fn has_machine(&self, key: &str) -> bool {
         self.machines.iter().any(|machine| machine.key() == key)
-    }
-}
-
-impl Fleet {
-    fn parsed<K: Resource>(&self, all: &[Arc<K>], key: &str) -> Option<Parsed<K>> {
-        let (_, wanted) = key.split_once('/')?;
-        let object = named(all, wanted)?.clone();
-        let unreadable = self.parse_error(&*object).map(Into::into);
-        Some(Parsed { object, unreadable })
     }
 }
 

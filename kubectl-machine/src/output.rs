@@ -20,7 +20,8 @@ pub struct Closed;
 
 pub struct Output {
     format: Format,
-    is_screen: bool,
+    /// Whether people read the output as it comes, on a terminal that can be redrawn.
+    pub is_screen: bool,
     colour: bool,
 }
 
@@ -30,11 +31,6 @@ impl Output {
         let is_screen = format == Format::Text && io::stdout().is_terminal() && !is_dumb;
         let colour = is_screen && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         Self { format, is_screen, colour }
-    }
-
-    /// Whether people read the output as it comes, on a terminal that can be redrawn.
-    pub fn is_screen(&self) -> bool {
-        self.is_screen
     }
 
     /// Writes `data` as JSON, or else `page`.

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
 use machine_api::{
     MachineTemplate,
-    deployment::{MachineDeployment, TEMPLATE_HASH},
+    deployment::{MachineDeployment, MachineDeploymentStatus, TEMPLATE_HASH},
 };
 use machine_plan::{
     conditions::WAITING,
@@ -21,7 +21,7 @@ use crate::{
     cluster::{Cluster, Follower, Kind, Snapshot},
     drift::{self, Difference},
     flags::Rollout,
-    fleet::{Fleet, Unlisted, name, number},
+    fleet::{Fleet, Unlisted, created, name, number},
     output::{self, Output},
     target::Target,
     text::{Line, Page, Tone, age, bar, some_of},
@@ -137,11 +137,9 @@ async fn history(cluster: &Cluster, out: &Output, target: &Target) -> anyhow::Re
             set: name(&**set),
             current: *is_current,
             machines: fleet.machines_of(set).len(),
-            created: set.metadata.creation_timestamp.as_ref().map(|time| time.0),
+            created: created(&**set),
             change_cause: change_cause.as_deref(),
-            changes: earlier
-                .map(|earlier| changes(earlier, &set.spec.template))
-                .unwrap_or_default(),
+            changes: earlier.map_or_else(Vec::new, |from| changes(from, &set.spec.template)),
         });
     }
     let row = |entry: &Entry| {
@@ -214,9 +212,7 @@ fn rollout_status(
     (progress, rollout)
 }
 
-fn stored(
-    found: &MachineDeployment,
-) -> (Progress, machine_api::deployment::MachineDeploymentStatus) {
+fn stored(found: &MachineDeployment) -> (Progress, MachineDeploymentStatus) {
     let status = found.status.clone().unwrap_or_default();
     let fresh = status
         .conditions

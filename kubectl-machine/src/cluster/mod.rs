@@ -14,6 +14,7 @@ use kube::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::{Display, IntoStaticStr};
 
 pub use kit_plan::{Raw, names::is_object_name};
 
@@ -29,7 +30,7 @@ const NAME: &str = "kubectl-machine";
 const PAGE: u32 = 500;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr, Display)]
 #[serde(into = "&str")]
 pub enum Kind {
     #[strum(serialize = "MachineDeployment")]
@@ -214,7 +215,7 @@ impl Cluster {
         loop {
             let reply = self.read(kind, kind.within(&self.namespace).list(&params)?).await?;
             let page: Page = serde_json::from_slice(&reply.body)
-                .with_context(|| format!("cannot read the list of {}s", kind.name()))?;
+                .with_context(|| format!("cannot read the list of {kind}s"))?;
             listing.objects.extend(page.items.into_iter().flatten().map(|raw| (raw.key(), raw)));
             listing.version = page.metadata.resource_version.unwrap_or_default();
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());

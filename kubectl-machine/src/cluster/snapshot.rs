@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use futures::{
     FutureExt, StreamExt,
     future::join_all,
@@ -52,9 +52,7 @@ impl Snapshot {
                     Err(Unlisted::Unanswered(kind))
                 }
                 Err((None, error)) => return Err(error),
-                Err((_, error)) => {
-                    return Err(error).with_context(|| format!("cannot list {}s", kind.name()));
-                }
+                Err((_, error)) => return Err(error.context(format!("cannot list {kind}s"))),
             };
             kinds.insert(kind, listed);
         }
@@ -66,10 +64,24 @@ impl Snapshot {
         for (kind, listed) in &self.kinds {
             match listed {
                 Ok(listing) => listing.objects.values().for_each(|raw| fleet.put(*kind, raw)),
-                Err(unlisted) => fleet.unlisted.push(*unlisted),
+                Err(unlisted) => _ = fleet.unlisted.insert(*kind, *unlisted),
             }
         }
         fleet
+    }
+
+    /// False if the watch has failed.
+    fn apply(&mut self, (kind, event): Change) -> bool {
+        let Some(Ok(Listing { objects, .. })) = self.kinds.get_mut(&kind) else { return false };
+        match event {
+            WatchEvent::Added(raw) | WatchEvent::Modified(raw) => {
+                drop(objects.insert(raw.key(), raw))
+            }
+            WatchEvent::Deleted(raw) => drop(objects.remove(&raw.key())),
+            WatchEvent::Bookmark(_) => {}
+            WatchEvent::Error(_) => return false,
+        }
+        true
     }
 }
 
@@ -161,21 +173,5 @@ impl Follower {
         if !is_whole || relist_at <= Instant::now() {
             self.watches = None;
         }
-    }
-}
-
-impl Snapshot {
-    /// False if the watch has failed.
-    fn apply(&mut self, (kind, event): Change) -> bool {
-        let Some(Ok(Listing { objects, .. })) = self.kinds.get_mut(&kind) else { return false };
-        match event {
-            WatchEvent::Added(raw) | WatchEvent::Modified(raw) => {
-                drop(objects.insert(raw.key(), raw))
-            }
-            WatchEvent::Deleted(raw) => drop(objects.remove(&raw.key())),
-            WatchEvent::Bookmark(_) => {}
-            WatchEvent::Error(_) => return false,
-        }
-        true
     }
 }

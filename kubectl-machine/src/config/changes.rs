@@ -35,12 +35,10 @@ pub fn between(old: &Config, new: &Config, show_secrets: bool) -> Vec<Change> {
     let (old, new) = (texts(old, &is_hidden), texts(new, &is_hidden));
     let change = |subject: &str| {
         let (was, is) = (old.get(subject), new.get(subject));
-        let how = if was.is_none() {
-            "added"
-        } else if is.is_none() {
-            "removed"
-        } else {
-            "changed"
+        let how = match (was, is) {
+            (None, _) => "added",
+            (_, None) => "removed",
+            _ => "changed",
         };
         let [was, is] = [was, is].map(|text| text.map_or("", String::as_str));
         let diff = TextDiff::configure().timeout(TIMEOUT).diff_lines(was, is);

@@ -73,17 +73,12 @@ pub async fn diff(
     let cluster = Cluster::connect(connection).await?;
     let mut all: BTreeMap<Kind, BTreeMap<String, Raw>> = BTreeMap::new();
     for kind in KINDS.into_iter().chain([Kind::Node]) {
-        match cluster.list(kind, "").await {
-            Err(error)
-                if code(&error) == Some(404)
-                    && ![Kind::Pool, Kind::MachineConfig].contains(&kind) => {}
-            listed => {
-                _ = all.insert(
-                    kind,
-                    listed.with_context(|| format!("cannot list {}s", kind.name()))?.objects,
-                )
-            }
-        }
+        let is_optional = ![Kind::Pool, Kind::MachineConfig].contains(&kind);
+        let listing = match cluster.list(kind, "").await {
+            Err(error) if is_optional && code(&error) == Some(404) => continue,
+            listed => listed.with_context(|| format!("cannot list {kind}s"))?,
+        };
+        all.insert(kind, listing.objects);
     }
     for (kind, object) in given {
         let objects = all.entry(kind).or_default();
@@ -98,7 +93,7 @@ pub async fn diff(
 }
 
 fn checked(kind: Kind, mut object: Value) -> anyhow::Result<Value> {
-    ensure!(object["kind"] == kind.name(), "kind: must be spelled {}", kind.name());
+    ensure!(object["kind"] == kind.name(), "kind: must be spelled {kind}");
     let name = object["metadata"]["name"].as_str().context("metadata.name: is missing")?;
     ensure!(
         is_object_name(name),
@@ -130,7 +125,7 @@ fn applied(kind: Kind, manifest: Value, live: &BTreeMap<String, Raw>) -> anyhow:
         &json!({"metadata": manifest["metadata"], "spec": manifest["spec"]}),
     );
     serde_json::from_str(&object.to_string())
-        .map_err(|error| anyhow!("{} {name}: metadata: {error}", kind.name()))
+        .map_err(|error| anyhow!("{kind} {name}: metadata: {error}"))
 }
 
 fn predict(
@@ -174,16 +169,9 @@ fn predict(
             "{from} is gone or cannot be read, so there is nothing to compare with."
         )),
     }
-    let holds = [
-        (pool.is_inherited, "has not been handed over by OpenShift"),
-        (pool.object.spec.paused, "is paused"),
-    ];
-    diff.notes.extend(
-        holds
-            .iter()
-            .filter(|it| it.0)
-            .map(|(_, why)| format!("Nothing is rolled out while the pool {why}.")),
-    );
+    let held = |why| format!("Nothing is rolled out while the pool {why}.");
+    diff.notes.extend(pool.is_inherited.then(|| held("has not been handed over by OpenShift")));
+    diff.notes.extend(pool.object.spec.paused.then(|| held("is paused")));
 
     for node in &pool.members {
         let old = cluster
@@ -218,13 +206,10 @@ impl Diff {
         self.refusal.iter().for_each(|why| page.paragraph("  ", why));
         self.changes.iter().for_each(|change| change.write(&mut page));
         let row = |node: &Effect| {
-            let drains = node.disruption.as_ref().is_some_and(|it| it.drain);
-            let tone = if node.refusal.is_some() {
-                Tone::Bad
-            } else if drains {
-                Tone::Warning
-            } else {
-                Tone::Plain
+            let tone = match (&node.refusal, &node.disruption) {
+                (Some(_), _) => Tone::Bad,
+                (_, Some(disruption)) if disruption.drain => Tone::Warning,
+                _ => Tone::Plain,
             };
             [Line::from(&node.name), tone.of(&node.summary)]
         };

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::Pod;
-use kit_plan::pdb::{Budget, evicted, judge};
+use kit_plan::pdb::{evicted, judge};
 
+use super::forecast::Forecast;
 use crate::{
     cluster::{Cluster, Kind, code, is_object_name},
     fleet::Unlisted,
@@ -29,19 +29,26 @@ async fn read<K: kube::Resource + Default + serde::de::DeserializeOwned>(
     }
 }
 
-/// The pods that draining these Nodes would evict.
-pub async fn pods(cluster: &Cluster, nodes: &[&str]) -> anyhow::Result<Result<Vec<Pod>, Unlisted>> {
-    let nodes = nodes.iter().filter(|node| is_object_name(node));
+/// Adds to the forecast the pods that its drains would evict, and what their budgets would do.
+pub async fn predict(cluster: &Cluster, forecast: &mut Forecast) -> anyhow::Result<()> {
+    let nodes = forecast.removed.iter().filter(|m| m.drained).filter_map(|m| m.node.as_deref());
+    let nodes = nodes.filter(|node| is_object_name(node));
     let queries = nodes.map(|node| ("", format!("spec.nodeName={node}"))).collect();
-    Ok(read(cluster, Kind::Pod, queries).await?.map(evicted))
-}
+    let pods = match read(cluster, Kind::Pod, queries).await? {
+        Ok(pods) => evicted(pods),
+        Err(unlisted) => {
+            forecast.notes.push(format!("{unlisted}, so evictions and budgets are not foretold."));
+            return Ok(());
+        }
+    };
+    forecast.add_pods(&pods);
 
-pub async fn budgets(
-    cluster: &Cluster,
-    pods: &[Pod],
-) -> anyhow::Result<Result<Vec<Budget>, Unlisted>> {
     let namespaces: BTreeSet<&str> =
         pods.iter().filter_map(|p| p.metadata.namespace.as_deref()).collect();
     let queries = namespaces.into_iter().map(|namespace| (namespace, String::new())).collect();
-    Ok(read(cluster, Kind::Budget, queries).await?.map(|all| judge(&all, pods)))
+    match read(cluster, Kind::Budget, queries).await? {
+        Ok(budgets) => forecast.budgets = Some(judge(&budgets, &pods)),
+        Err(unlisted) => forecast.notes.push(format!("{unlisted}, so one may block unforeseen.")),
+    }
+    Ok(())
 }

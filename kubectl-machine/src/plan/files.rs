@@ -52,7 +52,7 @@ impl Files {
             return Ok(());
         };
         ensure!(api == API_VERSION, "apiVersion: must be {API_VERSION}");
-        ensure!(kind_name == kind.name(), "kind: must be spelled {}", kind.name());
+        ensure!(kind_name == kind.name(), "kind: must be spelled {kind}");
         for (field, value) in [("name", Some(&name)), ("namespace", namespace.as_ref())] {
             ensure!(
                 value.is_none_or(|value| is_object_name(value)),

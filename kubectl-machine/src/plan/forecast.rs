@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 
 use super::{
     apply::{Applied, LAST_APPLIED},
-    simulation::Simulated,
+    simulation::{Rollout, Simulation},
 };
 use crate::{
     cluster::{Kind, Raw},
     drift::{self, Difference},
-    fleet::{Fleet, controller, name, node_name, uid},
+    fleet::{Fleet, Unlisted, controller, name, node_name, uid},
     text::{count, some_of},
 };
 
@@ -76,16 +76,6 @@ pub struct Reowned {
     pub name: String,
     pub from: Option<String>,
     pub to: Option<String>,
-}
-
-/// A deployment that replaces Machines.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Rollout {
-    pub namespace: String,
-    pub deployment: String,
-    pub most_machines: usize,
-    pub fewest_available: usize,
 }
 
 /// The part of an object that a manifest sets.
@@ -149,7 +139,7 @@ impl Forecast {
     }
 
     /// `applied` is the fleet just after the apply, which `simulated` began from.
-    pub fn add_simulation(&mut self, before: &Fleet, applied: &Fleet, simulated: &Simulated) {
+    pub fn add_simulation(&mut self, before: &Fleet, applied: &Fleet, simulated: Simulation) {
         let end = &simulated.fleet;
         let namespace = || before.namespace.clone();
         let was_there = |m: &Machine| before.machine(name(m)).is_some_and(|old| uid(old) == uid(m));
@@ -184,24 +174,17 @@ impl Forecast {
         let machines =
             machines.filter_map(|was| reowned(Kind::Machine, &**was, end.machine(name(&**was))?));
         self.reowned.extend(sets.chain(machines));
-        self.rollouts.extend(simulated.extremes.iter().map(|(deployment, extremes)| Rollout {
-            namespace: namespace(),
-            deployment: deployment.clone(),
-            most_machines: extremes.most_machines,
-            fewest_available: extremes.fewest_available,
-        }));
-        self.obstacles.extend(simulated.obstacles.iter().cloned());
-        self.notes.extend(simulated.notes.iter().cloned());
+        self.rollouts.extend(simulated.rollouts.into_values());
+        self.obstacles.extend(simulated.obstacles);
+        self.notes.extend(simulated.notes);
         self.note_idle_edits(before, applied, end);
 
-        let hidden = [Kind::Deployment, Kind::Set, Kind::Node].map(|kind| before.unlisted(kind));
-        let hidden = hidden
-            .into_iter()
-            .flatten()
-            .filter(|unlisted| matches!(unlisted, crate::fleet::Unlisted::Forbidden(_)));
-        self.notes.extend(hidden.map(|unlisted| {
-            format!("{unlisted}, so other Machines may be made or removed than these.")
-        }));
+        for kind in [Kind::Deployment, Kind::Set, Kind::Node] {
+            if let Some(why @ Unlisted::Forbidden(_)) = before.unlisted(kind) {
+                let note = format!("{why}, so other Machines may be made or removed than these.");
+                self.notes.push(note);
+            }
+        }
         self.unknowns = [
             (!self.made.is_empty(), "whether the cloud accepts and has room for the new Machines, and whether their Nodes join"),
             (self.made.iter().any(|made| made.name.is_none()), "the names of a new set's Machines"),
@@ -247,10 +230,6 @@ impl Forecast {
                 some_of(&edited, 5)
             ));
         }
-    }
-
-    pub fn drained_nodes(&self) -> Vec<&str> {
-        self.removed.iter().filter(|m| m.drained).filter_map(|m| m.node.as_deref()).collect()
     }
 
     pub fn add_pods(&mut self, pods: &[Pod]) {

@@ -11,7 +11,7 @@ mod forecast;
 mod page;
 mod simulation;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
@@ -35,7 +35,7 @@ pub async fn run(
     let cluster = Cluster::connect(connection).await?;
     let mut by_namespace: BTreeMap<String, Vec<Manifest>> = BTreeMap::new();
     for mut manifest in files.manifests {
-        let subject = format!("{} {}", manifest.kind.name(), manifest.name);
+        let subject = format!("{} {}", manifest.kind, manifest.name);
         // kubectl's rule, and not the plugin's own default: it is kubectl that will apply the file.
         let namespace = match (&manifest.namespace, &connection.namespace) {
             (Some(own), Some(named)) if own != named => {
@@ -55,7 +55,7 @@ pub async fn run(
     for (namespace, manifests) in &by_namespace {
         predict(&cluster.within(namespace), manifests, flags, &mut forecast).await?;
     }
-    predict_evictions(&cluster, &mut forecast).await?;
+    evictions::predict(&cluster, &mut forecast).await?;
     if !files.others.is_empty() {
         let others = some_of(&files.others, 5);
         forecast.notes.push(format!("Left out, as no Machine, set or deployment: {others}."));
@@ -72,9 +72,9 @@ async fn predict(
 ) -> anyhow::Result<()> {
     let before = Snapshot::take(cluster).await?.fleet();
     let mut applied = before.clone();
-    let mut touched = Vec::new();
+    let mut touched = BTreeSet::new();
     for manifest in manifests {
-        let subject = || format!("{} {}", manifest.kind.name(), manifest.name);
+        let subject = || format!("{} {}", manifest.kind, manifest.name);
         if let Some(unlisted) = before.unlisted(manifest.kind) {
             bail!("{}: {unlisted}", subject());
         }
@@ -84,22 +84,6 @@ async fn predict(
         forecast.add_object(manifest.kind, outcome);
     }
     let simulated = simulation::simulate(applied.clone(), touched, Timestamp::now());
-    forecast.add_simulation(&before, &applied, &simulated);
-    Ok(())
-}
-
-async fn predict_evictions(cluster: &Cluster, forecast: &mut Forecast) -> anyhow::Result<()> {
-    let pods = match evictions::pods(cluster, &forecast.drained_nodes()).await? {
-        Ok(pods) => pods,
-        Err(unlisted) => {
-            forecast.notes.push(format!("{unlisted}, so evictions and budgets are not foretold."));
-            return Ok(());
-        }
-    };
-    forecast.add_pods(&pods);
-    match evictions::budgets(cluster, &pods).await? {
-        Ok(budgets) => forecast.budgets = Some(budgets),
-        Err(unlisted) => forecast.notes.push(format!("{unlisted}, so one may block unforeseen.")),
-    }
+    forecast.add_simulation(&before, &applied, simulated);
     Ok(())
 }

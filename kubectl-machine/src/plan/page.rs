@@ -47,8 +47,7 @@ pub fn draw(forecast: &Forecast, all: bool) -> Page {
 }
 
 fn object(page: &mut Page, object: &Object) {
-    let subject =
-        Tone::Strong.of(format!("{} {}/{}", object.kind.name(), object.namespace, object.name));
+    let subject = Tone::Strong.of(format!("{} {}/{}", object.kind, object.namespace, object.name));
     page.line(subject.and(Tone::Plain, format!(" would be {}", object.action)));
     object.changes.iter().for_each(|change| page.line(format!("  {}", change.describe())));
     object.warnings.iter().for_each(|text| page.paragraph(Tone::Warning.of("  Warning: "), text));

@@ -24,7 +24,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    fleet::{Fleet, controller, name, number, uid},
+    fleet::{Fleet, controller, name, number, put, uid},
     text::count,
 };
 
@@ -33,36 +33,34 @@ const MOST_MADE: usize = 10_000;
 const MOST_ROUNDS: usize = 20_000;
 
 #[derive(Default)]
-pub struct Simulated {
-    /// As it is at the end.
+pub struct Simulation {
+    /// As it is at the simulated time.
     pub fleet: Fleet,
     /// In the order of their deletion.
     pub removed: Vec<Arc<Machine>>,
     /// By the name of each deployment that has Machines of more than one set at some time.
-    pub extremes: BTreeMap<String, Extremes>,
+    pub rollouts: BTreeMap<String, Rollout>,
     pub obstacles: Vec<String>,
     pub notes: Vec<String>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Extremes {
-    pub most_machines: usize,
-    pub fewest_available: usize,
-}
-
-struct Simulation {
-    simulated: Simulated,
     /// The UIDs of what the apply has reached. Other sets' unfinished work is left out.
     touched: BTreeSet<String>,
     made: usize,
     now: Timestamp,
 }
 
+/// A deployment that replaces Machines.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    pub namespace: String,
+    pub deployment: String,
+    pub most_machines: usize,
+    pub fewest_available: usize,
+}
+
 /// `touched` has the UIDs of the objects that were applied.
-pub fn simulate(fleet: Fleet, touched: Vec<String>, now: Timestamp) -> Simulated {
-    let simulated = Simulated { fleet, ..Simulated::default() };
-    let mut simulation =
-        Simulation { simulated, touched: touched.into_iter().collect(), made: 0, now };
+pub fn simulate(fleet: Fleet, touched: BTreeSet<String>, now: Timestamp) -> Simulation {
+    let mut simulation = Simulation { fleet, touched, now, ..Simulation::default() };
     for _ in 0..MOST_ROUNDS {
         simulation.extend_touched();
         let has_acted = simulation.rounds();
@@ -74,11 +72,8 @@ pub fn simulate(fleet: Fleet, touched: Vec<String>, now: Timestamp) -> Simulated
         }
     }
     let made = count(simulation.made, "Machine");
+    simulation.obstacles.push(format!("The forecast stops short of the end, with {made} made."));
     simulation
-        .simulated
-        .obstacles
-        .push(format!("The forecast stops short of the end, with {made} made."));
-    simulation.simulated
 }
 
 fn patched<K: Serialize + DeserializeOwned>(object: &K, patch: &Value) -> Option<K> {
@@ -89,7 +84,7 @@ fn patched<K: Serialize + DeserializeOwned>(object: &K, patch: &Value) -> Option
 
 impl Simulation {
     fn is_active(&self, object: &impl kube::Resource) -> bool {
-        self.touched.contains(uid(object)) && self.simulated.fleet.parse_error(object).is_none()
+        self.touched.contains(uid(object)) && self.fleet.parse_error(object).is_none()
     }
 
     fn active<K: kube::Resource>(&self, all: &[Arc<K>]) -> Vec<Arc<K>> {
@@ -98,7 +93,7 @@ impl Simulation {
 
     /// Counts as touched whatever owns, is owned by, or might adopt what has been touched.
     fn extend_touched(&mut self) {
-        let fleet = &self.simulated.fleet;
+        let fleet = &self.fleet;
         let touched = &mut self.touched;
         for machine in &fleet.machines {
             if !touched.contains(uid(&**machine)) {
@@ -131,10 +126,10 @@ impl Simulation {
     /// Gives each deployment and then each set a round, and says whether any of them wrote.
     fn rounds(&mut self) -> bool {
         let mut has_written = false;
-        for each in self.active(&self.simulated.fleet.deployments) {
+        for each in self.active(&self.fleet.deployments) {
             has_written |= self.round(DeploymentRound::new(Subject::of(&*each)));
         }
-        for each in self.active(&self.simulated.fleet.sets) {
+        for each in self.active(&self.fleet.sets) {
             has_written |= self.round(SetRound::new(Subject::of(&*each)));
         }
         has_written
@@ -145,7 +140,7 @@ impl Simulation {
         let mut round = Round::new(stages);
         let mut has_written = false;
         loop {
-            match round.next(&self.simulated.fleet, self.now) {
+            match round.next(&self.fleet, self.now) {
                 Step::Start(Request::Write(write)) => has_written |= self.write(write).is_some(),
                 Step::Start(_) => {}
                 Step::Wait => round.finished(Ok(())),
@@ -155,36 +150,36 @@ impl Simulation {
     }
 
     fn write(&mut self, write: Write) -> Option<()> {
-        let fleet = &mut self.simulated.fleet;
+        let fleet = &mut self.fleet;
         match write {
             Write::CreateMachine { set, name } => {
                 let mut machine = set::new_machine(&set, &name);
                 self.made += 1;
                 machine.metadata.uid = Some(format!("foretold/{name}"));
                 machine.metadata.creation_timestamp = Some(Time(self.now));
-                fleet.put_machine(machine);
+                put(&mut fleet.machines, machine);
             }
             Write::DeleteMachine(machine) | Write::DeleteUnchangedMachine(machine) => {
-                self.simulated.removed.push(machine.clone());
+                self.removed.push(machine.clone());
                 let mut machine = Arc::unwrap_or_clone(machine);
                 machine.metadata.deletion_timestamp = Some(Time(self.now));
-                fleet.put_machine(machine);
+                put(&mut fleet.machines, machine);
             }
             Write::PatchMachine(machine, patch) => {
                 self.touched.insert(uid(&*machine).into());
-                fleet.put_machine(patched(&*machine, &patch)?);
+                put(&mut fleet.machines, patched(&*machine, &patch)?);
             }
             Write::CreateSet(set) => {
                 let mut set = Arc::unwrap_or_clone(set);
                 set.metadata.uid = Some(format!("foretold/set/{}", name(&set)));
-                fleet.put_set(set);
+                put(&mut fleet.sets, set);
             }
-            Write::PatchSet(set, patch) => fleet.put_set(patched(&*set, &patch)?),
+            Write::PatchSet(set, patch) => put(&mut fleet.sets, patched(&*set, &patch)?),
             Write::DeleteUnchangedSet(set) => {
                 fleet.sets.retain(|other| name(&**other) != name(&*set))
             }
             Write::PatchDeployment(deployment, patch) => {
-                fleet.put_deployment(patched(&*deployment, &patch)?)
+                put(&mut fleet.deployments, patched(&*deployment, &patch)?)
             }
             Write::CreateRemediation { .. } | Write::DeleteRemediation { .. } => return None,
         }
@@ -193,9 +188,9 @@ impl Simulation {
 
     /// Lets deletions end and Nodes join. False if nothing is left that time could change.
     fn pass_time(&mut self) -> bool {
-        let deployments = self.active(&self.simulated.fleet.deployments);
+        let deployments = self.active(&self.fleet.deployments);
         deployments.iter().for_each(|each| self.measure(each));
-        let fleet = &mut self.simulated.fleet;
+        let fleet = &mut self.fleet;
         let now = self.now;
 
         let before = fleet.machines.len();
@@ -230,41 +225,41 @@ impl Simulation {
     }
 
     fn measure(&mut self, each: &MachineDeployment) {
-        let fleet = &self.simulated.fleet;
+        let fleet = &self.fleet;
         let sizes: Vec<usize> =
             fleet.sets_of(each).iter().map(|set| fleet.machines_of(set).len()).collect();
         let is_rolling = sizes.iter().filter(|size| **size > 0).count() > 1;
-        if !is_rolling && !self.simulated.extremes.contains_key(name(each)) {
+        if !is_rolling && !self.rollouts.contains_key(name(each)) {
             return;
         }
         let status = deployment::report(fleet.observed(each), None, self.now).status;
         let machines = sizes.iter().sum();
         let available = number(status.available_replicas);
-        let first = Extremes { most_machines: machines, fewest_available: available };
-        let extremes = self.simulated.extremes.entry(name(each).into()).or_insert(first);
-        extremes.most_machines = extremes.most_machines.max(machines);
-        extremes.fewest_available = extremes.fewest_available.min(available);
+        let rollout = self.rollouts.entry(name(each).into()).or_insert_with(|| Rollout {
+            namespace: fleet.namespace.clone(),
+            deployment: name(each).into(),
+            most_machines: machines,
+            fewest_available: available,
+        });
+        rollout.most_machines = rollout.most_machines.max(machines);
+        rollout.fewest_available = rollout.fewest_available.min(available);
     }
 
     /// Says why each set and deployment that has not got what it asks for has stopped.
-    fn finish(mut self) -> Simulated {
-        let fleet = &self.simulated.fleet;
-        let mut obstacles = Vec::new();
-        let mut notes = Vec::new();
-        let unreadable = fleet.unreadable.iter().filter(|(uid, _)| self.touched.contains(*uid));
-        obstacles.extend(unreadable.map(|(_, why)| format!("The controller cannot read {why}")));
+    fn finish(mut self) -> Self {
+        let fleet = &self.fleet;
+        for (_, why) in fleet.unreadable.iter().filter(|(uid, _)| self.touched.contains(*uid)) {
+            self.obstacles.push(format!("The controller cannot read {why}"));
+        }
         for set in self.active(&fleet.sets) {
+            let subject = format!("MachineSet {}", name(&*set));
             let authority = set.other_authority().map(|api| format!("{api} manages it"));
             let why = authority.or(set::selector(&set).err());
-            obstacles.extend(
-                why.map(|why| format!("MachineSet {} would do nothing: {why}", name(&*set))),
-            );
+            self.obstacles.extend(why.map(|why| format!("{subject} would do nothing: {why}")));
             let seen = set::Observed { set: &set, machines: &fleet.machines, nodes: fleet };
             let wait =
                 set::waiting(seen, self.now).filter(|wait| wait.reason != set::BackOff::REASON);
-            obstacles.extend(
-                wait.map(|wait| format!("MachineSet {} would wait: {}", name(&*set), wait.message)),
-            );
+            self.obstacles.extend(wait.map(|why| format!("{subject} would wait: {}", why.message)));
         }
         for each in self.active(&fleet.deployments) {
             let report = deployment::report(fleet.observed(&each), None, self.now);
@@ -276,10 +271,9 @@ impl Simulation {
                 report.progress == Progress::Paused || waiting.reason == "WaitingForDeletion";
             let text =
                 format!("MachineDeployment {} would stop: {}", name(&*each), waiting.message);
-            if is_meant { notes.push(text) } else { obstacles.push(text) }
+            if is_meant { self.notes.push(text) } else { self.obstacles.push(text) }
         }
-        (self.simulated.obstacles, self.simulated.notes) = (obstacles, notes);
-        self.simulated
+        self
     }
 }
 
@@ -289,7 +283,7 @@ mod tests {
 
     use super::*;
 
-    fn apply(mut fleet: Fleet, replicas: usize, cores: u32, strategy: &Value) -> Simulated {
+    fn apply(mut fleet: Fleet, replicas: usize, cores: u32, strategy: &Value) -> Simulation {
         let labels = json!({"pool": "a"});
         let spec = json!({
             "replicas": replicas,
@@ -300,11 +294,11 @@ mod tests {
         });
         let mut deployment = MachineDeployment::new("a", serde_json::from_value(spec).unwrap());
         deployment.metadata.uid = Some("1".into());
-        fleet.put_deployment(deployment);
+        put(&mut fleet.deployments, deployment);
         // Each apply comes long after the one before.
         simulate(
             fleet,
-            vec!["1".into()],
+            ["1".into()].into(),
             Timestamp::from_second(i64::from(cores) * 10_000_000).unwrap(),
         )
     }
@@ -315,13 +309,13 @@ mod tests {
             let limits =
                 json!({"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}});
             let before = apply(Fleet::new("ns"), replicas, 1, &limits).fleet;
-            let Simulated { fleet, removed, extremes, obstacles, .. } =
+            let Simulation { fleet, removed, rollouts, obstacles, .. } =
                 apply(before, replicas, 2, &limits);
             assert_eq!(
                 (fleet.machines.len(), removed.len(), obstacles),
                 (replicas, replicas, vec![])
             );
-            let Extremes { most_machines, fewest_available } = extremes["a"];
+            let Rollout { most_machines, fewest_available, .. } = rollouts["a"];
             assert_eq!(
                 (most_machines, fewest_available),
                 (replicas + surge, replicas - unavailable)
@@ -338,14 +332,14 @@ mod tests {
                 json!({"cluster": "a", "machine.openshift.io/cluster-api-machine-role": role});
             let machine =
                 json!({"metadata": {"name": role, "uid": role, "labels": labels}, "spec": {}});
-            fleet.put_machine(serde_json::from_value(machine).unwrap());
+            put(&mut fleet.machines, serde_json::from_value(machine).unwrap());
         }
         let spec = json!({
             "replicas": 0, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}},
         });
         let set = json!({"metadata": {"name": "s", "uid": "s"}, "spec": spec});
-        fleet.put_set(serde_json::from_value(set).unwrap());
-        let removed = simulate(fleet, vec!["s".into()], Timestamp::UNIX_EPOCH).removed;
+        put(&mut fleet.sets, serde_json::from_value(set).unwrap());
+        let removed = simulate(fleet, ["s".into()].into(), Timestamp::UNIX_EPOCH).removed;
         assert_eq!(Vec::from_iter(removed.iter().map(|machine| name(&**machine))), ["worker"]);
     }
 

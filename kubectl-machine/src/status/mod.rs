@@ -39,7 +39,7 @@ pub async fn run(
             follower.last_error.as_ref().map(|why| format!("This may be out of date: {why}"));
         view.notes.extend(stale.clone());
         let mut page = tree::draw(&view, flags.all, now);
-        if out.is_screen() {
+        if out.is_screen {
             // The foot of the page may not fit on the screen.
             page.prepend(
                 Tone::Faint.of(format!("{now:.0} ")).and(Tone::Bad, stale.unwrap_or_default()),

@@ -83,15 +83,13 @@ impl Tree {
 
     fn waiting(&self, head: &Head) -> Line {
         let Some(wait) = &head.waiting else { return Line::default() };
-        let is_bad = [FAILED, NODE_MISSING, NOT_READY].contains(&wait.reason.as_str());
-        match wait.since {
-            _ if wait.reason == UNREADABLE => Tone::Bad.of(format!("unreadable: {}", wait.message)),
-            since => {
-                let lasting = since.map(|since| format!(" for {}", age(since, self.now)));
-                let tone = if is_bad { Tone::Bad } else { Tone::Warning };
-                tone.of(format!("{}{}", wait.reason, lasting.unwrap_or_default()))
-            }
+        if wait.reason == UNREADABLE {
+            return Tone::Bad.of(format!("unreadable: {}", wait.message));
         }
+        let is_bad = [FAILED, NODE_MISSING, NOT_READY].contains(&wait.reason.as_str());
+        let tone = if is_bad { Tone::Bad } else { Tone::Warning };
+        let lasting = wait.since.map(|since| format!(" for {}", age(since, self.now)));
+        tone.of(format!("{}{}", wait.reason, lasting.unwrap_or_default()))
     }
 
     fn deployment(&mut self, deployment: &DeploymentView) {
@@ -167,13 +165,8 @@ impl Tree {
                 _ => Tone::Warning.of(format!("{waiting} waiting")),
             };
             let name = lead(true).and(Tone::Faint, format!("{} more", hidden.len()));
-            self.rows.push([
-                name,
-                status,
-                "".into(),
-                "".into(),
-                Tone::Faint.of("--all shows them"),
-            ]);
+            let note = Tone::Faint.of("--all shows them");
+            self.rows.push([name, status, Line::default(), Line::default(), note]);
         }
     }
 }

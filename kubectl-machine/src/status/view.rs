@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::{
     cluster::Kind,
     drift::{self, Difference},
-    fleet::{Fleet, name, node_name, number},
+    fleet::{Fleet, created, name, node_name, number},
     rollout,
     why::waits::{self, Wait},
 };
@@ -88,8 +88,7 @@ pub struct CheckView {
 }
 
 fn head(object: &impl Resource, waiting: Option<Wait>) -> Head {
-    let created = object.meta().creation_timestamp.as_ref().map(|time| time.0);
-    Head { name: name(object).into(), created, waiting }
+    Head { name: name(object).into(), created: created(object), waiting }
 }
 
 impl View {
@@ -111,18 +110,11 @@ impl View {
             }
         });
         let mut notes = fleet.blind_spots();
-        let report = match &fleet.report {
-            Some(Ok(report)) => Some(report),
-            Some(Err(why)) => {
-                notes.push(why.clone());
-                None
-            }
-            None => {
-                let note = "No controller has reported on its providers here.";
-                notes.extend(fleet.unlisted(Kind::ConfigMap).is_none().then(|| note.into()));
-                None
-            }
-        };
+        if fleet.report.is_none() && fleet.unlisted(Kind::ConfigMap).is_none() {
+            notes.push("No controller has reported on its providers here.".into());
+        }
+        notes.extend(fleet.report.as_ref().and_then(|report| report.as_ref().err()).cloned());
+        let report = fleet.report.as_ref().and_then(|report| report.as_ref().ok());
         Self {
             namespace: fleet.namespace.clone(),
             deployments: fleet.deployments.iter().map(|d| deployment(fleet, d, now)).collect(),
@@ -151,7 +143,7 @@ fn deployment(fleet: &Fleet, deployment: &MachineDeployment, now: Timestamp) -> 
     };
     let sets = revisions(fleet.observed(deployment)).into_iter().rev().map(view).collect();
     DeploymentView {
-        head: head(deployment, waits::of_deployment(fleet, deployment).into_iter().next()),
+        head: head(deployment, waits::of_deployment(fleet, deployment)),
         wanted: number(deployment.spec.replicas),
         available: number(status.available_replicas),
         updated: number(status.updated_replicas),

@@ -22,7 +22,7 @@ use crate::{
     Outcome,
     cluster::{Cluster, Kind, Snapshot, is_object_name},
     drift,
-    fleet::{Fleet, name, node_name, number},
+    fleet::{Fleet, Unlisted, name, node_name, number},
     output::Output,
     target::Target,
     text::{Page, Tone, age, count, some_of},
@@ -92,7 +92,7 @@ pub fn explain(fleet: &Fleet, kind: Kind, subject: &str, now: Timestamp) -> Answ
         sets.iter().flat_map(|set| fleet.machines_of(set)).chain(machine).collect();
 
     let mut all: Vec<(Kind, &str, Wait)> = Vec::new();
-    let own = deployment.into_iter().flat_map(|d| waits::of_deployment(fleet, d));
+    let own = deployment.and_then(|d| waits::of_deployment(fleet, d));
     all.extend(own.map(|wait| (Kind::Deployment, subject, wait)));
     for set in &sets {
         all.extend(waits::of_set(fleet, set).into_iter().map(|wait| (Kind::Set, name(*set), wait)));
@@ -106,21 +106,15 @@ pub fn explain(fleet: &Fleet, kind: Kind, subject: &str, now: Timestamp) -> Answ
     let state = match (deployment, set, machine) {
         (Some(deployment), ..) => {
             let status = deployment.status.clone().unwrap_or_default();
-            let (available, updated) = (status.available_replicas, status.updated_replicas);
             let wanted = count(number(deployment.spec.replicas), "Machine");
-            format!(
-                "wants {wanted}, and has {} available and {} up to date",
-                number(available),
-                number(updated)
-            )
+            let available = number(status.available_replicas);
+            let updated = number(status.updated_replicas);
+            format!("wants {wanted}, and has {available} available and {updated} up to date")
         }
         (_, Some(set), _) => {
-            let available =
-                number(set.status.as_ref().and_then(|status| status.available_replicas));
-            format!(
-                "wants {}, and has {available} available",
-                count(number(set.spec.replicas), "Machine")
-            )
+            let wanted = count(number(set.spec.replicas), "Machine");
+            let available = set.status.as_ref().and_then(|status| status.available_replicas);
+            format!("wants {wanted}, and has {} available", number(available))
         }
         (.., machine) => machine.map(machine_state).unwrap_or_default(),
     };
@@ -175,11 +169,8 @@ fn group(fleet: &Fleet, mut all: Vec<(Kind, &str, Wait)>) -> Vec<Cause> {
 fn notes(fleet: &Fleet, machines: &[&Machine], waits: &[(Kind, &str, Wait)]) -> Vec<String> {
     let mut notes = fleet.blind_spots();
     let any = |reasons: &[&str]| waits.iter().any(|(.., w)| reasons.contains(&w.reason.as_str()));
-    let is_hidden = |kind| {
-        fleet.unlisted(kind).is_some_and(|it| it != crate::fleet::Unlisted::NotInstalled(kind))
-    };
     if any(&[NOT_READY, NODE_MISSING])
-        && !is_hidden(Kind::Check)
+        && matches!(fleet.unlisted(Kind::Check), None | Some(Unlisted::NotInstalled(_)))
         && machines.iter().all(|machine| fleet.checks_of(machine).is_empty())
     {
         notes.push("No health check watches here, so nothing is repaired by itself.".into());
@@ -244,7 +235,7 @@ impl Cause {
 
 impl Answer {
     pub fn page(&self, now: Timestamp) -> Page {
-        let subject = Tone::Strong.of(format!("{} {}", self.kind.name(), self.name));
+        let subject = Tone::Strong.of(format!("{} {}", self.kind, self.name));
         let mut title = subject.and(Tone::Plain, format!(" {}.", self.state));
         if self.waits.is_empty() {
             title = title.and(Tone::Good, " It waits for nothing.");
@@ -255,7 +246,7 @@ impl Answer {
             let first = cause.names.first().map_or("", |n| n);
             let who = match cause.names.len() {
                 _ if is_own => "It waits".into(),
-                1 => format!("{} {first} waits", cause.kind.name()),
+                1 => format!("{} {first} waits", cause.kind),
                 many => format!("{} wait", count(many, cause.kind.name())),
             };
             page.gap();

@@ -98,7 +98,10 @@ fn fleet_with(reason: &str, message: &str, node: &str) -> Fleet {
     let waiting = Condition::new(WAITING, Some(true), Timestamp::UNIX_EPOCH);
     status.conditions.set(waiting.because(reason, message));
     let mut fleet = Fleet::new("ns");
-    fleet.put_machine(Machine { status: Some(status), ..Machine::new("m", Default::default()) });
+    crate::fleet::put(
+        &mut fleet.machines,
+        Machine { status: Some(status), ..Machine::new("m", Default::default()) },
+    );
     fleet
 }
 

@@ -19,7 +19,7 @@ use serde::Serialize;
 use super::reasons::*;
 use crate::{
     cluster::Kind,
-    fleet::{Fleet, name, node_name},
+    fleet::{Fleet, created, name, node_name},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -45,10 +45,6 @@ fn holding(conditions: Option<&Conditions>, type_: &str) -> Option<Wait> {
     conditions?.get(type_).filter(|condition| condition.is_true()).map(Wait::from)
 }
 
-fn created(meta: &ObjectMeta) -> Option<Timestamp> {
-    meta.creation_timestamp.as_ref().map(|time| time.0)
-}
-
 fn deleted(meta: &ObjectMeta) -> Option<Timestamp> {
     meta.deletion_timestamp.as_ref().map(|time| time.0)
 }
@@ -64,10 +60,10 @@ fn finalizers(meta: &ObjectMeta) -> Option<Wait> {
     deleted(meta).map(|since| Wait::new(FINALIZERS, format!("It is kept by {held}"), Some(since)))
 }
 
-fn unseen(meta: &ObjectMeta, observed: Option<i64>) -> Option<Wait> {
+fn unseen(object: &impl Resource, observed: Option<i64>) -> Option<Wait> {
     match observed {
-        None => Some(Wait::new(UNSEEN, "No controller has reported on it", created(meta))),
-        Some(_) if observed < meta.generation => {
+        None => Some(Wait::new(UNSEEN, "No controller has reported on it", created(object))),
+        Some(_) if observed < object.meta().generation => {
             Some(Wait::new(UNSEEN, "No controller has reported on its latest edit", None))
         }
         Some(_) => None,
@@ -90,16 +86,13 @@ pub fn of_machine(fleet: &Fleet, machine: &Machine, now: Timestamp) -> Option<Wa
         ));
     }
     let Some(status) = machine.status.as_ref().filter(|status| status.phase.is_some()) else {
-        return unseen(meta, None);
+        return unseen(machine, None);
     };
     let updated = status.last_updated.as_ref().map(|time| time.0);
     if machine.is_in(Phase::Failed) {
         let why = status.error_message.as_ref().or(status.error_reason.as_ref());
-        return Some(Wait::new(
-            FAILED,
-            why.map_or("No cause is recorded", String::as_str),
-            updated,
-        ));
+        let why = why.map_or("No cause is recorded", String::as_str);
+        return Some(Wait::new(FAILED, why, updated));
     }
     if let Some(wait) = holding(Some(&status.conditions), WAITING) {
         return Some(wait);
@@ -119,30 +112,25 @@ fn of_node(fleet: &Fleet, machine: &Machine, name: &str, now: Timestamp) -> Opti
         let is_known = fleet.unlisted(Kind::Node).is_none();
         return is_known.then(|| Wait::new(NODE_MISSING, format!("Node {name} is gone"), None));
     };
-    let changed = node.conditions.iter().find(|c| &*c.type_ == "Ready").and_then(|c| c.since);
-    match node.health {
+    let message = match node.health {
         Health::Ready { since } => {
             let seconds = u64::try_from(fleet.set_of(machine)?.spec.min_ready_seconds).ok()?;
             let until = since.checked_add(Duration::from_secs(seconds)).ok()?;
             let message = format!("It counts as available from {until:.0}");
-            (seconds > 0 && now < until).then(|| Wait::new(SETTLING, message, Some(since)))
+            return (seconds > 0 && now < until).then(|| Wait::new(SETTLING, message, Some(since)));
         }
-        Health::NotReady => {
-            Some(Wait::new(NOT_READY, format!("Node {name} is not Ready"), changed))
-        }
-        Health::Unreachable => Some(Wait::new(
-            NOT_READY,
-            format!("The kubelet of Node {name} has gone silent"),
-            changed,
-        )),
-    }
+        Health::NotReady => format!("Node {name} is not Ready"),
+        Health::Unreachable => format!("The kubelet of Node {name} has gone silent"),
+    };
+    let changed = node.conditions.iter().find(|c| &*c.type_ == "Ready").and_then(|c| c.since);
+    Some(Wait::new(NOT_READY, message, changed))
 }
 
 pub fn of_set(fleet: &Fleet, set: &MachineSet) -> Vec<Wait> {
     let status = set.status.as_ref();
     let first = ignored(fleet, set, set.other_authority())
         .or_else(|| finalizers(&set.metadata))
-        .or_else(|| unseen(&set.metadata, status.and_then(|status| status.observed_generation)));
+        .or_else(|| unseen(set, status.and_then(|status| status.observed_generation)));
     if let Some(wait) = first {
         return vec![wait];
     }
@@ -158,14 +146,12 @@ pub fn of_set(fleet: &Fleet, set: &MachineSet) -> Vec<Wait> {
     waits
 }
 
-pub fn of_deployment(fleet: &Fleet, deployment: &MachineDeployment) -> Vec<Wait> {
-    let meta = &deployment.metadata;
+pub fn of_deployment(fleet: &Fleet, deployment: &MachineDeployment) -> Option<Wait> {
     let status = deployment.status.as_ref();
-    let wait = ignored(fleet, deployment, None)
-        .or_else(|| finalizers(meta))
-        .or_else(|| unseen(meta, status.and_then(|status| status.observed_generation)))
-        .or_else(|| holding(status.map(|status| &status.conditions), WAITING));
-    wait.into_iter().collect()
+    ignored(fleet, deployment, None)
+        .or_else(|| finalizers(&deployment.metadata))
+        .or_else(|| unseen(deployment, status.and_then(|status| status.observed_generation)))
+        .or_else(|| holding(status.map(|status| &status.conditions), WAITING))
 }
 
 /// Why the check repairs nothing, or leaves some Machines alone.
