@@ -92,9 +92,7 @@ impl Place {
         verdict: &Validation,
         secret_version: impl Fn(&str) -> Option<String>,
     ) -> Result<Option<Access>, Blocked> {
-        if verdict.problems.as_error().is_some()
-            || machine::why_disallowed(verdict, &self.namespace).is_some()
-        {
+        if machine::invalidity(verdict, &self.namespace).is_some() {
             return Ok(None);
         }
         let (mut secrets, mut versions) = (Vec::new(), Vec::new());

@@ -218,24 +218,18 @@ impl Review<'_> {
         let cluster = self.cluster()?;
         let kind = self.subject.home().map(|home| home.kind);
         let kind = kind.or_else(|| spec::kind_of(spec.as_str()));
-        let (index, description) = routing::route(self.seen.providers, kind.as_deref())?;
-        let provider = &self.seen.providers[index];
-        let key = cluster.verdict_key(&provider.url, description, id, spec);
+        let (provider, description) = routing::route(self.seen.providers, kind.as_deref())?;
+        let Provider { url, down, .. } = &self.seen.providers[provider];
+        let key = cluster.verdict_key(url, description, id, spec);
+        let unanswered =
+            |cause: &str| Blocked::ProviderDown { url: url.clone(), cause: cause.into() };
         match self.seen.verdicts.get(&key) {
             Some(Ok(validation)) => Ok(validation),
-            Some(Err(cause)) => {
-                Err(Blocked::ProviderDown { url: provider.url.clone(), cause: cause.clone() }
-                    .into())
-            }
-            None if provider.down.is_some() => Err(provider.blocked().into()),
+            Some(Err(cause)) => Err(unanswered(cause).into()),
+            None if let Some(cause) = down => Err(unanswered(cause).into()),
             None => {
                 let context = cluster.context(id, &description.documents);
-                Err(Pending::Ask(Step::Validate {
-                    provider: index,
-                    key,
-                    spec: spec.clone(),
-                    context,
-                }))
+                Err(Pending::Ask(Step::Validate { provider, key, spec: spec.clone(), context }))
             }
         }
     }

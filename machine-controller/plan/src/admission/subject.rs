@@ -11,14 +11,6 @@ use crate::{
     set,
 };
 
-type Read = fn(&str) -> serde_json::Result<Object>;
-
-const KINDS: &[(&str, Read)] = &[
-    ("Machine", |json| serde_json::from_str(json).map(Object::Machine)),
-    ("MachineSet", |json| serde_json::from_str(json).map(Object::Set)),
-    ("MachineDeployment", |json| serde_json::from_str(json).map(Object::Deployment)),
-];
-
 pub(super) enum Object {
     Machine(Box<Machine>),
     Set(Box<MachineSet>),
@@ -37,9 +29,12 @@ impl Subject {
         let is_write = ["CREATE", "UPDATE"].contains(&request.operation.as_str())
             && request.sub_resource.as_ref().is_none_or(String::is_empty);
         let is_ours = is_write && request.kind.group == Machine::group(&());
-        let Some((_, read)) = KINDS.iter().find(|(kind, _)| is_ours && *kind == request.kind.kind)
-        else {
-            return Ok(None);
+        let read: fn(&str) -> serde_json::Result<Object> = match request.kind.kind.as_str() {
+            _ if !is_ours => return Ok(None),
+            "Machine" => |json| serde_json::from_str(json).map(Object::Machine),
+            "MachineSet" => |json| serde_json::from_str(json).map(Object::Set),
+            "MachineDeployment" => |json| serde_json::from_str(json).map(Object::Deployment),
+            _ => return Ok(None),
         };
         let read = |object: &Option<RawJson>| {
             let json = object.as_ref().ok_or("it is missing from the request")?;

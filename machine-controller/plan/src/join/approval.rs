@@ -8,7 +8,6 @@ use kit_plan::meta;
 use machine_api::{Machine, Phase};
 use serde_json::{Value, json};
 
-pub(crate) use super::csr::NODE_PREFIX;
 use super::{Csr, Joins, csr::Content, destination::api_servers};
 use crate::{
     node::{Node, Nodes},

@@ -47,16 +47,13 @@ pub(super) fn check(settings: &Kubeadm) -> Result<(), Why> {
 }
 
 pub(super) fn user_data(recipe: &Recipe, settings: &Kubeadm, node: &str, token: &Token) -> String {
+    let configuration = configuration(recipe, settings, node);
     let installation = Installation {
-        files: [
+        files: vec![
             ("/etc/millwright/join/discovery.conf", format!("{}\n", discovery(recipe, token))),
-            (
-                "/etc/millwright/join/kubeadm.conf",
-                format!("{}\n", configuration(recipe, settings, node)),
-            ),
+            ("/etc/millwright/join/kubeadm.conf", format!("{configuration}\n")),
             ("/etc/millwright/join/join.sh", include_str!("guest/join.sh").into()),
-        ]
-        .into(),
+        ],
         unit: ("millwright-join.service", include_str!("guest/millwright-join.service")),
     };
     match recipe.format {

@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 use machine_api::{Machine, join::JoinConfig};
 
+pub(crate) use self::csr::NODE_PREFIX;
 pub use self::{
     config::{Observed, Timing, Usable, Verdict, judge, report},
     csr::{Csr, Outcome, Signer},

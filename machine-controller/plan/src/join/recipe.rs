@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Usable,
-    config::invalid_spec,
-    config::unusable_user_data,
+    config::{invalid_spec, unusable_user_data},
     destination::Destination,
     kubeadm, template,
     token::Token,
@@ -75,24 +74,18 @@ impl Usable {
     pub(crate) fn recipe_with(&self, taints: &[Taint]) -> Result<Recipe, String> {
         let mut kept = Vec::<Taint>::new();
         for (index, taint) in taints.iter().enumerate() {
-            let error = match taint {
-                _ if !is_key(&taint.key) => "key: is not a valid taint key",
-                Taint { value: Some(value), .. } if !is_label_value(value) => {
-                    "value: is not a valid taint value"
-                }
-                _ if !EFFECTS.contains(&taint.effect.as_str()) => {
-                    "effect: must be NoSchedule, PreferNoSchedule or NoExecute"
-                }
-                // The API server refuses a Node that has one twice.
-                _ if kept.iter().any(|it| it.key == taint.key && it.effect == taint.effect) => {
-                    continue;
-                }
-                _ => {
-                    kept.push(Taint { time_added: None, ..taint.clone() });
-                    continue;
-                }
-            };
-            return Err(format!("spec.taints[{index}].{error}"));
+            let refuse = |why| Err(format!("spec.taints[{index}].{why}"));
+            if !is_key(&taint.key) {
+                return refuse("key: is not a valid taint key");
+            } else if !taint.value.as_deref().is_none_or(is_label_value) {
+                return refuse("value: is not a valid taint value");
+            } else if !EFFECTS.contains(&taint.effect.as_str()) {
+                return refuse("effect: must be NoSchedule, PreferNoSchedule or NoExecute");
+            }
+            // The API server refuses a Node that has the same key and effect twice.
+            if !kept.iter().any(|it| it.key == taint.key && it.effect == taint.effect) {
+                kept.push(Taint { time_added: None, ..taint.clone() });
+            }
         }
         Ok(Recipe { taints: kept, ..self.recipe.clone() })
     }

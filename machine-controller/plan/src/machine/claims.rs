@@ -113,7 +113,7 @@ impl Planner<'_> {
     }
 
     fn claim_name(&self, wanted: &AddressClaim) -> String {
-        format!("{}-claim-{}", self.machine.name_any(), wanted.key)
+        format!("{}-claim-{}", self.name(), wanted.key)
     }
 
     fn find_claim(&self, wanted: &AddressClaim) -> Option<Arc<Claim>> {
@@ -127,9 +127,7 @@ impl Planner<'_> {
             let metadata = ObjectMeta {
                 name: Some(self.claim_name(wanted)),
                 namespace: self.machine.metadata.namespace.clone(),
-                owner_references: Some(
-                    self.machine.controller_owner_ref(&()).into_iter().collect(),
-                ),
+                owner_references: Some(Vec::from_iter(self.machine.controller_owner_ref(&()))),
                 ..ObjectMeta::default()
             };
             let claim =
@@ -182,7 +180,8 @@ impl Planner<'_> {
     }
 
     fn address_of(&self, wanted: &AddressClaim, claim: Arc<Claim>) -> Flow<ClaimedAddress> {
-        if address_name(&claim).is_empty() {
+        let name = address_name(&claim).to_owned();
+        if name.is_empty() {
             let ready = claim.status.as_ref().and_then(|status| status.conditions.get("Ready"));
             let said = ready.filter(|ready| !ready.is_true()).map(|ready| {
                 [ready.reason.as_str(), ready.message.as_str()].join(" ").trim().to_owned()
@@ -190,17 +189,13 @@ impl Planner<'_> {
             let pool = format!("{} {}", wanted.kind, wanted.pool);
             return Err(Blocked::Address { claim: claim.name_any(), pool, said }.into());
         }
-        if !is_object_name(address_name(&claim)) {
-            let why =
-                format!("names the IPAddress {:?}, which cannot be a name", address_name(&claim));
+        if !is_object_name(&name) {
+            let why = format!("names the IPAddress {name:?}, which cannot be a name");
             return Err(Blocked::ClaimUnusable { claim: claim.name_any(), why }.into());
         }
         match self.memory.pool_addresses.0.get(&answer(&claim)) {
             Some(address) => Ok(ClaimedAddress { key: wanted.key.clone(), ..address.clone() }),
-            None => {
-                let name = address_name(&claim).into();
-                Err(self.request(Step::ReadAddress { claim, name }))
-            }
+            None => Err(self.request(Step::ReadAddress { claim, name })),
         }
     }
 }

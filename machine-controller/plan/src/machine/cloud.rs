@@ -4,8 +4,8 @@
 use std::{sync::Arc, time::Duration};
 
 use actuator_api::{
-    Attempt, Description, Error, InstanceState, ProviderId, Scope, Secret, SecretPurpose,
-    SecretRef, Validation, spec,
+    Attempt, Description, Error, ErrorKind, InstanceState, ProviderId, Scope, Secret,
+    SecretPurpose, SecretRef, Validation, spec,
 };
 use jiff::Timestamp;
 use kit_plan::{meta, names::is_object_name, time::after};
@@ -41,6 +41,13 @@ impl Cloud<'_> {
     pub fn desired(&self, spec: &RawJson) -> Digest {
         Digest::of([spec.as_str()]).and(self.documents)
     }
+}
+
+/// Why a spec can never work for a Machine in `namespace`.
+pub(crate) fn invalidity(validation: &Validation, namespace: &str) -> Option<Error> {
+    let disallowed =
+        || Some(ErrorKind::InvalidSpec.because(why_disallowed(validation, namespace)?));
+    validation.problems.as_error().or_else(disallowed)
 }
 
 /// Why a Machine in `namespace` cannot have a spec, even if its provider finds no error in it.
@@ -98,7 +105,7 @@ impl<'a> Planner<'a> {
             }
         };
 
-        let invalid = self.invalidity(&validation);
+        let invalid = invalidity(&validation, self.namespace());
         let secrets = match home {
             Some(home) if invalid.is_some() || self.is_bound_to(home) => home.secrets.clone(),
             _ => self.allowed_secrets(&validation),
@@ -127,7 +134,7 @@ impl<'a> Planner<'a> {
         validation: Arc<Validation>,
     ) -> Cloud<'a> {
         let home = Home { secrets: self.allowed_secrets(&validation), ..own.home.clone() };
-        let invalid = self.invalidity(&validation);
+        let invalid = invalidity(&validation, self.namespace());
         Cloud { spec, fallback: Some(fallback), validation, invalid, home, ..*own }
     }
 
@@ -145,14 +152,7 @@ impl<'a> Planner<'a> {
         };
         self.record.as_ref().is_some_and(|record| record.frozen_spec().is_some())
             && home.secrets.iter().all(is_there)
-            && !self.memory.calls.has_failed_with(actuator_api::ErrorKind::NotAuthorised)
-    }
-
-    pub(super) fn invalidity(&self, validation: &Validation) -> Option<Error> {
-        validation.problems.as_error().or_else(|| {
-            let why = why_disallowed(validation, self.namespace())?;
-            Some(actuator_api::ErrorKind::InvalidSpec.because(why))
-        })
+            && !self.memory.calls.has_failed_with(ErrorKind::NotAuthorised)
     }
 
     pub(super) fn namespace(&self) -> &str {
@@ -204,11 +204,8 @@ impl<'a> Planner<'a> {
 
     /// Goes on asking for an instance that the cloud has said is absent, and meanwhile waits as `blocked`.
     pub(super) fn poll_absent(&mut self, cloud: &Cloud, blocked: Blocked) -> Flow {
-        let Err(mut stop) = self.call(cloud, Verb::Exists);
-        if let Stop::Wait(wait) = &mut stop {
-            wait.blocked = Some(blocked);
-        }
-        Err(stop)
+        let Err(stop) = self.call(cloud, Verb::Exists);
+        Err(stop.edit_wait(|wait| wait.blocked = Some(blocked)))
     }
 
     /// Passes when a call may go out this very moment.
@@ -358,8 +355,8 @@ impl<'a> Planner<'a> {
         let latest =
             self.memory.calls.instance().and_then(|instance| instance.provider_status.clone());
         actuator_api::Machine {
-            namespace: metadata.namespace.clone().unwrap_or_default(),
-            name: metadata.name.clone().unwrap_or_default(),
+            namespace: self.namespace().into(),
+            name: self.name().into(),
             uid: self.machine.uid().into(),
             labels: metadata.labels.clone().unwrap_or_default(),
             annotations,

@@ -6,7 +6,6 @@ use actuator_api::GoDuration;
 use jiff::Timestamp;
 use kit_plan::{
     drain::{Drain, Next},
-    text::shorten,
     time::{after, sooner},
 };
 use machine_api::{Condition, names};
@@ -19,31 +18,23 @@ use crate::{
     node::{Health, Node},
 };
 
-/// Why a `Drained` condition is true.
-#[derive(Clone, Copy, PartialEq)]
+/// Why a `Drained` condition is true. It converts to and from the condition's reason.
+#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::IntoStaticStr)]
 pub(super) enum DrainEnd {
+    /// As in OpenShift, a drain that finished has no reason.
+    #[strum(serialize = "")]
     Finished,
     NoNode,
+    #[strum(serialize = "DrainExcluded")]
     Excluded,
+    #[strum(serialize = "DrainTimedOut")]
     TimedOut,
     InstanceGone,
 }
 
 impl DrainEnd {
-    /// As in OpenShift, a drain that finished has no reason.
-    pub fn reason(self) -> &'static str {
-        match self {
-            Self::Finished => "",
-            Self::NoNode => "NoNode",
-            Self::Excluded => "DrainExcluded",
-            Self::TimedOut => "DrainTimedOut",
-            Self::InstanceGone => "InstanceGone",
-        }
-    }
-
     pub fn of(drained: &Condition) -> Self {
-        let others = [Self::NoNode, Self::Excluded, Self::TimedOut, Self::InstanceGone];
-        others.into_iter().find(|end| end.reason() == drained.reason).unwrap_or(Self::Finished)
+        drained.reason.parse().unwrap_or(Self::Finished)
     }
 
     /// A Node may join after the drain was skipped for the lack of one, or may go back into service.
@@ -89,7 +80,7 @@ impl Planner<'_> {
             Some(node) => self.drain(&node)?,
         };
         self.drained =
-            Some(Condition::new(DRAINED, Some(true), self.now).because(end.reason(), message));
+            Some(Condition::new(DRAINED, Some(true), self.now).because(end.into(), message));
         Ok(())
     }
 
@@ -149,7 +140,7 @@ impl Planner<'_> {
             Wait::default()
         };
         let reason = if is_refused { "DrainError" } else { "Draining" };
-        let message = shorten(format!("{blocked}{complaint}"));
+        let message = format!("{blocked}{complaint}");
         self.drained =
             Some(Condition::new(DRAINED, Some(false), self.now).because(reason, message));
         let until = sooner(sooner(retry_at, deadline), look.until);

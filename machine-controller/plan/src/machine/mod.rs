@@ -39,7 +39,7 @@ use machine_api::{Condition, Machine, MachineSet, names};
 use serde_json::{Value, json};
 
 pub use claims::Claims;
-pub(crate) use cloud::why_disallowed;
+pub(crate) use cloud::{invalidity, why_disallowed};
 pub(crate) use fence::awaits_new_node;
 pub(crate) use finalizer::dropped_by_replace;
 pub use memory::{Found, Memory};
@@ -94,6 +94,14 @@ impl From<Blocked> for Stop {
 }
 
 impl Stop {
+    /// Changes a wait, and leaves a step as it is.
+    fn edit_wait(mut self, edit: impl FnOnce(&mut Wait)) -> Self {
+        if let Self::Wait(wait) = &mut self {
+            edit(wait);
+        }
+        self
+    }
+
     fn into_blocked(self) -> Option<Blocked> {
         match self {
             Self::Wait(wait) => wait.blocked,
@@ -190,11 +198,8 @@ impl Planner<'_> {
             return self.delete();
         }
         self.drop_copied_fence()?;
-        let Err(mut stop) = self.propagate_and(Self::reconcile);
-        if let Stop::Wait(wait) = &mut stop {
-            self.add_fence_wait(wait);
-        }
-        Err(stop)
+        let Err(stop) = self.propagate_and(Self::reconcile);
+        Err(stop.edit_wait(|wait| self.add_fence_wait(wait)))
     }
 
     /// The work on a Machine that is not being deleted.
@@ -224,6 +229,11 @@ impl Planner<'_> {
 
     fn state(&self) -> Option<&State> {
         self.record.as_ref().map(|record| &record.state)
+    }
+
+    /// A set writes the first record before the Machine exists, so that record has no UID.
+    fn has_record_from_set(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.uid.is_empty())
     }
 
     /// Whether the provider has said that the provider ID is this Machine's. A manifest can bring any ID.

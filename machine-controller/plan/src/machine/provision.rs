@@ -157,8 +157,7 @@ impl Planner<'_> {
     fn create(&mut self, cloud: &Cloud) -> Flow {
         // A `kubectl replace` drops the record and leaves the status, so a status is stored first as evidence
         // that a create may have been sent. A set's Machines come from no manifest, and are spared that write.
-        // A set writes the first record before the Machine exists, so that record has no UID.
-        let is_from_set = self.record.as_ref().is_some_and(|record| record.uid.is_empty());
+        let is_from_set = self.has_record_from_set();
         let is_begun = matches!(self.state(), Some(State::Open { .. }));
         if self.machine.is_in(Phase::Failed) || !(self.has_phase() || is_from_set || is_begun) {
             self.require_status_stored()?;

@@ -86,8 +86,8 @@ impl Planner<'_> {
         self.memory.calls.checkpoint_stored(stored);
         let record = self.record_with_reply()?;
 
-        let instance =
-            self.memory.calls.instance().filter(|_| record.as_ref().is_some_and(is_settled));
+        let is_settled = matches!(record, Some(Record { state: State::Settled { .. }, .. }));
+        let instance = self.memory.calls.instance().filter(|_| is_settled);
         let [mut labels, mut annotations, mut node_labels] = [const { BTreeMap::new() }; 3];
         if let Some(instance) = instance {
             let mut wanted = instance.annotations.clone();
@@ -195,10 +195,6 @@ pub(super) fn node_addresses(instance: &actuator_api::Instance) -> Vec<NodeAddre
     addresses
         .map(|a| NodeAddress { type_: a.kind.as_str().into(), address: a.address.clone() })
         .collect()
-}
-
-fn is_settled(record: &Record) -> bool {
-    matches!(record.state, State::Settled { .. })
 }
 
 #[cfg(test)]

@@ -7,12 +7,11 @@ use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Time};
 use kit_plan::{
     Event, patch,
-    text::shorten,
     time::{after, sooner},
 };
 use machine_api::{Condition, Conditions, Hook, MachineStatus, Phase, RawJson};
 
-use super::{Fault, Flow, Found, Planner, Step, Stop, Verb, Wait, drain::DrainEnd};
+use super::{Fault, Flow, Found, Planner, Step, Stop, Verb, Wait, drain::DrainEnd, invalidity};
 use crate::{
     Blocked,
     conditions::{
@@ -146,12 +145,9 @@ impl Planner<'_> {
 
         let hooks = &self.machine.spec.lifecycle_hooks;
         let mut set_hooks = |type_, hooks: &[Hook], blocked: fn(Vec<Hook>) -> Blocked| {
-            let held = shorten(blocked(hooks.to_vec()).to_string());
-            let condition = new(type_, hooks.is_empty());
-            all.set(if hooks.is_empty() {
-                condition
-            } else {
-                condition.because("HookPresent", held)
+            all.set(match hooks {
+                [] => new(type_, true),
+                _ => new(type_, false).because("HookPresent", blocked(hooks.to_vec()).to_string()),
             });
         };
         set_hooks(DRAINABLE, &hooks.pre_drain, Blocked::PreDrainHooks);
@@ -163,13 +159,11 @@ impl Planner<'_> {
         if let Some(Ok(validation)) =
             self.memory.validation.as_ref().map(|verdict| &verdict.outcome)
         {
-            let invalid =
-                self.invalidity(validation).map(|error| (false, "InvalidSpec", error.to_string()));
-            let doubtful =
-                || Some((true, "Warnings", validation.problems.summary(Severity::Warning)?));
-            let condition =
-                |(holds, reason, text)| new(SPEC_VALID, holds).because(reason, shorten(text));
-            all.put(SPEC_VALID, invalid.or_else(doubtful).map(condition));
+            let error = invalidity(validation, self.namespace()).map(|error| error.to_string());
+            let invalid = error.map(|why| new(SPEC_VALID, false).because("InvalidSpec", why));
+            let warnings = validation.problems.summary(Severity::Warning);
+            let doubtful = warnings.map(|why| new(SPEC_VALID, true).because("Warnings", why));
+            all.put(SPEC_VALID, invalid.or(doubtful));
         }
         self.set_fallback_conditions(all);
         all.put(super::propagation::VALID, self.propagation_condition());
@@ -212,7 +206,7 @@ impl Planner<'_> {
             ),
             Some(
                 blocked @ (Blocked::CallFailed(Verb::Exists, _) | Blocked::AbsentButReady { .. }),
-            ) => Some(new(None).because("ErrorCheckingProvider", shorten(blocked.to_string()))),
+            ) => Some(new(None).because("ErrorCheckingProvider", blocked.to_string())),
             _ if self.machine.provider_id().is_none() => Some(
                 new(Some(false)).because("InstanceNotCreated", "No instance has been seen yet"),
             ),
@@ -243,7 +237,7 @@ impl Planner<'_> {
                 DrainEnd::NoNode | DrainEnd::Excluded | DrainEnd::InstanceGone => {
                     Some(Event::normal("DrainSkipped", message))
                 }
-                end @ DrainEnd::TimedOut => Some(Event::warning(end.reason(), message)),
+                end @ DrainEnd::TimedOut => Some(Event::warning(end.into(), message)),
                 _ if drained.is_true() => Some(Event::normal("DrainSucceeded", message)),
                 _ if old.conditions.get(DRAINED).is_some_and(|c| !c.is_true()) => None,
                 _ => Some(Event::normal(

@@ -79,11 +79,9 @@ impl Planner<'_> {
         match ready_node.filter(|_| is_absent) {
             None if is_absent => self.fail_as_vanished(),
             None => self.sync_instance(),
-            Some(node) => self.sync_instance().map_err(|mut stop| {
-                if let Stop::Wait(wait) = &mut stop {
-                    wait.blocked = Some(Blocked::AbsentButReady { node: node.name.clone() });
-                }
-                stop
+            Some(node) => self.sync_instance().map_err(|stop| {
+                let blocked = Blocked::AbsentButReady { node: node.name.clone() };
+                stop.edit_wait(|wait| wait.blocked = Some(blocked))
             }),
         }
     }
@@ -106,13 +104,10 @@ impl Planner<'_> {
             }
             cloud => cloud?,
         };
-        if self.is_confirmed()
-            && cloud.invalid.is_none()
-            && self.own_record().home.as_ref() != Some(&cloud.home)
-        {
-            return Err(self.store(&Record { home: Some(cloud.home), ..self.own_record() }));
-        }
         if self.is_confirmed() {
+            if cloud.invalid.is_none() && self.home() != Some(&cloud.home) {
+                return Err(self.store(&Record { home: Some(cloud.home), ..self.own_record() }));
+            }
             self.adopt_claims(&cloud.validation.address_claims)?;
         }
 

@@ -8,10 +8,7 @@ mod list;
 mod search;
 
 use actuator_api::{Error, ErrorKind};
-use kit_plan::{
-    Event,
-    text::{shorten, some_of},
-};
+use kit_plan::{Event, text::some_of};
 use machine_api::{Condition, Conditions, Machine, RawJson};
 
 use self::list::List;
@@ -39,7 +36,7 @@ pub fn spec_in_use(machine: &Machine) -> Option<RawJson> {
 
 fn describe(Fallback { index, patch }: &Fallback) -> String {
     let patch = patch.as_str();
-    shorten(format!("For lack of capacity, its instance was made with fallback [{index}]: {patch}"))
+    format!("For lack of capacity, its instance was made with fallback [{index}]: {patch}")
 }
 
 /// For the write that stores the provider ID.
@@ -143,7 +140,7 @@ impl<'a> Planner<'a> {
         let used = used.filter(|_| has_instance);
         all.put(IN_USE, used.map(|used| new(IN_USE, true).because("NoCapacity", describe(used))));
         let problems = self.memory.fallbacks.problems.clone().filter(|_| !has_instance);
-        all.put(VALID, problems.map(|p| new(VALID, false).because("InvalidFallback", shorten(p))));
+        all.put(VALID, problems.map(|p| new(VALID, false).because("InvalidFallback", p)));
     }
 }
 

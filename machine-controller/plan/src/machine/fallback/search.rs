@@ -27,7 +27,7 @@ impl Misses {
 }
 
 impl Memory {
-    /// Swaps news with the Machine's siblings. Call it before each plan.
+    /// Exchanges capacity misses with the other Machines of the set. Call it before each plan.
     pub fn share_misses(&mut self, of_set: &mut Misses, now: Timestamp) {
         for (spec, at) in &self.fallbacks.misses.0 {
             let latest = of_set.0.entry(*spec).or_insert(*at);
@@ -42,8 +42,8 @@ impl Memory {
 #[derive(Clone, Debug, Default)]
 pub(in crate::machine) struct Search {
     misses: Misses,
-    /// This Machine's own, in this round. They do not expire, or slow misses would keep it from ever
-    /// reaching the end of its list.
+    /// The refusals that this Machine met in this round. They do not expire, or a cloud that is slow to
+    /// refuse would keep the Machine from ever reaching the end of its list.
     pub(super) refusals: BTreeMap<Digest, Error>,
     round_began: Option<Timestamp>,
     rounds: u32,

@@ -211,15 +211,14 @@ impl Planner<'_> {
 
     /// Makes the call, and reports any routine wait for it as `stage`.
     fn switch(&mut self, verb: Verb, stage: fn(Option<String>) -> Blocked) -> Flow {
-        let Err(mut stop) = self.call(&self.cloud()?, verb);
-        if let Stop::Wait(wait) = &mut stop {
+        let Err(stop) = self.call(&self.cloud()?, verb);
+        Err(stop.edit_wait(|wait| {
             wait.blocked = wait.blocked.take().map(|blocked| match blocked {
                 Blocked::Instance { waiting_for, .. } => stage(waiting_for),
                 Blocked::Queued | Blocked::Calling(_) => stage(None),
                 other => other,
             });
-        }
-        Err(stop)
+        }))
     }
 
     fn store_progress(&self, progress: &Progress, event: Option<Event>) -> Stop {

@@ -43,17 +43,16 @@ pub(super) enum Direction {
     On,
 }
 
+#[serde_with::apply(BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct OldNode {
     pub uid: String,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     annotations: BTreeMap<String, String>,
 }
 
 impl Progress {
-    /// One that cannot be read may stand for an instance that is off.
+    /// An annotation that cannot be read may stand for an instance that is off.
     pub fn of(machine: &Machine) -> Option<Self> {
         let text = machine.annotation(PROGRESS)?;
         Some(serde_json::from_str(text).unwrap_or_else(|_| Self::powering_on(machine)))
@@ -89,7 +88,7 @@ impl OldNode {
         Self { uid: node.uid.clone(), labels, annotations }
     }
 
-    /// The patch that gives its successor the keys that it lacks. A value that it has is newer.
+    /// The patch that gives the new Node the old one's keys. A value that the new Node has is kept.
     pub fn restore(&self, node: &Node) -> Option<Value> {
         let (mut labels, mut annotations) = (self.labels.clone(), self.annotations.clone());
         labels.retain(|key, _| !node.labels.contains_key(key));

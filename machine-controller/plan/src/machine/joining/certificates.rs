@@ -6,11 +6,7 @@ use kit_plan::time::{after, sooner};
 
 use crate::{
     Blocked,
-    join::{
-        Csr, Outcome, Signer,
-        approval::{self, NODE_PREFIX},
-        token::TokenId,
-    },
+    join::{Csr, NODE_PREFIX, Outcome, Signer, approval, token::TokenId},
     machine::{Flow, Planner, Request, Step, Stop, reply::node_addresses},
     node::{self, Origin},
 };
@@ -159,10 +155,8 @@ impl Planner<'_> {
         self.join()?;
         let request = self.serving_requests().into_iter().next().filter(is_pending)?;
         let verdict = self.applicant().serving(&request, &self.addresses());
-        (verdict.is_err() || self.refusal(Request::Approve).is_some()).then(|| {
-            let (request, why) = (request.name.clone(), self.why_pending(verdict));
-            Blocked::CertificatePending { signer: Signer::Serving, request, why }
-        })
+        (verdict.is_err() || self.refusal(Request::Approve).is_some())
+            .then(|| progress(&request, || self.why_pending(verdict)))
     }
 
     fn why_pending(&self, verdict: Result<(), String>) -> String {
@@ -177,15 +171,10 @@ impl Planner<'_> {
 }
 
 fn progress(request: &Csr, why_pending: impl FnOnce() -> String) -> Blocked {
-    let (signer, name) = (request.signer, request.name.clone());
-    match request.outcome {
-        Outcome::Pending => {
-            Blocked::CertificatePending { signer, request: name, why: why_pending() }
-        }
-        Outcome::Approved => Blocked::NodeToRegister { request: name },
-        Outcome::Rejected => {
-            let why = "it has been denied, or its signer has refused it".into();
-            Blocked::CertificatePending { signer, request: name, why }
-        }
-    }
+    let why = match request.outcome {
+        Outcome::Approved => return Blocked::NodeToRegister { request: request.name.clone() },
+        Outcome::Pending => why_pending(),
+        Outcome::Rejected => "it has been denied, or its signer has refused it".into(),
+    };
+    Blocked::CertificatePending { signer: request.signer, request: request.name.clone(), why }
 }

@@ -116,11 +116,8 @@ impl<'a> Planner<'a> {
         let is_unrecorded = matches!(self.state(), None | Some(State::Lost { .. }));
         let name = self.join_config_among(secrets).filter(|_| is_unrecorded)?;
         let created = self.join_config(name)?.metadata.creation_timestamp.clone()?;
-        (created.0 <= self.machine.created()).then(|| Join {
-            config: name.into(),
-            recipe: None,
-            running_since: None,
-        })
+        let join = Join { config: name.into(), recipe: None, running_since: None };
+        (created.0 <= self.machine.created()).then_some(join)
     }
 }
 

@@ -28,17 +28,15 @@ pub(super) struct Ledger {
     pub taints: Option<Keys>,
 }
 
+#[serde_with::apply(BTreeSet => #[serde(skip_serializing_if = "BTreeSet::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Keys {
     /// In the Machine's spec because of the template.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub given: BTreeSet<String>,
     /// Those of them that the Node already had from someone else.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     shared: BTreeSet<String>,
     /// Removed from the Machine's spec, and yet to be removed from the Node.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub leaving: BTreeSet<String>,
 }
 

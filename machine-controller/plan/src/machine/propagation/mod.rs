@@ -9,7 +9,7 @@ mod ledger;
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Taint;
-use kit_plan::{meta, patch, text::shorten, time::sooner};
+use kit_plan::{meta, patch, time::sooner};
 use kube::ResourceExt;
 use machine_api::{Condition, Machine, MachineSet};
 use serde_json::{Value, json};
@@ -145,12 +145,8 @@ impl Planner<'_> {
         let taint_keys = wanted.taints.map(|template| {
             let (wanted, mut has) = (entries(template), entries(&taints));
             let mut keys = self.starting_from(old.taints.as_ref(), &has, &wanted);
-            keys.follow(
-                &wanted,
-                &mut has,
-                &on_node(|node| entries(&node.taints)),
-                &BTreeSet::new(),
-            );
+            let node = on_node(|node| entries(&node.taints));
+            keys.follow(&wanted, &mut has, &node, &BTreeSet::new());
             if has != entries(&taints) {
                 taints = retainted(&taints, template, &has);
             }
@@ -174,13 +170,9 @@ impl Planner<'_> {
     /// The stored keys. Without any, those of `spec` that can be taken for the template's.
     fn starting_from(&self, stored: Option<&Keys>, spec: &Entries, template: &Entries) -> Keys {
         // All that a set has just given a Machine is from its template, which may have moved on.
-        let is_newborn =
-            !self.has_phase() && self.record.as_ref().is_some_and(|r| r.uid.is_empty());
-        stored.cloned().unwrap_or_else(|| {
-            Keys::given(
-                spec.keys().filter(|key| is_newborn || template.contains_key(*key)).cloned(),
-            )
-        })
+        let is_newborn = !self.has_phase() && self.has_record_from_set();
+        let given = spec.keys().filter(|key| is_newborn || template.contains_key(*key));
+        stored.cloned().unwrap_or_else(|| Keys::given(given.cloned()))
     }
 
     pub(super) fn propagation_condition(&self) -> Option<Condition> {
@@ -189,6 +181,6 @@ impl Planner<'_> {
         let why = format!(
             "MachineSet {set}: metadata.annotations[{ANNOTATION}]: {word:?} is ignored; the words are labels and taints"
         );
-        Some(Condition::new(VALID, Some(false), self.now).because("UnknownWord", shorten(why)))
+        Some(Condition::new(VALID, Some(false), self.now).because("UnknownWord", why))
     }
 }
