@@ -76,11 +76,10 @@ impl Cloud {
 
     async fn send(&self, call: Box<Call>, turn: Option<Turn>) -> Reply<Found> {
         let Call { verb, account, mut request, secrets, volumes_attached, .. } = *call;
-        let turn = match self.prepare(&mut request.scope, &secrets, account, turn).await {
-            Ok(turn) => turn,
+        let sent = match self.prepare(&mut request.scope, &secrets, account, turn).await {
+            Ok(sent) => sent,
             Err(error) => return Err(error.with_nothing_made()).into(),
         };
-        let sent = Sent::now(&request.scope);
         let client = self.providers.client(account.provider);
         let found = |instance| Found::Instance(Box::new(instance));
         let present = |presence| match presence {
@@ -103,7 +102,7 @@ impl Cloud {
         if let Ok(Found::Instance(instance)) = &mut reply.outcome {
             sent.secrets.redact_instance(instance);
         }
-        reply.outcome = self.conclude(&verb.to_string(), sent, turn, reply.outcome);
+        reply.outcome = self.conclude(&verb.to_string(), sent, reply.outcome);
         reply
     }
 
@@ -123,7 +122,7 @@ impl Cloud {
         secrets: &[SecretRef],
         account: Account,
         turn: Option<Turn>,
-    ) -> Result<Turn> {
+    ) -> Result<Sent> {
         for SecretRef { name, purpose, .. } in secrets {
             let data = if *purpose == SecretPurpose::Credentials {
                 self.read_credentials(&scope.namespace, name).await?
@@ -137,17 +136,18 @@ impl Cloud {
             None => self.queues.of(account).turn().await,
         };
         self.api.require_leadership().await;
-        Ok(turn)
+        let secrets = Scope { secrets: scope.secrets.clone(), ..Scope::default() };
+        Ok(Sent { turn, at: Timestamp::now(), began: Instant::now(), secrets })
     }
 
     /// Tells the metrics and the account how a call went. A provider in another language may not
     /// have kept Secrets out of its error.
-    fn conclude<T>(&self, call: &str, sent: Sent, turn: Turn, outcome: Result<T>) -> Result<T> {
+    fn conclude<T>(&self, call: &str, sent: Sent, outcome: Result<T>) -> Result<T> {
         let outcome = outcome.map_err(|error| sent.secrets.redact(error));
         let error = outcome.as_ref().err();
-        self.providers.measure(turn.account().provider, call, sent.began, error);
+        self.providers.measure(sent.turn.account().provider, call, sent.began, error);
         if !error.is_some_and(Client::is_unreachable) {
-            turn.end(sent.at, error);
+            sent.turn.end(sent.at, error);
         }
         outcome
     }
@@ -155,15 +155,9 @@ impl Cloud {
 
 /// What is kept of a call while it is under way.
 struct Sent {
+    turn: Turn,
     at: Timestamp,
     began: Instant,
     /// A scope of nothing but the call's Secrets.
     secrets: Scope,
-}
-
-impl Sent {
-    fn now(scope: &Scope) -> Self {
-        let secrets = Scope { secrets: scope.secrets.clone(), ..Scope::default() };
-        Self { at: Timestamp::now(), began: Instant::now(), secrets }
-    }
 }

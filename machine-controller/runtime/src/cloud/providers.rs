@@ -14,7 +14,7 @@ use actuator_api::{
 use machine_api::RawJson;
 use machine_plan::{Digest, routing::Provider};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
 
 use crate::{cache::Cache, metrics::Metrics};
 
@@ -32,7 +32,7 @@ pub(crate) struct Providers {
 
 struct Link {
     client: Client,
-    /// A call has found it unreachable.
+    /// Notified when a call has found the provider unreachable.
     doubted: Notify,
 }
 
@@ -48,12 +48,8 @@ impl Providers {
             if seen.iter().all(|provider| provider.url != url) {
                 links
                     .push(Link { client: Client::new(endpoint, tls_dir)?, doubted: Notify::new() });
-                seen.push(Provider {
-                    url,
-                    description: None,
-                    down: Some("no reply yet".into()),
-                    reconnects: 0,
-                });
+                let down = Some("no reply yet".into());
+                seen.push(Provider { url, description: None, down, reconnects: 0 });
             }
         }
         let verdicts = Lookups::new(Duration::from_secs(600));
@@ -65,20 +61,10 @@ impl Providers {
     pub fn monitor(self: &Arc<Self>, cache: &Arc<Cache>) -> impl Future + use<> {
         let first_answers = (0..self.links.len()).map(|index| {
             let (providers, cache) = (self.clone(), cache.clone());
-            let (asked, first_answer) = tokio::sync::oneshot::channel::<()>();
             tokio::spawn(async move {
-                let mut asked = Some(asked);
-                loop {
-                    if providers.ask(index).await {
-                        providers.metrics.provider_seen(&providers.seen()[index]);
-                        cache.machines.wake_all_in("");
-                        cache.fleet_changed.wake();
-                    }
-                    drop(asked.take());
-                    providers.due(index).await;
-                }
-            });
-            first_answer
+                providers.ask(index, &cache).await;
+                tokio::spawn(providers.keep_asking(index, cache));
+            })
         });
         futures::future::join_all(first_answers.collect::<Vec<_>>())
     }
@@ -118,24 +104,26 @@ impl Providers {
         }
     }
 
-    /// Waits until it is time to ask the provider again.
-    async fn due(&self, index: usize) {
-        tokio::time::sleep(ASK_WHILE_DOWN).await;
-        if self.seen()[index].down.is_none() {
-            // Timing out is the usual case.
-            let _ = tokio::time::timeout(ASK_WHILE_UP, self.links[index].doubted.notified()).await;
+    async fn keep_asking(self: Arc<Self>, index: usize, cache: Arc<Cache>) {
+        loop {
+            tokio::time::sleep(ASK_WHILE_DOWN).await;
+            if self.seen()[index].down.is_none() {
+                // Timing out is the usual case.
+                let _ = timeout(ASK_WHILE_UP, self.links[index].doubted.notified()).await;
+            }
+            self.ask(index, &cache).await;
         }
     }
 
-    /// Asks the provider what it is, and says whether anything has changed.
-    async fn ask(&self, index: usize) -> bool {
+    /// Asks the provider what it is, and wakes the workers if anything has changed.
+    async fn ask(&self, index: usize, cache: &Cache) {
         let answer = self.quick_client(index).describe().await;
-        let mut all = self.seen().to_vec();
-        let is_changed = update(&mut all[index], answer);
+        let is_changed = update(&mut Arc::make_mut(&mut self.seen.lock())[index], answer);
         if is_changed {
-            *self.seen.lock() = all.into();
+            self.metrics.provider_seen(&self.seen()[index]);
+            cache.machines.wake_all_in("");
+            cache.fleet_changed.wake();
         }
-        is_changed
     }
 }
 

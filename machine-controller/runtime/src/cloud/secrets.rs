@@ -13,7 +13,6 @@ use actuator_api::{ErrorKind, Lookups, Result, SecretBytes, SecretPurpose};
 use k8s_openapi::api::core::v1 as core;
 use kit_plan::meta;
 use kit_runtime::{Failure, Reconciler, Requeue, driver};
-use kube::ResourceExt;
 use machine_api::Machine;
 use machine_plan::record::Record;
 use parking_lot::Mutex;
@@ -101,7 +100,7 @@ impl Reconciler for CredentialsKeeper<'_> {
         let Self(cloud) = *self;
         let cache = &cloud.cache;
         let mut machines = cache.machines.objects_in("");
-        let namespace = |machine: &Machine| machine.namespace().unwrap_or_default();
+        let namespace = |machine: &Machine| meta::namespace(&machine.metadata).to_owned();
         machines.retain(|machine| cache.is_terminating(&namespace(machine)));
         let named = machines
             .iter()

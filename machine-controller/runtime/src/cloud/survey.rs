@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use actuator_api::{
-    Actuator, Deletion, Description, Listed, Reply, Request, Resources, Result, Scope,
-};
+use actuator_api::{Actuator, Deletion, Description, Listed, Reply, Request, Resources, Result};
 use jiff::Timestamp;
 use machine_plan::{
     Blocked,
     place::{Access, Place},
 };
 
-use super::{Cloud, Sent, Turn};
+use super::Cloud;
 
 /// A place's provider, and the way to its account unless its spec can never work.
 pub(crate) type Resolved = (Arc<Description>, Option<Access>);
@@ -32,9 +30,10 @@ impl Cloud {
     }
 
     pub async fn capacity(&self, access: Access) -> Result<Resources> {
-        let client = self.providers.client(access.account.provider);
-        let (scope, sent, turn) = self.open(access).await?;
-        self.conclude("Capacity", sent, turn, client.capacity(scope).await)
+        let Access { account, mut scope, secrets } = access;
+        let sent = self.prepare(&mut scope, &secrets, account, None).await?;
+        let client = self.providers.client(account.provider);
+        self.conclude("Capacity", sent, client.capacity(scope).await)
     }
 
     /// The rows, by provider ID. All who ask about an account with the same `tick` share one call.
@@ -45,30 +44,24 @@ impl Cloud {
     }
 
     async fn list(&self, access: Access) -> Result<Arc<[Listed]>> {
-        let client = self.providers.client(access.account.provider);
-        let (scope, sent, turn) = self.open(access).await?;
-        let mut rows = self.conclude("List", sent, turn, client.list(scope).await)?;
+        let Access { account, mut scope, secrets } = access;
+        let sent = self.prepare(&mut scope, &secrets, account, None).await?;
+        let client = self.providers.client(account.provider);
+        let mut rows = self.conclude("List", sent, client.list(scope).await)?;
         rows.sort_by(|a, b| a.instance.provider_id.cmp(&b.instance.provider_id));
         Ok(rows.into())
     }
 
     pub async fn delete_orphan(&self, access: Access, request: Request) -> Reply<Deletion> {
-        let client = self.providers.client(access.account.provider);
-        let (scope, sent, turn) = match self.open(access).await {
-            Ok(opened) => opened,
+        let Access { account, mut scope, secrets } = access;
+        let sent = match self.prepare(&mut scope, &secrets, account, None).await {
+            Ok(sent) => sent,
             Err(error) => return Err(error).into(),
         };
+        let client = self.providers.client(account.provider);
         // Nothing has drained it, so workloads' volumes may well be attached.
         let mut reply = client.delete(Request { scope, ..request }, true).await;
-        reply.outcome = self.conclude("Delete", sent, turn, reply.outcome);
+        reply.outcome = self.conclude("Delete", sent, reply.outcome);
         reply
-    }
-
-    async fn open(&self, access: Access) -> Result<(Scope, Sent, Turn)> {
-        let Access { account, mut scope, secrets } = access;
-
-        let turn = self.prepare(&mut scope, &secrets, account, None).await?;
-        let sent = Sent::now(&scope);
-        Ok((scope, sent, turn))
     }
 }

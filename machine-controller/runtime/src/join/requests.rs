@@ -1,6 +1,5 @@
 //! The requests that joining makes for a Machine.
 
-use crate::cache::Cache;
 use k8s_openapi::api::core::v1::Secret;
 use kit_runtime::{Api, Failure};
 use kube::api::{DeleteParams, ObjectMeta, PostParams};
@@ -12,8 +11,9 @@ use machine_plan::{
     },
     node::Nodes,
 };
-
 use serde_json::Value;
+
+use crate::cache::Cache;
 
 pub(super) fn secrets(api: &Api) -> kube::Api<Secret> {
     kube::Api::namespaced(api.client().clone(), token::NAMESPACE)
