@@ -28,8 +28,10 @@ pub struct Disruption {
     pub cause: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// It displays as systemctl's command.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "camelCase")]
+#[display(rename_all = "lowercase")]
 pub enum Verb {
     Reload,
     Restart,
@@ -114,17 +116,7 @@ impl std::fmt::Display for Disruption {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut parts: Vec<String> = self.drain.then(|| "drain".into()).into_iter().collect();
         parts.extend(self.cause.iter().map(|cause| format!("reboot (for {cause})")));
-        parts.extend(self.services.iter().map(|(verb, name)| format!("{} {name}", verb.word())));
+        parts.extend(self.services.iter().map(|(verb, name)| format!("{verb} {name}")));
         f.write_str(&if parts.is_empty() { "no drain or reboot".into() } else { parts.join(", ") })
-    }
-}
-
-impl Verb {
-    /// As systemctl has it.
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Reload => "reload",
-            Self::Restart => "restart",
-        }
     }
 }

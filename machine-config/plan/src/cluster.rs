@@ -71,6 +71,11 @@ impl Source {
         name(&self.object)
     }
 
+    /// The role that it is labelled with.
+    pub(crate) fn role(&self) -> Option<&str> {
+        self.object.labels().get(names::ROLE).map(String::as_str)
+    }
+
     fn generator(&self) -> Option<&str> {
         annotation(&self.object.metadata, names::GENERATED_BY)
     }
@@ -111,8 +116,7 @@ impl Cluster {
     }
 
     pub fn is_in_repair(&self, node: &Node) -> bool {
-        let machine = node.annotation(machine_api::names::NODE_MACHINE);
-        self.in_repair.contains(machine)
+        self.in_repair.contains(node.machine())
             || node.metadata.deletion_timestamp.is_some()
             || (node.is_cordoned && !node.annotation(machine_api::names::DRAINING).is_empty())
     }
@@ -129,17 +133,13 @@ impl Cluster {
 
     /// Whether the node may go out of service only while the rest of the control plane is in it.
     pub fn needs_quorum(&self, node: &Node) -> bool {
-        let machine = node.annotation(machine_api::names::NODE_MACHINE);
-        node.is_control_plane() && !self.ignore_quorum.contains(machine)
+        node.is_control_plane() && !self.ignore_quorum.contains(node.machine())
     }
 
     /// A Machine of the control plane that has lost its Node, as in a fencing. etcd still counts it.
     pub fn missing_member(&self) -> Option<&str> {
         let has_node = |machine: &str, last: &str| {
-            let mut nodes = self.nodes.iter();
-            nodes.any(|it| {
-                it.name() == last || it.annotation(machine_api::names::NODE_MACHINE) == machine
-            })
+            self.nodes.iter().any(|it| it.name() == last || it.machine() == machine)
         };
         let missing = self.control_plane.iter().find(|(machine, last)| !has_node(machine, last));
         missing.map(|(machine, _)| machine.as_str())
@@ -156,9 +156,4 @@ pub(crate) fn name(object: &impl Resource) -> &str {
 
 pub(crate) fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     metadata.annotations.as_ref()?.get(key).map(String::as_str)
-}
-
-/// The role that a MachineConfig is labelled with.
-pub(crate) fn role(source: &Source) -> Option<&str> {
-    source.object.labels().get(names::ROLE).map(String::as_str)
 }

@@ -2,12 +2,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     sync::Arc,
 };
 
 use machine_config_api::MachineConfigSpec;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -53,16 +52,19 @@ pub struct Unit {
 }
 
 /// A file's bytes. They may be secret, so only their digest is ever printed or serialised.
-#[derive(Clone, derive_more::Debug)]
+#[derive(Clone, PartialEq, Serialize, derive_more::Debug)]
+#[serde(transparent)]
 #[debug("{} bytes, sha256-{digest}", bytes.len())]
 pub struct Contents {
-    bytes: Arc<[u8]>,
     digest: String,
+    #[serde(skip)]
+    bytes: Arc<[u8]>,
 }
 
 /// What only Ignition can set up, in its own form: by list, such as `storage.disks`, and then by
-/// each entry's key.
-#[derive(Clone, Default, PartialEq, Serialize)]
+/// each entry's key. Entries hold password hashes and disks' keys, so they are never printed.
+#[derive(Clone, Default, PartialEq, Serialize, derive_more::Debug)]
+#[debug("{:?}", Vec::from_iter(self.keys()))]
 pub struct FirstBoot(pub BTreeMap<&'static str, BTreeMap<String, Value>>);
 
 impl Config {
@@ -181,18 +183,6 @@ impl Contents {
     }
 }
 
-impl PartialEq for Contents {
-    fn eq(&self, other: &Self) -> bool {
-        self.digest == other.digest
-    }
-}
-
-impl Serialize for Contents {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.digest.serialize(serializer)
-    }
-}
-
 impl FirstBoot {
     /// Each entry's list and key.
     pub fn keys(&self) -> impl Iterator<Item = (&'static str, &str)> {
@@ -201,13 +191,6 @@ impl FirstBoot {
 
     pub fn get(&self, list: &str, key: &str) -> Option<&Value> {
         self.0.get(list)?.get(key)
-    }
-}
-
-/// Entries hold password hashes and disks' keys.
-impl fmt::Debug for FirstBoot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.keys()).finish()
     }
 }
 

@@ -10,7 +10,7 @@
 use kit_plan::{patch, text::shorten};
 use machine_config_api::{MachineConfigSpec, names, policy::Policy};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::{
     Config, Source,
@@ -240,20 +240,14 @@ impl State {
         ];
         let changed = wanted.into_iter().filter(|(key, value)| node.annotation(key) != *value);
         let changed: Map<_, _> = changed.map(|(key, value)| (key.into(), value.into())).collect();
-        (!changed.is_empty()).then(|| {
-            patch::conditional(json!({"metadata": {"annotations": changed}}), &node.metadata)
-        })
+        (!changed.is_empty()).then(|| patch::annotations(changed.into(), &node.metadata))
     }
 
     /// Writes the current config again, and disturbs nothing.
     pub fn force(&mut self) {
+        let target = self.current.clone();
         let disruption = Disruption { daemon_reload: true, ..Disruption::default() };
-        self.update = Some(Update {
-            target: self.current.clone(),
-            disruption,
-            stage: Stage::Write,
-            undoing: None,
-        });
+        self.update = Some(Update { target, disruption, stage: Stage::Write, undoing: None });
     }
 
     /// The configs that the update goes from and to.

@@ -54,34 +54,28 @@ pub fn need(cluster: &Cluster, node: &Node) -> Option<Need> {
     if !is_due {
         return None;
     }
+    let wait = |reason, message: &str| Some(Need::Known(Outcome::wait(reason, message)));
     if cluster.is_in_repair(node) {
-        return Some(Need::Known(Outcome::wait(
-            "NodeInRepair",
-            "it is being repaired or removed, which comes first",
-        )));
+        return wait("NodeInRepair", "it is being repaired or removed, which comes first");
     }
     if !node.wants_drain() {
         let unready = "it is not Ready after its update, and stays cordoned. Look at its kubelet";
-        return Some(match is_away && !node.is_ready {
-            true => Need::Known(Outcome::wait("NodeNotReady", unready)),
-            false => Need::Known(Outcome::Write(uncordon(node, is_ours).into())),
-        });
+        return match is_away && !node.is_ready {
+            true => wait("NodeNotReady", unready),
+            false => Some(Need::Known(Outcome::Write(uncordon(node, is_ours).into()))),
+        };
     }
     // Another control-plane Node may have gone out of service since the rollout chose this Node.
     if let Some(wait) = missing_member(cluster, node) {
         return Some(Need::Known(Outcome::Wait(wait)));
     }
-    let others =
+    let mut others =
         cluster.nodes.iter().filter(|it| it.is_control_plane() && it.name() != node.name());
-    let other = { others }.find_map(|it| Some((it.name(), cluster.outage(it)?)));
-    Some(match other.filter(|_| cluster.needs_quorum(node)) {
-        Some((other, outage)) => Need::Known(Outcome::wait(
-            "ControlPlaneBusy",
-            format!("it is not drained while {other} {outage}"),
-        )),
-        None if node.is_cordoned => Need::Evictions,
-        None => Need::Forecast,
-    })
+    let outage = others.find_map(|it| Some(format!("{} {}", it.name(), cluster.outage(it)?)));
+    if let Some(outage) = outage.filter(|_| cluster.needs_quorum(node)) {
+        return wait("ControlPlaneBusy", &format!("it is not drained while {outage}"));
+    }
+    Some(if node.is_cordoned { Need::Evictions } else { Need::Forecast })
 }
 
 /// The wait of a control-plane Node while a Machine of the control plane has no Node.
@@ -151,21 +145,17 @@ pub fn drained(node: &Node, now: Timestamp) -> Outcome {
 
 /// What holds evictions up, in a pool's words.
 pub fn explain(obstacle: &Obstacle) -> Outcome {
-    let refused = match obstacle {
-        Obstacle::Refused(pods) => pods,
+    match obstacle {
         Obstacle::Terminating(pods) => {
             let pods = some_of(pods, ", ");
-            return Outcome::wait(
-                "PodsTerminating",
-                format!("Waiting for evicted pods to stop: {pods}"),
-            );
+            Outcome::wait("PodsTerminating", format!("Waiting for evicted pods to stop: {pods}"))
         }
-    };
-    let refused = some_of(
-        refused.iter().map(|(pod, why)| format!("pod {pod} cannot be evicted: {why}")),
-        "; ",
-    );
-    Outcome::wait("EvictionRefused", format!("{refused}. Let the pods move, or relax the budget"))
+        Obstacle::Refused(pods) => {
+            let each = pods.iter().map(|(pod, why)| format!("pod {pod} cannot be evicted: {why}"));
+            let way_out = "Let the pods move, or relax the budget";
+            Outcome::wait("EvictionRefused", format!("{}. {way_out}", some_of(each, "; ")))
+        }
+    }
 }
 
 /// By the rules that no change of load can alter. Resources, ports and other pods are not counted.

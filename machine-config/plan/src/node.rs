@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use kit_plan::Raw;
+use kit_plan::{Raw, meta};
 use machine_config_api::names;
 
 use crate::cluster::annotation;
@@ -50,7 +50,7 @@ impl From<&Raw> for Node {
 
 impl Node {
     pub fn name(&self) -> &str {
-        self.metadata.name.as_deref().unwrap_or_default()
+        meta::name(&self.metadata)
     }
 
     pub fn labels(&self) -> &BTreeMap<String, String> {
@@ -61,6 +61,11 @@ impl Node {
     /// Empty if it has none.
     pub fn annotation(&self, key: &str) -> &str {
         annotation(&self.metadata, key).unwrap_or_default()
+    }
+
+    /// Its Machine, as `namespace/name`.
+    pub fn machine(&self) -> &str {
+        self.annotation(machine_api::names::NODE_MACHINE)
     }
 
     pub fn is_control_plane(&self) -> bool {

@@ -62,24 +62,16 @@ impl Os {
             }
         }
         for (index, text) in spec.kernel_arguments.iter().flatten().enumerate() {
-            let split = split_arguments(text);
-            os.kernel_arguments
-                .extend(split.map_err(|why| format!("spec.kernelArguments[{index}]: {why}"))?);
+            let at_field = |why| format!("spec.kernelArguments[{index}]: {why}");
+            os.kernel_arguments.extend(split_arguments(text).map_err(at_field)?);
         }
         for (index, name) in spec.extensions.iter().flatten().enumerate() {
-            let name = known(name, &EXTENSIONS);
-            os.extensions.insert(
-                name.map_err(|all| format!("spec.extensions[{index}]: must be one of {all}"))?,
-            );
+            let unknown = |all| format!("spec.extensions[{index}]: must be one of {all}");
+            os.extensions.insert(known(name, &EXTENSIONS).map_err(unknown)?);
         }
-        if let Some(name) =
-            given(&spec.kernel_type).filter(|it| !it.eq_ignore_ascii_case("default"))
-        {
-            let name = known(&name, &KERNELS);
-            os.kernel = Some(
-                name.map_err(|all| format!("spec.kernelType: must be one of default, {all}"))?,
-            );
-        }
+        let kernel = given(&spec.kernel_type).filter(|it| !it.eq_ignore_ascii_case("default"));
+        let unknown = |all| format!("spec.kernelType: must be one of default, {all}");
+        os.kernel = kernel.map(|name| known(&name, &KERNELS)).transpose().map_err(unknown)?;
         Ok(os)
     }
 
@@ -118,66 +110,60 @@ impl Os {
         !self.has_packages() && self.kernel_arguments.is_empty()
     }
 
-    fn extension_packages(&self) -> BTreeSet<&'static str> {
+    fn extension_packages(&self) -> Vec<&'static str> {
         let chosen = EXTENSIONS.iter().filter(|(name, _)| self.extensions.contains(*name));
-        chosen.flat_map(|(_, packages)| packages.iter().copied()).collect()
+        Vec::from_iter(BTreeSet::from_iter(chosen.flat_map(|(_, packages)| packages.to_vec())))
     }
 
-    fn kernel_packages(&self) -> &'static [&'static str] {
+    fn kernel_packages(&self) -> Vec<&'static str> {
         let chosen = KERNELS.iter().find(|(name, _)| self.kernel.as_deref() == Some(name));
-        chosen.map_or(&[], |(_, packages)| packages)
+        chosen.map(|(_, packages)| packages.to_vec()).unwrap_or_default()
     }
 
     /// The first thing of this that the node has not booted.
     pub fn missing_from(&self, booted: &Booted) -> Option<String> {
-        let image = self.image.iter().filter(|image| booted.image.as_ref() != Some(image));
-        let arguments =
-            self.kernel_arguments.iter().filter(|it| !booted.kernel_arguments.contains(it));
-        let packages =
-            self.extension_packages().into_iter().chain(self.kernel_packages().iter().copied());
-        image
-            .map(|image| format!("the image {image}"))
-            .chain(arguments.map(|argument| format!("the kernel argument {argument}")))
-            .chain(
-                packages
-                    .filter(|it| !booted.packages.contains(*it))
-                    .map(|it| format!("the package {it}")),
-            )
-            .next()
+        if let Some(image) = self.missing_image(booted) {
+            return Some(format!("the image {image}"));
+        }
+        let mut arguments = self.kernel_arguments.iter();
+        if let Some(argument) = arguments.find(|it| !booted.kernel_arguments.contains(it)) {
+            return Some(format!("the kernel argument {argument}"));
+        }
+        let packages = [self.extension_packages(), self.kernel_packages()].concat();
+        let package = packages.into_iter().find(|it| !booted.packages.contains(*it))?;
+        Some(format!("the package {package}"))
+    }
+
+    /// The image, if the node has booted another.
+    pub fn missing_image(&self, booted: &Booted) -> Option<&str> {
+        self.image.as_deref().filter(|_| self.image != booted.image)
     }
 
     /// The arguments of each run of rpm-ostree that it takes to stage this, with nothing staged yet.
     /// Only what `old` asked for is taken away, so that the administrator's own additions stay.
     pub fn rpm_ostree_commands(&self, old: &Self, booted: &Booted) -> Vec<Vec<String>> {
         let has = |package: &&str| booted.packages.contains(*package);
+        let unwanted = |packages: fn(&Self) -> Vec<&'static str>| {
+            let wanted = packages(self);
+            Vec::from_iter(packages(old).into_iter().filter(|it| has(it) && !wanted.contains(it)))
+        };
+        let lacking = |packages: fn(&Self) -> Vec<&'static str>| {
+            Vec::from_iter(packages(self).into_iter().filter(|it| !has(it)))
+        };
         let command = |lead: &[&str], prefix: &str, items: &[&str]| -> Option<Vec<String>> {
             let rest = items.iter().map(|item| format!("{prefix}{item}"));
             (!items.is_empty())
                 .then(|| lead.iter().map(|word| (*word).into()).chain(rest).collect())
         };
         let with_base_kernel = |verb| [&["override", verb][..], &BASE_KERNEL].concat();
-        let (wanted, kernel) = (self.extension_packages(), self.kernel_packages());
-        let old_kernel = old.kernel_packages().iter().copied().filter(|it| !kernel.contains(it));
-        let unwanted = old.extension_packages().into_iter().filter(|it| !wanted.contains(it));
-        let lacking = |all: &mut dyn Iterator<Item = &'static str>| {
-            all.filter(|it| !has(it)).collect::<Vec<_>>()
-        };
-        let image = self.image.as_deref().filter(|image| booted.image.as_deref() != Some(image));
+        let image = self.missing_image(booted);
         // Old packages go before the new image comes, which may have no version of them.
         let commands = [
-            command(&["uninstall"], "", &unwanted.filter(has).collect::<Vec<_>>()),
-            command(
-                &with_base_kernel("reset"),
-                "--uninstall=",
-                &old_kernel.filter(has).collect::<Vec<_>>(),
-            ),
+            command(&["uninstall"], "", &unwanted(Self::extension_packages)),
+            command(&with_base_kernel("reset"), "--uninstall=", &unwanted(Self::kernel_packages)),
             command(&["rebase"], "ostree-unverified-registry:", image.as_slice()),
-            command(
-                &with_base_kernel("remove"),
-                "--install=",
-                &lacking(&mut kernel.iter().copied()),
-            ),
-            command(&["install"], "", &lacking(&mut wanted.iter().copied())),
+            command(&with_base_kernel("remove"), "--install=", &lacking(Self::kernel_packages)),
+            command(&["install"], "", &lacking(Self::extension_packages)),
             self.arguments_command(old, booted),
         ];
         commands.into_iter().flatten().collect()

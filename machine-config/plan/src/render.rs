@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::{
     Cluster, Config, Kind, Source, Step,
-    cluster::{name, require_readable, role},
+    cluster::{name, require_readable},
     generated,
     ignition::MOST_BYTES,
     pool::{Pool, WORKER},
@@ -55,7 +55,7 @@ pub(crate) fn sources<'a>(
         |it: &&Source| selector.as_ref().is_some_and(|s| s.matches(it.object.labels()));
     let all = cluster.configs.values().map(AsRef::as_ref);
     let mut sources: Vec<_> = all.filter(is_selected).filter(|it| !it.is_rendered()).collect();
-    sources.sort_by_key(|it| name(pool) != WORKER && role(it) != Some(WORKER));
+    sources.sort_by_key(|it| name(pool) != WORKER && it.role() != Some(WORKER));
     Ok(sources)
 }
 
@@ -99,12 +99,8 @@ pub fn render(cluster: &Cluster, pool: &Parsed<MachineConfigPool>) -> Result<Ren
             ));
         }
     }
-    Ok(Rendered {
-        name,
-        config,
-        sources: sources.iter().map(|it| it.name().into()).collect(),
-        warnings,
-    })
+    let sources = sources.iter().map(|it| it.name().into()).collect();
+    Ok(Rendered { name, config, sources, warnings })
 }
 
 /// Stores the pool's rendered config, and only then points the pool at it.

@@ -77,13 +77,8 @@ fn versions(accept: &str) -> Vec<&str> {
         let (type_, parameters) = range.split_once(';')?;
         let parameter = |name: &str| {
             let mut pairs = parameters.split(';').filter_map(|it| it.split_once('='));
-            Some(
-                pairs
-                    .find(|(key, _)| key.trim().eq_ignore_ascii_case(name))?
-                    .1
-                    .trim()
-                    .trim_matches('"'),
-            )
+            let (_, value) = pairs.find(|(key, _)| key.trim().eq_ignore_ascii_case(name))?;
+            Some(value.trim().trim_matches('"'))
         };
         let weight = parameter("q").and_then(|q| q.parse::<f32>().ok()).unwrap_or(1.0);
         (type_.trim().eq_ignore_ascii_case(MEDIA_TYPE) && weight > 0.0)
@@ -107,12 +102,9 @@ fn version(asked: &str) -> Option<Version> {
 }
 
 /// The user data that sends a new node to the server. `url` has no `/` at its end.
-pub fn pointer(url: &str, pool: &str, ca: Option<&[u8]>, token: Option<&str>) -> String {
-    let mut merge = json!({"source": format!("{url}/config/{pool}")});
-    if let Some(token) = token {
-        merge["httpHeaders"] =
-            json!([{"name": "Authorization", "value": format!("Bearer {token}")}]);
-    }
+pub fn pointer(url: &str, pool: &str, ca: Option<&[u8]>, token: &str) -> String {
+    let header = json!({"name": "Authorization", "value": format!("Bearer {token}")});
+    let merge = json!({"source": format!("{url}/config/{pool}"), "httpHeaders": [header]});
     let mut ignition = json!({"version": ignition::version(2), "config": {"merge": [merge]}});
     if let Some(ca) = ca {
         ignition["security"] =

@@ -2,11 +2,10 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kit_plan::{Event, patch};
+use kit_plan::{Event, meta, patch};
 use machine_api::Condition;
 use machine_config_api::MachineConfig;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -49,17 +48,7 @@ impl Step {
     }
 
     pub(crate) fn annotate(kind: Kind, of: &ObjectMeta, annotations: Value) -> Self {
-        Self::patch(kind, of, json!({"metadata": {"annotations": annotations}}))
-    }
-
-    pub(crate) fn status<S: Serialize>(
-        kind: Kind,
-        of: &ObjectMeta,
-        old: &S,
-        new: &S,
-    ) -> Option<Self> {
-        let patch = json!({"status": patch::difference(old, new)?});
-        Some(Self::new(kind, of, Write::Status(patch::conditional(patch, of))))
+        Self::new(kind, of, Write::Patch(patch::annotations(annotations, of)))
     }
 
     pub(crate) fn with_event(self, event: Event) -> Self {
@@ -67,7 +56,7 @@ impl Step {
     }
 
     pub fn name(&self) -> &str {
-        self.of.name.as_deref().unwrap_or_default()
+        meta::name(&self.of)
     }
 }
 

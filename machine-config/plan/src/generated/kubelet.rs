@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, mem::discriminant};
 
 use actuator_api::manifest;
 use jiff::Timestamp;
-use kit_plan::{Parsed, selector};
+use kit_plan::{Parsed, patch, selector};
 use kube::{ResourceExt, core::SelectorExt};
 use machine_api::{Conditions, RawJson};
 use machine_config_api::{KubeletConfig, KubeletConfigStatus, MachineConfigPool, names};
@@ -45,9 +45,8 @@ fn selects(given: &Given, pool: &MachineConfigPool) -> Result<bool, String> {
 /// While any KubeletConfig that may be the pool's is bad, its generated config stays as it is.
 pub(super) fn steps(cluster: &Cluster) -> Vec<Step> {
     let Some(all) = &cluster.kubelets else { return Vec::new() };
-    let mut unwanted: BTreeMap<&str, &Source> = BTreeMap::new();
     let ours = cluster.configs.values().filter(|it| it.is_ours() && is_generated(it));
-    unwanted.extend(ours.map(|it| (it.name(), it.as_ref())));
+    let mut unwanted = BTreeMap::from_iter(ours.map(|it| (it.name(), it)));
     let mut steps = Vec::new();
     for pool in &cluster.pools {
         let own: Vec<&Given> = all.iter().filter(|it| selects(it, pool) != Ok(false)).collect();
@@ -83,11 +82,13 @@ fn selected_pools<'a>(cluster: &'a Cluster, given: &Given) -> Result<Vec<&'a str
     }
 }
 
-/// By the KubeletConfig's name.
-pub(super) fn errors(cluster: &Cluster) -> Vec<(String, String)> {
-    let all = cluster.kubelets.iter().flatten();
-    all.filter_map(|given| Some((given.name_any(), selected_pools(cluster, given).err()?)))
-        .collect()
+/// What is wrong with each KubeletConfig that is bad.
+pub(super) fn errors(cluster: &Cluster) -> Vec<String> {
+    let error = |given: &Given| {
+        let error = selected_pools(cluster, given).err()?;
+        Some(format!("KubeletConfig {}: {error}", given.name_any()))
+    };
+    cluster.kubelets.iter().flatten().filter_map(error).collect()
 }
 
 pub fn statuses(cluster: &Cluster, now: Timestamp) -> Vec<Step> {
@@ -102,7 +103,8 @@ pub fn statuses(cluster: &Cluster, now: Timestamp) -> Vec<Step> {
         conditions.set(condition(type_, true, "", &message, now));
         let new =
             KubeletConfigStatus { observed_generation: given.metadata.generation, conditions };
-        Step::status(Kind::Kubelet, &given.metadata, &old, &new)
+        let patch = patch::status(&old, &new, &given.metadata)?;
+        Some(Step::new(Kind::Kubelet, &given.metadata, Write::Status(patch)))
     };
     cluster.kubelets.iter().flatten().filter_map(status).collect()
 }
@@ -188,13 +190,10 @@ fn overlay(under: &mut Value, over: &Value, path: &str) -> Result<(), String> {
     match (under, over) {
         (Value::Object(under), Value::Object(over)) => {
             for (key, value) in over {
+                let path = format!("{path}.{key}");
                 match value {
                     Value::Null => _ = under.remove(key),
-                    _ => overlay(
-                        under.entry(key).or_insert(Value::Null),
-                        value,
-                        &format!("{path}.{key}"),
-                    )?,
+                    _ => overlay(under.entry(key).or_insert(Value::Null), value, &path)?,
                 }
             }
         }

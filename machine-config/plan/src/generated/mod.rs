@@ -34,8 +34,8 @@ pub fn predict(mut cluster: Cluster) -> (Cluster, Vec<String>) {
             _ => cluster.configs.remove(step.name()),
         };
     }
-    let errors = kubelet::errors(&cluster).into_iter();
-    (cluster, errors.map(|(name, error)| format!("KubeletConfig {name}: {error}")).collect())
+    let errors = kubelet::errors(&cluster);
+    (cluster, errors)
 }
 
 pub(crate) fn object(
@@ -69,7 +69,7 @@ fn ensure(
         let said = crate::cluster::annotation(&it.object.metadata, names::EDIT_INSTEAD);
         !it.is_edited()
             && it.digest == Some(config.digest())
-            && crate::cluster::role(it) == Some(role)
+            && it.role() == Some(role)
             && said == Some(instead)
     };
     stored

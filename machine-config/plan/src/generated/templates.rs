@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Cluster, Config, Step,
-    cluster::{require_readable, role},
+    cluster::require_readable,
     config::{DEFAULT_MODE, File, Unit},
     ignition::lenient_base64,
     os::Os,
@@ -45,7 +45,8 @@ pub fn error(cluster: &Cluster) -> Option<String> {
 
 /// `None` where there is to be none of ours: OpenShift's own hold far more.
 fn base(cluster: &Cluster, of: &str) -> Option<Result<Config, String>> {
-    let is_inherited = cluster.configs.values().any(|it| it.is_inherited() && role(it) == Some(of));
+    let is_inherited =
+        cluster.configs.values().any(|it| it.is_inherited() && it.role() == Some(of));
     let given = cluster.controller_config.as_ref().filter(|_| !is_inherited)?;
     Some(require_readable(given).and_then(|()| fill_in(cluster, &given.spec, of)))
 }

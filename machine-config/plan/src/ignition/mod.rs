@@ -7,7 +7,7 @@ mod v2;
 pub(crate) mod write;
 
 use ignition_config::v3_5 as schema;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub(crate) use self::contents::{MOST_BYTES, data_url, lenient_base64};
 use crate::{
@@ -222,15 +222,4 @@ fn read_unit(entry: &Value) -> Result<Unit, String> {
         }
     }
     Ok(unit)
-}
-
-/// An object with only the fields of `from` that are named.
-fn pick(from: &Value, fields: &[&str]) -> Value {
-    let mut picked = json!({});
-    for field in fields {
-        if let Some(value) = from.get(field) {
-            picked[field] = value.clone();
-        }
-    }
-    picked
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{at, entries, pick, pointer, remove, text};
+use super::{at, entries, pointer, remove, text};
 
 /// The lists whose entries name a file system in 2.2.
 const NODES: [&str; 3] = [".storage.files", ".storage.directories", ".storage.links"];
@@ -117,7 +117,6 @@ pub(super) fn from_v3(mut value: Value) -> Result<Value, String> {
     for list in NODES {
         edit(&mut value, list, "", |node| node["filesystem"] = "root".into());
     }
-    let mut older = pick(&value, &["passwd", "storage", "systemd"]);
-    older["ignition"] = json!({"version": "2.2.0"});
-    Ok(older)
+    value["ignition"]["version"] = "2.2.0".into();
+    Ok(value)
 }

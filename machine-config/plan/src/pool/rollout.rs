@@ -28,22 +28,18 @@ pub fn roll(cluster: &Cluster, pools: &[Pool<'_>], now: Timestamp) -> Rollout {
     let mut control_plane_out: Vec<&Node> =
         control_plane.map(AsRef::as_ref).filter(|node| cluster.is_unavailable(node)).collect();
     for pool in pools {
-        let wait = match halt(pool.object) {
-            _ if pool.is_inherited => Some(inherited(pool)),
-            _ if cluster.config(pool.target()).is_none() || pool.target().is_empty() => None,
-            Some(_) => {
-                rollout.steps.extend(roll_back(pool, now));
-                None
-            }
-            None => match record_halt(pool, now) {
-                Some(step) => {
-                    rollout.steps.push(step);
-                    None
-                }
-                None => advance(cluster, pool, &mut control_plane_out, &mut rollout.steps),
-            },
-        };
-        rollout.waits.extend(wait.map(|wait| (pool.name().into(), wait)));
+        if pool.is_inherited {
+            rollout.waits.insert(pool.name().into(), inherited(pool));
+        } else if cluster.config(pool.target()).is_none() || pool.target().is_empty() {
+            continue;
+        } else if halt(pool.object).is_some() {
+            rollout.steps.extend(roll_back(pool, now));
+        } else if let Some(step) = record_halt(pool, now) {
+            rollout.steps.push(step);
+        } else {
+            let wait = advance(cluster, pool, &mut control_plane_out, &mut rollout.steps);
+            rollout.waits.extend(wait.map(|wait| (pool.name().into(), wait)));
+        }
     }
     rollout
 }
@@ -123,15 +119,11 @@ fn advance<'a>(
                 steps.push(set_desired(node, if may_go { target } else { node.current() }));
             }
         } else if node.state().is_empty() {
-            silent.push(node.name().to_owned());
+            silent.push(node.name());
         } else if !may_go || node.state() == WORKING {
         } else if cluster.is_in_repair(node) {
-            wait = wait.or(blocked_by(
-                "NodeInRepair",
-                cluster,
-                &[node],
-                "It is updated once it is back",
-            ));
+            let way_out = "It is updated once it is back";
+            wait = wait.or(blocked_by("NodeInRepair", cluster, &[node], way_out));
         } else if out.len() - usize::from(cluster.is_unavailable(node)) >= most {
             let way_out = format!(
                 "spec.maxUnavailable allows {most}. Bring Nodes back, delete them, or raise it"
@@ -142,12 +134,8 @@ fn advance<'a>(
         } else if cluster.needs_quorum(node) && !others(control_plane_out).is_empty() {
             let way_out =
                 "The control plane is updated one Node at a time, with all others in service";
-            wait = wait.or(blocked_by(
-                "ControlPlaneBusy",
-                cluster,
-                &others(control_plane_out),
-                way_out,
-            ));
+            let others = others(control_plane_out);
+            wait = wait.or(blocked_by("ControlPlaneBusy", cluster, &others, way_out));
         } else {
             steps.push(set_desired(node, target));
             if !cluster.is_unavailable(node) {
@@ -156,16 +144,13 @@ fn advance<'a>(
             }
         }
     }
-    let unheard = (!silent.is_empty()).then(|| {
-        let nodes = some_of(silent, ", ");
-        Why::new(
-            "NoDaemon",
-            format!("No machine-config-daemon has reported from {nodes}. Look at its pod there"),
-        )
-    });
-    let paused =
-        is_paused.then(|| Why::new("Paused", "The pool is paused. Set spec.paused to false"));
-    paused.or(wait).or(unheard)
+    if is_paused {
+        return Some(Why::new("Paused", "The pool is paused. Set spec.paused to false"));
+    }
+    let nodes = some_of(&silent, ", ");
+    let no_daemon =
+        format!("No machine-config-daemon has reported from {nodes}. Look at its pod there");
+    wait.or((!silent.is_empty()).then(|| Why::new("NoDaemon", no_daemon)))
 }
 
 /// The wait for the Nodes in `by`, unless one of them is just updating, which is normal in a rollout.

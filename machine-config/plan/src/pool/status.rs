@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kit_plan::{Event, Why, text::some_of};
+use kit_plan::{Event, Why, patch, text::some_of};
 use machine_config_api::{
     names,
     pool::{self as api, MachineConfigPoolStatus},
@@ -11,7 +11,7 @@ use machine_config_api::{
 
 use super::{Halt, Pool, halt};
 use crate::{
-    Cluster, Kind, Step, generated,
+    Cluster, Kind, Step, Write, generated,
     node::{Node, WORKING},
     step::condition,
 };
@@ -70,7 +70,7 @@ fn status(
     });
     let degraded = degraded_nodes(cluster, pool, halt.as_ref());
     let node_error = degraded.first().map(|(_, first)| {
-        Why::new(first.reason, some_of(degraded.iter().map(|(_, it)| it.message.clone()), ". "))
+        Why::new(first.reason, some_of(degraded.iter().map(|(_, it)| &it.message), ". "))
     });
     let wait = wait(pool, obstacles);
 
@@ -78,12 +78,6 @@ fn status(
     let number = |count: usize| i32::try_from(count).ok();
     let mut new = MachineConfigPoolStatus {
         observed_generation: pool.object.metadata.generation,
-        configuration: if is_updated {
-            &pool.object.spec.configuration
-        } else {
-            &old.configuration
-        }
-        .clone(),
         machine_count: number(all),
         updated_machine_count: number(updated),
         ready_machine_count: number(count(&|it| has_it(it) && !cluster.is_unavailable(it))),
@@ -91,17 +85,19 @@ fn status(
         degraded_machine_count: number(count(&|it| {
             degraded.iter().any(|(node, _)| *node == it.name())
         })),
-        conditions: old.conditions.clone(),
+        ..old.clone()
     };
+    if is_updated {
+        new.configuration = pool.object.spec.configuration.clone();
+    }
 
     let may_start =
         !(target.is_empty() || halt.is_some() || pool.object.spec.paused || pool.is_inherited);
     let is_updating = !is_updated && (may_start || count(&Node::is_updating) > 0);
     let progress = format!("{updated} of {all} Nodes have {target}");
-    let activities = pool.members.iter().filter_map(|node| activity(node)).collect::<Vec<_>>();
+    let activities = pool.members.iter().filter_map(|node| activity(node));
     let detail = wait.as_ref().map_or_else(|| some_of(activities, ". "), |it| it.message.clone());
-    let warnings =
-        pool.rendered.iter().flat_map(|it| it.warnings.iter().cloned()).collect::<Vec<_>>();
+    let warnings = pool.rendered.as_ref().map_or(&[][..], |it| &it.warnings);
     let error = render_error.as_ref().or(node_error.as_ref());
 
     let mut set = |type_, holds, reason, message: &str| {
@@ -110,12 +106,8 @@ fn status(
     set(api::UPDATED, is_updated, "", if target.is_empty() { "" } else { &progress });
     set(api::UPDATING, is_updating, "", if is_updating { &detail } else { "" });
     for (type_, error) in [(api::DEGRADED, error), (api::NODE_DEGRADED, node_error.as_ref())] {
-        set(
-            type_,
-            error.is_some(),
-            error.map_or("", |it| it.reason),
-            error.map_or("", |it| &it.message),
-        );
+        let (reason, message) = error.map_or(("", ""), |it| (it.reason, &it.message));
+        set(type_, error.is_some(), reason, message);
     }
     match &render_error {
         Some(error) => set(api::RENDER_DEGRADED, true, error.reason, &error.message),
@@ -126,7 +118,8 @@ fn status(
 
     let was_fine = !old.conditions.get(api::RENDER_DEGRADED).is_some_and(|it| it.is_true());
     let event = render_error.filter(|_| was_fine).map(|it| Event::warning(it.reason, it.message));
-    Some(Step { event, ..Step::status(Kind::Pool, &pool.object.metadata, &old, &new)? })
+    let patch = patch::status(&old, &new, &pool.object.metadata)?;
+    Some(Step { event, ..Step::new(Kind::Pool, &pool.object.metadata, Write::Status(patch)) })
 }
 
 /// Why the pool is degraded. Each reason comes with the name of the Node that it is about.
@@ -146,21 +139,14 @@ fn degraded_nodes<'a>(
     });
     let of_node = |node: &&'a Node| {
         let name = node.name();
-        let reported_error =
-            node.reported_error().filter(|it| halt.is_none_or(|halt| halt.reason != *it));
-        let refused = || {
-            let why = pool.refusal_of(cluster, node)?;
-            Some(Why::new(
-                "Unreconcilable",
-                format!("Node {name} cannot take {}: {why}. Replace it", pool.target()),
-            ))
-        };
-        Some((
-            name,
-            reported_error
-                .map(|why| Why::new("NodeDegraded", format!("Node {name}: {why}")))
-                .or_else(refused)?,
-        ))
+        if let Some(why) = node.reported_error()
+            && halt.is_none_or(|halt| halt.reason != why)
+        {
+            return Some((name, Why::new("NodeDegraded", format!("Node {name}: {why}"))));
+        }
+        let why = pool.refusal_of(cluster, node)?;
+        let message = format!("Node {name} cannot take {}: {why}. Replace it", pool.target());
+        Some((name, Why::new("Unreconcilable", message)))
     };
     let contested = pool.contested.iter().map(|(node, rival)| {
         let message = format!(
@@ -174,22 +160,21 @@ fn degraded_nodes<'a>(
 fn wait(pool: &Pool<'_>, obstacles: &Obstacles) -> Option<Why> {
     let of_node = |node: &&Node| {
         let name = node.name();
-        let reason = node.annotation(names::REASON);
-        let refusal = obstacles.refusals.get(&(Kind::Node, name.into()));
-        let wait = refusal
-            .map(|why| Why::new("APIRequestFailed", why))
-            .or(obstacles.drains.get(name).cloned())
-            .or((node.state() == WORKING && !reason.is_empty())
-                .then(|| Why::new("DaemonWaits", reason)))
-            .or((node.is_updating() && !node.is_ready && node.drained_at().is_none()).then(
-                || {
-                    Why::new(
-                        "NodeNotReady",
-                        "it is not Ready, and its update has not begun. Repair or delete it",
-                    )
-                },
-            ))?;
-        Some(Why { message: format!("Node {name}: {}", wait.message), ..wait })
+        let reported = node.annotation(names::REASON);
+        let (reason, message) = if let Some(why) =
+            obstacles.refusals.get(&(Kind::Node, name.into()))
+        {
+            ("APIRequestFailed", why.as_str())
+        } else if let Some(wait) = obstacles.drains.get(name) {
+            (wait.reason, wait.message.as_str())
+        } else if node.state() == WORKING && !reported.is_empty() {
+            ("DaemonWaits", reported)
+        } else if node.is_updating() && !node.is_ready && node.drained_at().is_none() {
+            ("NodeNotReady", "it is not Ready, and its update has not begun. Repair or delete it")
+        } else {
+            return None;
+        };
+        Some(Why::new(reason, format!("Node {name}: {message}")))
     };
     pool.members.iter().find_map(of_node).or(obstacles.rollouts.get(pool.name()).cloned())
 }

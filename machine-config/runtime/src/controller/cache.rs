@@ -113,10 +113,7 @@ impl Cache {
         let named = controller_config.as_ref().and_then(|it| it.spec.pull_secret.as_ref());
         let pull_secret = match named.filter(|it| it.name.is_some()) {
             None => None,
-            Some(named) => Some(match read_pull_secret(api, named).await {
-                Err(failure) if failure.has_code(403) => Err(failure.to_string()),
-                read => read?.ok_or_else(|| no_pull_secret(named)),
-            }),
+            Some(named) => Some(read_pull_secret(api, named).await?),
         };
         let machines = self.machines.all_in("");
         let keys_of = |test: fn(&MachineSummary) -> bool| {
@@ -147,20 +144,19 @@ fn by_name<K: kube::Resource>(informer: &Informer<Parsed<K>>) -> Vec<Parsed<K>> 
     all
 }
 
-async fn read_pull_secret(api: &Api, named: &ObjectReference) -> Result<Option<Contents>, Failure> {
-    let Some(namespace) = named.namespace.as_deref().filter(|it| is_object_name(it)) else {
-        return Ok(None);
-    };
-    let name = named.name.as_deref().unwrap_or_default();
-    let secret = api.get(&kind::<Secret>(), namespace, name).await?;
-    Ok(secret.and_then(|it| secret_entry(&it, PULL_SECRET_KEY)).map(Contents::new))
-}
-
-fn no_pull_secret(named: &ObjectReference) -> String {
-    match [&named.namespace, &named.name].map(|it| it.as_deref().unwrap_or_default()) {
-        [namespace, _] if !is_object_name(namespace) => "needs the name of a namespace".into(),
-        [namespace, name] => {
-            format!("there is no Secret {namespace}/{name} with the key {PULL_SECRET_KEY}")
-        }
+/// The inner error is for the administrator to mend. The outer one may pass, and fails the reconcile.
+async fn read_pull_secret(
+    api: &Api,
+    named: &ObjectReference,
+) -> Result<Result<Contents, String>, Failure> {
+    let [namespace, name] = [&named.namespace, &named.name].map(|it| it.as_deref().unwrap_or(""));
+    if !is_object_name(namespace) {
+        return Ok(Err("needs the name of a namespace".into()));
     }
+    let secret = match api.get(&kind::<Secret>(), namespace, name).await {
+        Err(failure) if failure.has_code(403) => return Ok(Err(failure.to_string())),
+        read => read?,
+    };
+    let missing = format!("there is no Secret {namespace}/{name} with the key {PULL_SECRET_KEY}");
+    Ok(secret.and_then(|it| secret_entry(&it, PULL_SECRET_KEY)).map(Contents::new).ok_or(missing))
 }

@@ -25,11 +25,8 @@ pub fn account(root: &Root, user: &str) -> Result<Account, String> {
     // A tree that is no whole system has no accounts to go by.
     if !root.has("/etc/passwd") {
         let Rights { uid, gid, .. } = Rights::own(0);
-        return Ok(Account {
-            uid,
-            gid,
-            home: if user == "root" { "/root".into() } else { format!("/home/{user}") },
-        });
+        let home = if user == "root" { "/root".into() } else { format!("/home/{user}") };
+        return Ok(Account { uid, gid, home });
     }
     let account = |fields: Vec<String>| {
         let home = fields.get(5).filter(|home| home.starts_with('/'))?.clone();

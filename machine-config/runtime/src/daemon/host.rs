@@ -27,10 +27,17 @@ const COMMAND_TIMEOUT: Duration = Duration::from_hours(1);
 /// A unit that starts and dies at once has failed by then.
 const SETTLING: Duration = Duration::from_secs(1);
 
+#[derive(Debug, clap::Args)]
 pub(super) struct Host {
+    /// The node's file system. Nothing outside it is written, and its own programs are run inside it
+    #[arg(long, value_name = "DIR", default_value = "/")]
     pub root: PathBuf,
-    pub wrapper: Option<PathBuf>,
-    pub boot_id: PathBuf,
+    /// Run the node's programs as arguments of this one instead. Exit code 127 means "not installed"
+    #[arg(long, value_name = "PROGRAM")]
+    host_command: Option<PathBuf>,
+    /// A file whose text changes with each boot
+    #[arg(long, value_name = "FILE", default_value = "/proc/sys/kernel/random/boot_id")]
+    boot_id_file: PathBuf,
 }
 
 /// The daemon runs itself again to enter the root, which only a process of its own can do safely.
@@ -47,17 +54,17 @@ pub fn run_in_root_if_asked() -> Option<ExitCode> {
 
 impl Host {
     pub fn boot_id(&self) -> Result<String> {
-        let text = std::fs::read_to_string(&self.boot_id);
-        let text = text.with_context(|| format!("--boot-id-file {}", self.boot_id.display()))?;
-        ensure!(!text.trim().is_empty(), "--boot-id-file {} is empty", self.boot_id.display());
+        let flag = format!("--boot-id-file {}", self.boot_id_file.display());
+        let text = std::fs::read_to_string(&self.boot_id_file).context(flag.clone())?;
+        ensure!(!text.trim().is_empty(), "{flag} is empty");
         Ok(text.trim().into())
     }
 
     /// Its output, or `None` if the node has no such program.
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<Option<String>> {
         let mut command =
-            Command::new(self.wrapper.as_deref().unwrap_or("/proc/self/exe".as_ref()));
-        if self.wrapper.is_none() {
+            Command::new(self.host_command.as_deref().unwrap_or("/proc/self/exe".as_ref()));
+        if self.host_command.is_none() {
             let root = Root::open(&self.root)?;
             if !PATH.iter().any(|folder| root.has(&format!("{folder}/{program}"))) {
                 return Ok(None);
@@ -111,7 +118,7 @@ impl Host {
             }
             // A unit that has failed often is not started at all. One that is not loaded has no record.
             let _ = self.run("systemctl", &["reset-failed", "--", unit]).await;
-            if self.run("systemctl", &[verb.word(), "--", unit]).await?.is_some()
+            if self.run("systemctl", &[&verb.to_string(), "--", unit]).await?.is_some()
                 && *verb == Verb::Restart
             {
                 tokio::time::sleep(SETTLING).await;
@@ -175,12 +182,9 @@ impl Host {
             new.is_only_an_image(),
             "kernel arguments, extensions and kernel types need rpm-ostree, which the node lacks"
         );
-        if let Some(image) = &new.image {
-            let booted = self
-                .booted()
-                .await?
-                .context("osImageURL needs rpm-ostree or bootc, and the node has neither")?;
-            if booted.image.as_ref() != Some(image) {
+        if new.image.is_some() {
+            let neither = "osImageURL needs rpm-ostree or bootc, and the node has neither";
+            if let Some(image) = new.missing_image(&self.booted().await?.context(neither)?) {
                 self.run("bootc", &["switch", image]).await?;
             }
         }

@@ -8,7 +8,7 @@ mod root;
 mod stages;
 mod store;
 
-use std::{cell::RefCell, path::PathBuf, sync::Arc, time::Duration};
+use std::{cell::RefCell, sync::Arc, time::Duration};
 
 use actuator_api::GoDuration;
 use anyhow::Context;
@@ -35,15 +35,8 @@ pub struct Flags {
     /// The Node that it runs on
     #[arg(long, value_name = "NAME", env = "NODE_NAME", value_parser = node_name)]
     node_name: String,
-    /// The node's file system. Nothing outside it is written, and its own programs are run inside it
-    #[arg(long, value_name = "DIR", default_value = "/")]
-    root: PathBuf,
-    /// Run the node's programs as arguments of this one instead. Exit code 127 means "not installed"
-    #[arg(long, value_name = "PROGRAM")]
-    host_command: Option<PathBuf>,
-    /// A file whose text changes with each boot
-    #[arg(long, value_name = "FILE", default_value = "/proc/sys/kernel/random/boot_id")]
-    boot_id_file: PathBuf,
+    #[command(flatten)]
+    host: Host,
     /// How often to compare the disk with the config
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
     drift_period: Duration,
@@ -66,10 +59,9 @@ fn period(text: &str) -> Result<Duration, String> {
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let (client, stop) = program::start(&flags.common).await?;
     http::serve_probes(&flags.common, || Ok(())).await?;
-    let Flags { node_name, root, host_command, boot_id_file, .. } = &flags;
-    let files = Files::open(root).with_context(|| format!("--root {}", root.display()))?;
-    let host =
-        &Host { root: root.clone(), wrapper: host_command.clone(), boot_id: boot_id_file.clone() };
+    let Flags { node_name, host, .. } = &flags;
+    let files =
+        Files::open(&host.root).with_context(|| format!("--root {}", host.root.display()))?;
     host.boot_id()?;
     files.store.load::<State>(STATE)?;
 
@@ -84,7 +76,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let api = &Api::new(client, Leadership::uncontested(), NAME);
     // After a panic the next `Daemon` gets the same `Files`, which holds the node's lock.
     let files = RefCell::new(files);
-    let daemon = || Daemon { flags: &flags, api, watches, nodes, files: files.borrow_mut(), host };
+    let daemon = || Daemon { flags: &flags, api, watches, nodes, files: files.borrow_mut() };
     tracing::info!(node = node_name, "serving");
     tokio::select! {
         never = driver::singleton("node", &changed, daemon) => match never {},

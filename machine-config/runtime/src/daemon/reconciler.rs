@@ -20,7 +20,6 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     Files, Flags,
-    host::Host,
     root::Item,
     stages::{self, Outcome},
 };
@@ -39,7 +38,6 @@ pub(super) struct Daemon<'a> {
     /// Holds only the daemon's own Node.
     pub nodes: &'a Informer<Arc<Node>>,
     pub files: RefMut<'a, Files>,
-    pub host: &'a Host,
 }
 
 impl Reconciler for Daemon<'_> {
@@ -96,7 +94,7 @@ impl Daemon<'_> {
         let Some(first) = first else { return Ok(State::default()) };
         self.files.adopt(&Stored::from(&first).config().map_err(Error::msg)?)?;
         let booted = match State::os_to_check(&first) {
-            Some(_) => self.host.booted().await?,
+            Some(_) => self.flags.host.booted().await?,
             None => None,
         };
         Ok(State::initial(&first, &booted.unwrap_or_default()))
@@ -142,8 +140,8 @@ impl Daemon<'_> {
     }
 
     async fn continue_update(&mut self, mut state: State) -> Result<Requeue> {
-        let boot_id = self.host.boot_id()?;
-        match stages::carry_out(&state, &mut self.files, self.host, &boot_id).await {
+        let boot_id = self.flags.host.boot_id()?;
+        match stages::carry_out(&state, &mut self.files, &self.flags.host, &boot_id).await {
             Ok(Outcome::Passed) => state.stage_passed(&boot_id),
             Ok(Outcome::GoingDown) => self.await_boot_after(&boot_id).await,
             Err(error) => {
@@ -161,7 +159,7 @@ impl Daemon<'_> {
     /// A daemon that runs outside its node outlives the reboot.
     async fn await_boot_after(&self, boot_id: &str) {
         let booted = async {
-            while self.host.boot_id().is_ok_and(|now| now == boot_id) {
+            while self.flags.host.boot_id().is_ok_and(|now| now == boot_id) {
                 sleep(Duration::from_millis(200)).await;
             }
         };

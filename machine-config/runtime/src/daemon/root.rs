@@ -84,15 +84,14 @@ impl Root {
     }
 
     pub fn folder(&self, path: &str) -> io::Result<File> {
-        path.split('/').filter(|name| !name.is_empty()).try_fold(
-            self.0.try_clone()?,
-            |folder, name| {
-                if name == ".." {
-                    return Err(io::Error::other("the path is not resolved"));
-                }
-                open(&within(&folder, name), OFlag::O_DIRECTORY)
-            },
-        )
+        let mut folder = self.0.try_clone()?;
+        for name in path.split('/').filter(|name| !name.is_empty()) {
+            if name == ".." {
+                return Err(io::Error::other("the path is not resolved"));
+            }
+            folder = open(&within(&folder, name), OFlag::O_DIRECTORY)?;
+        }
+        Ok(folder)
     }
 
     /// The path with no link or `..` among its folders. Its last name is taken as it is.
@@ -104,7 +103,9 @@ impl Root {
     /// The same, with the last name followed too. The root itself is empty.
     fn follow(&self, path: &str) -> io::Result<String> {
         let names = |path: &str| path.rsplit('/').map(String::from).collect::<Vec<_>>();
-        let (mut done, mut ahead, mut links) = (String::new(), names(path), 0);
+        let mut done = String::new();
+        let mut ahead = names(path);
+        let mut links = 0;
         while let Some(name) = ahead.pop() {
             if ["", ".", ".."].contains(&name.as_str()) {
                 done.truncate(if name == ".." { split(&done).0.len() } else { done.len() });

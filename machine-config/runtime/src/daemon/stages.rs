@@ -55,11 +55,12 @@ pub(super) async fn carry_out(
             if let Some(drift) = files.drift(&new) {
                 bail!("{drift} after the update, so something else on the node writes it");
             }
-            if touches_os && update.disruption.reboot {
-                let missing = new.os.missing_from(&host.booted().await?.unwrap_or_default());
-                missing.map_or(Ok(()), |it| {
-                    Err(anyhow::anyhow!("the node has booted without {it}"))
-                })?;
+            if touches_os
+                && update.disruption.reboot
+                && let Some(missing) =
+                    new.os.missing_from(&host.booted().await?.unwrap_or_default())
+            {
+                bail!("the node has booted without {missing}");
             }
         }
     }

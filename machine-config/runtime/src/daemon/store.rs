@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use machine_config_plan::daemon::STATE_DIR;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -76,11 +76,10 @@ impl Store {
         };
         let Versioned::<serde::de::IgnoredAny> { version, .. } =
             serde_json::from_slice(&bytes).map_err(damaged)?;
-        if version != VERSION {
-            bail!(
-                "{STATE_DIR}/{name} is of version {version}, and this daemon knows only {VERSION}"
-            );
-        }
+        ensure!(
+            version == VERSION,
+            "{STATE_DIR}/{name} is of version {version}, and this daemon knows only {VERSION}"
+        );
         Ok(Some(serde_json::from_slice::<Versioned<T>>(&bytes).map_err(damaged)?.data))
     }
 

@@ -33,11 +33,12 @@ struct Refusal(StatusCode, String);
 impl From<Failure> for Refusal {
     fn from(failure: Failure) -> Self {
         tracing::warn!("cannot read the cluster: {failure}");
-        Self(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the server cannot read the cluster; see its log".into(),
-        )
+        not_yet("the server cannot read the cluster; see its log")
     }
+}
+
+fn not_yet(why: &str) -> Refusal {
+    Refusal(StatusCode::SERVICE_UNAVAILABLE, why.into())
 }
 
 async fn config(
@@ -59,7 +60,6 @@ async fn config(
 
 async fn answer(server: &Server, pool: &str, headers: &HeaderMap) -> Result<String, Refusal> {
     let api = &server.api;
-    let not_yet = |why: &str| Refusal(StatusCode::SERVICE_UNAVAILABLE, why.into());
     let all = |name| {
         headers.get_all(name).iter().filter_map(|it| it.to_str().ok()).collect::<Vec<_>>().join(",")
     };

@@ -62,7 +62,7 @@ impl Reconciler for Secrets<'_> {
         let ca = self.authority().map_err(failure)?;
         let mut outcome = Ok(Requeue::after(PERIOD));
         for pool in self.pools.all_in("") {
-            let pointer = serve::pointer(url, &pool.name_any(), ca.as_deref(), Some(&token));
+            let pointer = serve::pointer(url, &pool.name_any(), ca.as_deref(), &token);
             let name = format!("{}-user-data", pool.name_any());
             if let Err(error) = self.write_user_data(&name, &pool, pointer).await {
                 outcome = Err(Failure::Other(format!("the Secret {name}: {error}")));
