@@ -56,11 +56,8 @@ impl Applied {
     pub fn write_for(&self, object: &Object, live: Option<&Raw>) -> Option<Write> {
         let Some(live) = live else { return Some(Write::Create(body(object, None))) };
         let id = &object.id;
-        if self
-            .0
-            .get(id)
-            .is_some_and(|(sent, stored)| sent == object && *stored == managed_parts(live))
-        {
+        let last = self.0.get(id);
+        if last.is_some_and(|(sent, stored)| sent == object && *stored == managed_parts(live)) {
             None
         } else if !is_ours(live) && (id.is::<Deployment>() || id.is::<DaemonSet>()) {
             Some(Write::Recreate(body(object, None), live.metadata.clone()))

@@ -108,7 +108,9 @@ impl Sources {
             machine_config: self.machine_config(settings.machine_config_host)?,
             proxy: settings.proxy.map_or_else(|| platform::proxy(self), Ok)?,
             conformance: settings.conformance,
-            certificate_lifetime: settings.certificate_lifetime,
+            certificate_lifetime: settings
+                .certificate_lifetime
+                .unwrap_or(settings::DEFAULT_LIFETIME),
             take_over: settings.take_over,
         })
     }

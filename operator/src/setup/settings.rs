@@ -1,6 +1,6 @@
 //! The operator's own settings.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use actuator_api::{GoDuration, Problems, Severity, spec};
 use kit_plan::names::{is_dns_label, is_object_name};
@@ -9,34 +9,22 @@ use serde::Deserialize;
 
 use super::{BuiltIn, Provider, Proxy, Text, images};
 
-const LIFETIMES: [Duration; 2] = [Duration::from_mins(1), Duration::from_hours(87_600)];
+pub(super) const DEFAULT_LIFETIME: GoDuration = GoDuration(Duration::from_hours(90 * 24));
+const LIFETIMES: RangeInclusive<Duration> = Duration::from_mins(1)..=Duration::from_hours(87_600);
 const MOST_PROVIDERS: usize = 32;
 /// With `actuator-` before it, it names a Service.
 const LONGEST_NAME: usize = 54;
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Settings {
     /// `Some` of an empty list says that none is wanted.
     pub providers: Option<Vec<Provider>>,
     pub proxy: Option<Proxy>,
     pub conformance: bool,
-    pub certificate_lifetime: GoDuration,
+    pub certificate_lifetime: Option<GoDuration>,
     pub machine_config_host: Option<String>,
     pub take_over: bool,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            providers: None,
-            proxy: None,
-            conformance: false,
-            certificate_lifetime: GoDuration(Duration::from_hours(90 * 24)),
-            machine_config_host: None,
-            take_over: false,
-        }
-    }
 }
 
 pub(super) fn read(text: &Text) -> Result<Settings, String> {
@@ -55,8 +43,7 @@ pub(super) fn read(text: &Text) -> Result<Settings, String> {
 
 impl Settings {
     fn check(&self, problems: &mut Problems) {
-        let [shortest, longest] = LIFETIMES;
-        if !(shortest..=longest).contains(&self.certificate_lifetime.0) {
+        if self.certificate_lifetime.is_some_and(|it| !LIFETIMES.contains(&it.0)) {
             problems.error("certificateLifetime", "must be from 1m to 87600h");
         }
         if self.machine_config_host.as_ref().is_some_and(|host| !is_host(host)) {

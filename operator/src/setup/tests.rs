@@ -83,6 +83,7 @@ fn each_problem_names_its_place_and_its_key_or_line() {
         ),
         (settings("providers: [{name: aws, secrets: [..]}]"), "settings: providers[0].secrets:"),
         (settings("certificateLifetime: 5s"), "settings: certificateLifetime: must be"),
+        (settings("certificateLifetime: soon"), "settings: certificateLifetime: "),
         (settings("takeOver: true\n---\ntakeOver: false"), "settings: holds 2 documents"),
         (settings("a: b\n  c: d"), "settings: line 2"),
     ] {
