@@ -18,7 +18,7 @@ pub struct Flags {
     #[arg(long, value_name = "FILE")]
     pub(crate) images_json: Option<PathBuf>,
     /// Where to deploy, which is also where the Machines are
-    #[arg(long, value_name = "NS", env = "COMPONENT_NAMESPACE", default_value = "openshift-machine-api",
+    #[arg(long, value_name = "NS", env = "COMPONENT_NAMESPACE", default_value = machine_api::names::DEFAULT_NAMESPACE,
           value_parser = namespace)]
     pub(crate) namespace: String,
     /// The version to report once all is rolled out

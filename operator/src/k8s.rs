@@ -12,7 +12,7 @@ pub(crate) use k8s_openapi::{
         util::intstr::IntOrString::{self, Int},
     },
 };
-pub(crate) use kit_plan::Raw;
+pub(crate) use kit_plan::{Raw, kind};
 pub(crate) use machine_api::health_check::{
     MachineHealthCheck, MachineHealthCheckSpec, UnhealthyCondition,
 };

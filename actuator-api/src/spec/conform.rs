@@ -4,13 +4,9 @@ use serde_json::{Map, Number, Value};
 
 use super::{Findings, member};
 
-/// `value` with keys spelt as the schema has them, and without nulls, unknown fields or values of the
+/// The `value` at `path`, with keys spelt as the schema has them, and without nulls, unknown fields or values of the
 /// wrong type. `None` if nothing of it fits.
-pub(super) fn conform(value: Value, schema: &Value, found: &mut Findings) -> Option<Value> {
-    at("", value, schema, found)
-}
-
-fn at(path: &str, value: Value, schema: &Value, found: &mut Findings) -> Option<Value> {
+pub(super) fn at(path: &str, value: Value, schema: &Value, found: &mut Findings) -> Option<Value> {
     if value.is_null() {
         return None;
     }

@@ -135,7 +135,7 @@ fn decode_with<T: Default + DeserializeOwned>(
     schema: &Value,
     found: &mut Findings,
 ) -> T {
-    conform::conform(value, schema, found)
+    conform::at("", value, schema, found)
         .map_or_else(T::default, |value| typed::deserialize(value, found))
 }
 

@@ -31,7 +31,8 @@ impl Port {
         self.0.local_addr()
     }
 
-    pub(crate) fn open(self) -> io::Result<TcpListener> {
+    /// Begins to accept connections.
+    pub fn open(self) -> io::Result<TcpListener> {
         // Connections inherit this. Without it, their remains would keep a successor off the port.
         self.0.set_reuseaddr(true)?;
         self.0.listen(BACKLOG)

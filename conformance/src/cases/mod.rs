@@ -43,16 +43,21 @@ pub struct Case {
 }
 
 /// What a case needs beyond the required calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
+#[display("{self:?} hook")]
 pub enum Need {
     /// The provider declares this call.
+    #[display("{_0:?}")]
     Call(OptionalCall),
     /// The provider declares `create_is_repeatable`.
+    #[display("create_is_repeatable")]
     RepeatableCreate,
     /// The spec names credentials.
+    #[display("credentials")]
     Credentials,
     /// The spec names any Secret.
+    #[display("a Secret")]
     Secret,
     /// The [`Inventory`](crate::hooks::Inventory) hook.
     Inventory,
@@ -84,18 +89,6 @@ pub fn cases() -> impl Iterator<Item = &'static Case> {
     ]
     .into_iter()
     .flatten()
-}
-
-impl fmt::Display for Need {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Call(call) => write!(f, "{call:?}"),
-            Self::RepeatableCreate => f.write_str("create_is_repeatable"),
-            Self::Credentials => f.write_str("credentials"),
-            Self::Secret => f.write_str("a Secret"),
-            hook => write!(f, "{hook:?} hook"),
-        }
-    }
 }
 
 impl fmt::Display for Case {

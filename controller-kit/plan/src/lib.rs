@@ -27,6 +27,6 @@ pub use crate::{
     event::{Event, reference},
     failure::Failure,
     portion::Portion,
-    raw::{Parsed, Raw, key},
+    raw::{Parsed, Raw, key, kind},
     report::Report,
 };

@@ -51,6 +51,10 @@ impl<K> Clone for Parsed<K> {
     }
 }
 
+pub fn kind<K: Resource<DynamicType = ()>>() -> ApiResource {
+    ApiResource::erase::<K>(&())
+}
+
 /// `namespace/name`, or `/name` for a cluster-scoped object.
 pub fn key(of: &ObjectMeta) -> String {
     [&of.namespace, &of.name].map(|part| part.as_deref().unwrap_or_default()).join("/")

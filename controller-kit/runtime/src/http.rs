@@ -14,7 +14,6 @@ use axum::{
     routing::get,
 };
 use prometheus_client::{encoding::text::encode, registry::Registry};
-use tokio::net::TcpListener;
 
 pub use actuator_api_tls::Identity;
 
@@ -52,28 +51,24 @@ pub fn metrics(registry: Registry) -> Router {
 
 /// Serves `routes` in the background. As in Go, `:8081` means every interface, and `0` means off.
 pub async fn serve(address: &str, routes: Router) -> io::Result<()> {
-    let listener = match address.strip_prefix(':') {
-        _ if address == "0" => return Ok(()),
-        Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
-            Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await?,
-            Ok(both_families) => both_families,
-        },
-        None => TcpListener::bind(address).await?,
-    };
-    tokio::spawn(async move {
-        if let Err(error) = axum::serve(listener, routes).await {
-            tracing::error!(%error, "an HTTP endpoint has stopped");
-        }
-    });
+    if address == "0" {
+        return Ok(());
+    }
+    let listener = reserve(address).await?.open()?;
+    tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(())
 }
 
 /// The same over TLS, with a certificate that may change meanwhile.
 pub async fn serve_tls(address: &str, identity: Arc<Identity>, routes: Router) -> io::Result<()> {
-    let host = if address.starts_with(':') { "[::]" } else { "" };
-    let acceptor = Acceptor::open(Port::reserve(&format!("{host}{address}")).await?, identity)?;
+    let acceptor = Acceptor::open(reserve(address).await?, identity)?;
     tokio::spawn(axum::serve(TlsListener(acceptor), routes).into_future());
     Ok(())
+}
+
+async fn reserve(address: &str) -> io::Result<Port> {
+    let host = if address.starts_with(':') { "[::]" } else { "" };
+    Port::reserve(&format!("{host}{address}")).await
 }
 
 struct TlsListener(Acceptor);

@@ -83,7 +83,7 @@ impl<K: Resource<DynamicType = ()> + Default + DeserializeOwned> Informer<Parsed
 impl<T: Clone> Informer<T> {
     /// Keeps what `convert` makes of each object of kind `K`, unless that is `None`.
     pub fn new<K: Resource<DynamicType = ()>>(convert: fn(&Raw) -> Option<T>) -> Self {
-        Self::of_kind(ApiResource::erase::<K>(&()), convert)
+        Self::of_kind(kit_plan::kind::<K>(), convert)
     }
 
     /// The same for a kind that has no Rust type.

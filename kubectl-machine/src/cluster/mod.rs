@@ -12,6 +12,7 @@ use kube::{
     api::{GetParams, ListParams, Patch, PatchParams},
     core::{ApiResource, GroupVersionKind, Request, Status},
 };
+use machine_api::names::DEFAULT_NAMESPACE;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strum::{Display, IntoStaticStr};
@@ -21,8 +22,6 @@ pub use kit_plan::{Raw, names::is_object_name};
 pub use self::snapshot::{Follower, Snapshot};
 use crate::flags::Connection;
 
-/// Where the controller works unless it is told otherwise.
-pub const DEFAULT_NAMESPACE: &str = "openshift-machine-api";
 /// The API of Machines, sets, deployments and health checks.
 pub const API_VERSION: &str = "machine.openshift.io/v1beta1";
 

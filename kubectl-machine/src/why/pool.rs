@@ -1,8 +1,9 @@
 //! What a MachineConfigPool waits for. Its conditions name the cause and the way out.
 
+use kit_plan::WAITING;
 use machine_config_api::{
     MachineConfigPool,
-    pool::{NODE_DEGRADED, RENDER_DEGRADED, UPDATING, WAITING},
+    pool::{NODE_DEGRADED, RENDER_DEGRADED, UPDATING},
 };
 
 use super::{Answer, Cause, waits::Wait};

@@ -19,8 +19,6 @@ pub const DEGRADED: &str = "Degraded";
 pub const RENDER_DEGRADED: &str = "RenderDegraded";
 /// Condition of a pool: a node has failed, drifted, or cannot take the config.
 pub const NODE_DEGRADED: &str = "NodeDegraded";
-/// Condition of a pool, while something holds its rollout up.
-pub const WAITING: &str = "Waiting";
 
 /// Which nodes get which MachineConfigs, and how fast.
 #[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]

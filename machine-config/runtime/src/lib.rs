@@ -11,16 +11,12 @@ pub mod server;
 
 use std::{collections::BTreeMap, time::Duration};
 
+use kit_plan::kind;
 use kit_runtime::{Failure, Requeue, program::Common};
-use kube::api::ApiResource;
+use machine_api::names::DEFAULT_NAMESPACE;
 
 /// Asks the driver for another call, with no wait for a change.
 const AGAIN: Requeue = Requeue::Pause(Duration::ZERO);
-const DEFAULT_NAMESPACE: &str = "openshift-machine-api";
-
-fn kind<K: kube::Resource<DynamicType = ()>>() -> ApiResource {
-    ApiResource::erase::<K>(&())
-}
 
 /// An error with its causes, for the driver to log.
 fn failure(error: anyhow::Error) -> Failure {

@@ -1,5 +1,8 @@
 //! The finalizer, labels and annotations. Those under `machine.openshift.io` are OpenShift's.
 
+/// Where the programs work unless they are told otherwise.
+pub const DEFAULT_NAMESPACE: &str = "openshift-machine-api";
+
 /// Keeps a Machine until its instance and Node are gone.
 pub const FINALIZER: &str = "machine.machine.openshift.io";
 

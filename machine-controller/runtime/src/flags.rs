@@ -5,8 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use actuator_api::{Endpoint, GoDuration};
 use clap::{ArgAction, Parser, value_parser};
 use kit_runtime::program::Common;
-
-pub(crate) const DEFAULT_NAMESPACE: &str = "openshift-machine-api";
+use machine_api::names::DEFAULT_NAMESPACE;
 
 /// Serves the Machine API: makes Machines and MachineSets into Nodes by calling providers.
 #[derive(Debug, Parser)]

@@ -12,7 +12,7 @@ pub(crate) use self::sources::config_map_entry;
 use crate::{
     Flags,
     k8s::*,
-    objects::{Id, MACHINE_API, MANAGED_BY, MANAGER, Object, is_namespaced, kind},
+    objects::{Id, MACHINE_API, MANAGED_BY, MANAGER, Object, is_namespaced},
     plan::{Applied, Observed, Write, has_our_label},
 };
 

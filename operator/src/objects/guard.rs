@@ -4,13 +4,13 @@
 //! try would go through. This copy is not in `deploy/`, and outlives the operator.
 
 use actuator_api::manifest;
+use machine_api::names::DEFAULT_NAMESPACE;
 use serde::Deserialize;
 
 use super::{MACHINE_API, Object};
 use crate::k8s::*;
 
 const SHIPPED: &str = include_str!("../../../deploy/guard.yaml");
-const SHIPPED_NAMESPACE: &str = "openshift-machine-api";
 
 pub(super) fn objects(namespace: &str) -> [Object; 2] {
     let shipped = manifest::parse(SHIPPED.as_bytes()).expect("deploy/guard.yaml is YAML");
@@ -18,7 +18,7 @@ pub(super) fn objects(namespace: &str) -> [Object; 2] {
         ValidatingAdmissionPolicySpec::deserialize(&shipped[0]["spec"]).expect("a policy");
     let rules = policy.match_constraints.iter_mut().flat_map(|it| &mut it.resource_rules).flatten();
     let names = rules.flat_map(|rule| &mut rule.resource_names).flatten();
-    names.filter(|name| *name == SHIPPED_NAMESPACE).for_each(|name| *name = namespace.into());
+    names.filter(|name| *name == DEFAULT_NAMESPACE).for_each(|name| *name = namespace.into());
     let mut binding =
         ValidatingAdmissionPolicyBindingSpec::deserialize(&shipped[1]["spec"]).expect("a binding");
     binding.param_ref.get_or_insert_default().namespace = Some(namespace.into());

@@ -30,10 +30,6 @@ pub(crate) const MANAGER: &str = "millwright-operator";
 
 const CONFORMANCE: &str = "millwright-conformance";
 
-pub(crate) fn kind<K: Resource<DynamicType = ()>>() -> ApiResource {
-    ApiResource::erase::<K>(&())
-}
-
 /// Of the kinds that the operator knows, only those of two groups are cluster-scoped.
 pub(crate) fn is_namespaced(kind: &ApiResource) -> bool {
     !["admissionregistration.k8s.io", "config.openshift.io"].contains(&kind.group.as_str())

@@ -102,10 +102,9 @@ impl<V: View> Stages<V> for DeploymentRound {
         if let Some(why) = &deployment.unreadable {
             return Report::unreadable(why);
         }
-        let super::Report { patch, event, again_at, .. } = observe(view, &deployment, |seen| {
-            super::report(seen, self.last.refusal.as_deref(), now)
-        });
-        Report { patch, events: Vec::from_iter(event), again_at, warning: None }
+        observe(view, &deployment, |seen| {
+            super::report(seen, self.last.refusal.as_deref(), now).update
+        })
     }
 
     fn is_outdated(&self, view: &V) -> bool {

@@ -10,7 +10,6 @@ use machine_api::{
     Condition,
     deployment::{MachineDeploymentStatus, Milestone},
 };
-use serde_json::Value;
 
 use super::{
     Observed,
@@ -46,12 +45,8 @@ pub struct Report {
     /// The status as it should be.
     pub status: MachineDeploymentStatus,
     pub progress: Progress,
-    /// A merge patch for the status subresource, if anything has changed.
-    pub patch: Option<Value>,
-    /// To be recorded once the patch is made.
-    pub event: Option<Event>,
-    /// When to plan and report again, even if nothing else changes.
-    pub again_at: Option<Timestamp>,
+    /// What to write and record, and when to report again.
+    pub update: kit_plan::Report,
 }
 
 /// `refusal` is why the API server refused the deployment's last round of changes, if it did.
@@ -95,7 +90,8 @@ pub fn report(seen: Observed<'_>, refusal: Option<&str>, now: Timestamp) -> Repo
 
     let patch = patch::status(&old, &new, &deployment.metadata);
     let again_at = sooner(children.changes_at(), deadline.filter(|at| now < *at));
-    Report { status: new, progress, patch, event, again_at }
+    let update = kit_plan::Report { patch, events: Vec::from_iter(event), again_at, warning: None };
+    Report { status: new, progress, update }
 }
 
 fn number(count: usize) -> i32 {

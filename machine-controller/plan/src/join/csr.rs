@@ -42,9 +42,11 @@ pub struct Csr {
     pub(crate) content: Result<Content, &'static str>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Signer {
+    #[strum(serialize = "kubernetes.io/kube-apiserver-client-kubelet")]
     Client,
+    #[strum(serialize = "kubernetes.io/kubelet-serving")]
     Serving,
 }
 
@@ -52,10 +54,7 @@ impl Signer {
     pub const ALL: [Self; 2] = [Self::Client, Self::Serving];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Client => "kubernetes.io/kube-apiserver-client-kubelet",
-            Self::Serving => "kubernetes.io/kubelet-serving",
-        }
+        self.into()
     }
 }
 

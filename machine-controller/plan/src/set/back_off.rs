@@ -11,7 +11,7 @@
 //! It is the deletion that waits, never the create. The set keeps its size and scales as ever, and
 //! the Machine that shows what is wrong is still there to be looked at.
 
-use std::{fmt, ops::RangeInclusive, time::Duration};
+use std::{ops::RangeInclusive, time::Duration};
 
 use jiff::Timestamp;
 use kit_plan::{
@@ -125,7 +125,12 @@ pub(super) fn end(seen: Observed<'_>, selector: &Selector) -> Option<Value> {
 }
 
 /// A set's back-off, while it holds. It prints as the message of the set's condition `Waiting`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+#[display(
+    "Its new Machines keep failing or never join, so the replacement of {} waits until {until}. \
+     An edit of the template ends the wait, and a Machine that you delete is replaced at once",
+    some_of(machines, ", ")
+)]
 pub struct BackOff {
     /// The Machines that are not replaced before `until`, in order of name.
     pub machines: Vec<String>,
@@ -135,18 +140,6 @@ pub struct BackOff {
 impl BackOff {
     /// The reason of that condition.
     pub const REASON: &str = "ReplacementBackOff";
-}
-
-impl fmt::Display for BackOff {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Its new Machines keep failing or never join, so the replacement of {} waits until {}. \
-             An edit of the template ends the wait, and a Machine that you delete is replaced at once",
-            some_of(&self.machines, ", "),
-            self.until
-        )
-    }
 }
 
 /// Whether the set is holding replacements back. That never delays what [`super::plan`] gives.

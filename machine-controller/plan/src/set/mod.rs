@@ -203,7 +203,7 @@ pub(crate) fn owner_selector(
 
 /// Whether the selector matches the Machine.
 pub fn selects(selector: &Selector, machine: &Machine) -> bool {
-    selector.matches(machine.metadata.labels.as_ref().unwrap_or(&Default::default()))
+    selector.matches(kube::ResourceExt::labels(machine))
 }
 
 /// Whether the set's selector looks at this label.

@@ -98,7 +98,11 @@ fn finish(mut chaos: Chaos) {
     assert!(site.sets.len() <= history + 1, "seed {seed}");
     site.clock += 1_000_000;
     let report = site.report();
-    assert_eq!((site.plan(), report.patch, report.again_at), (vec![], None, None), "seed {seed}");
+    assert_eq!(
+        (site.plan(), report.update.patch, report.update.again_at),
+        (vec![], None, None),
+        "seed {seed}"
+    );
 }
 
 #[test]

@@ -65,17 +65,17 @@ fn machines_that_never_join_stop_the_rollout_and_replacing_them_gains_no_time() 
     assert_eq!((site.of("v1"), site.of(BAD).len()), (old.clone(), 1));
     assert_waits(&site, "MachinesUnavailable", &[&site.of(BAD)[0], "no Node yet", "undo"]);
     let report = site.report();
-    assert!(report.progress == Progress::Moving && report.again_at.is_some());
+    assert!(report.progress == Progress::Moving && report.update.again_at.is_some());
 
     for _ in 0..3 {
         site.remove(&site.of(BAD)[0]);
         site.write_status();
         site.settle();
     }
-    site.clock = report.again_at.expect("a deadline").as_second() - crate::at(0).as_second();
+    site.clock = report.update.again_at.expect("a deadline").as_second() - crate::at(0).as_second();
     let report = site.report();
     assert_eq!(
-        (report.progress, report.event.map(|e| e.reason)),
+        (report.progress, report.update.events.first().map(|e| e.reason)),
         (Progress::Stuck, Some("RolloutStuck"))
     );
     assert_eq!(report.status.conditions.get(PROGRESSING).expect("one").status, "False");
@@ -436,7 +436,7 @@ fn a_bad_spec_changes_nothing_and_names_its_field() {
 fn refusals_and_failing_sets_are_told() {
     let mut site = Site::new(2);
     let report = deployment::report(site.seen(), Some("forbidden"), site.now());
-    site.patch(&report.patch.expect("a patch"));
+    site.patch(&report.update.patch.expect("a patch"));
     assert_waits(&site, "APIRequestFailed", &["forbidden"]);
 
     site.let_deployment_act();

@@ -372,7 +372,7 @@ impl Site {
     }
 
     pub fn write_status(&mut self) {
-        self.report().patch.inspect(|patch| self.patch(patch));
+        self.report().update.patch.inspect(|patch| self.patch(patch));
     }
 
     /// Takes turns until nothing happens, and requires that nothing is then left to write.
@@ -380,6 +380,6 @@ impl Site {
         // A turn may have done nothing but wait for what the next can do.
         let is_over = (0..100).any(|_| !self.turn() && self.plan().is_empty());
         assert!(is_over, "it never settles: {:?}", self.plan());
-        assert_eq!(self.report().patch, None);
+        assert_eq!(self.report().update.patch, None);
     }
 }
