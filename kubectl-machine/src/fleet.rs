@@ -83,7 +83,7 @@ pub fn number(count: impl Into<Option<i32>>) -> usize {
 
 /// A JSON document in the controller's ConfigMap.
 pub fn document<T: DeserializeOwned>(map: &Raw, key: &str) -> Option<Result<T, String>> {
-    let text = map.part::<BTreeMap<String, String>>("data")?.remove(key)?;
+    let text = map.data().remove(key)?;
     let unreadable = |error| format!("{key} in the ConfigMap {CONFIG_MAP} is unreadable: {error}");
     (!text.trim().is_empty()).then(|| serde_json::from_str(&text).map_err(unreadable))
 }

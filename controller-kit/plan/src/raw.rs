@@ -74,9 +74,14 @@ impl Raw {
         self.writers.iter().any(|it| it.manager.as_deref() == Some(manager))
     }
 
-    /// One field, such as a ConfigMap's `data`, if it is there and can be read.
+    /// One field, such as `status`, if it is there and can be read.
     pub fn part<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
         serde_json::from_str(self.parts.get(key)?.get()).ok()
+    }
+
+    /// A ConfigMap's `data`.
+    pub fn data(&self) -> BTreeMap<String, String> {
+        self.part("data").unwrap_or_default()
     }
 
     pub fn parse<K: Resource + Default + DeserializeOwned>(&self) -> Parsed<K> {

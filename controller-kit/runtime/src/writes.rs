@@ -97,7 +97,7 @@ impl Api {
         cache: &Informer<T>,
         of: &ObjectMeta,
     ) -> Result<(), Failure> {
-        self.delete_if(cache, of, None).await
+        self.delete_unchanged(cache, &ObjectMeta { resource_version: None, ..of.clone() }).await
     }
 
     /// Deletes the object, if it still has this UID and resourceVersion.
@@ -106,17 +106,8 @@ impl Api {
         cache: &Informer<T>,
         of: &ObjectMeta,
     ) -> Result<(), Failure> {
-        self.delete_if(cache, of, of.resource_version.clone()).await
-    }
-
-    async fn delete_if<T: Clone>(
-        &self,
-        cache: &Informer<T>,
-        of: &ObjectMeta,
-        resource_version: Option<String>,
-    ) -> Result<(), Failure> {
-        let params = DeleteParams::default()
-            .preconditions(Preconditions { uid: of.uid.clone(), resource_version });
+        let (uid, resource_version) = (of.uid.clone(), of.resource_version.clone());
+        let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version });
         let reply =
             self.send(self.client().request(requests(cache, of).delete(name(of), &params)?)).await;
         // The reply is the object if finalizers keep it, and otherwise may be the object or a Status.

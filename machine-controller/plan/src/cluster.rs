@@ -118,9 +118,7 @@ pub fn context(seen: Observed<'_>, sources: Sources) -> routing::Cluster {
             json!({"spec": spec, "status": status}).to_string(),
         );
     }
-    let data = |map: Option<Raw>| {
-        map.and_then(|it| it.part::<BTreeMap<String, String>>("data")).unwrap_or_default()
-    };
+    let data = |map: Option<Raw>| map.unwrap_or_default().data();
     let mut cloud_config = data(sources.cloud_config);
     for (name, key) in
         [(documents::CLOUD_CONFIG, "cloud.conf"), (documents::CA_BUNDLE, "ca-bundle.pem")]

@@ -63,8 +63,10 @@ pub fn concerns_machines(old: Option<&MachineSet>, new: &MachineSet) -> bool {
 }
 
 /// Why planning stops where it does. It is no error: every plan ends in one.
+#[derive(derive_more::From)]
 enum Stop {
     Do(Step),
+    #[from(Wait, Box<Wait>)]
     Wait(Box<Wait>),
 }
 
@@ -79,12 +81,6 @@ struct Wait {
     until: Option<Timestamp>,
     queue: Option<Account>,
     watch_pods: Option<String>,
-}
-
-impl From<Wait> for Stop {
-    fn from(wait: Wait) -> Self {
-        Self::Wait(Box::new(wait))
-    }
 }
 
 impl From<Blocked> for Stop {

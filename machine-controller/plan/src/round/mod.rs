@@ -14,7 +14,7 @@ use std::{borrow::Cow, collections::VecDeque, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 pub use kit_plan::Failure;
-use kit_plan::{Parsed, Report};
+use kit_plan::{Parsed, Report, meta};
 use kube::Resource;
 use machine_api::{Machine, MachineSet, deployment::MachineDeployment};
 
@@ -40,8 +40,7 @@ pub struct Subject {
 
 impl Subject {
     pub fn of(object: &impl Resource) -> Self {
-        let uid = object.meta().uid.clone().unwrap_or_default();
-        Self { key: kit_plan::key(object.meta()), uid }
+        Self { key: kit_plan::key(object.meta()), uid: meta::uid(object.meta()).into() }
     }
 
     pub(crate) fn namespace(&self) -> &str {

@@ -14,7 +14,7 @@ use machine_plan::join::{Csr, Joins, Verdict, token::Key};
 use parking_lot::Mutex;
 
 use super::{
-    Cache, data,
+    Cache,
     index::{by_ip, by_node, by_user, request_terms},
 };
 
@@ -41,7 +41,7 @@ impl Joining {
     pub(super) fn new() -> Self {
         let request = |raw: &Raw| Csr::read(raw.read().0).map(Arc::new);
         let kubeconfig =
-            |raw: &Raw| Some(data(raw).remove("kubeconfig").unwrap_or_default().into());
+            |raw: &Raw| Some(raw.data().remove("kubeconfig").unwrap_or_default().into());
         let ips = |raw: &Raw| Some(raw.read::<Service>().0.spec?.cluster_ips.unwrap_or_default());
         Self {
             configs: Informer::parsed(),

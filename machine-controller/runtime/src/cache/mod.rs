@@ -61,15 +61,11 @@ pub(crate) struct Cache {
     watches: Watches,
 }
 
-fn data(config_map: &Raw) -> Data {
-    config_map.part("data").unwrap_or_default()
-}
-
 impl Cache {
     pub fn new(client: &kube::Client) -> Arc<Self> {
         let older_checks = Informer::new::<v1alpha1::MachineHealthCheck>(|raw| Some(raw.parse()));
         let node = |raw: &Raw| Some(Arc::new(raw.read::<core::Node>().0.into()));
-        let stored = |raw: &Raw| Some(Stored { metadata: raw.metadata.clone(), data: data(raw) });
+        let stored = |raw: &Raw| Some(Stored { metadata: raw.metadata.clone(), data: raw.data() });
         Arc::new(Self {
             machines: Informer::parsed().indexed_by(index::machine_terms),
             sets: Informer::parsed(),
@@ -83,7 +79,7 @@ impl Cache {
             }),
             namespace_terminating: Trigger::default(),
             checks: [(Form::V1Beta1, Informer::parsed()), (Form::V1Alpha1, older_checks)],
-            unhealthy_conditions: Informer::new::<ConfigMap>(|raw| Some(data(raw).into())),
+            unhealthy_conditions: Informer::new::<ConfigMap>(|raw| Some(raw.data().into())),
             external: Mutex::default(),
             fleet: Informer::new::<ConfigMap>(stored),
             fleet_changed: Trigger::default(),

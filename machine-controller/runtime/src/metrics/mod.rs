@@ -167,10 +167,13 @@ fn gauges(
     series: impl IntoIterator<Item = (Labels, i64)>,
 ) -> fmt::Result {
     let mut family = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
-    series.into_iter().try_for_each(|(labels, value)| match labels.is_empty() {
-        true => family.encode_gauge(&value),
-        false => family.encode_family(&labels)?.encode_gauge(&value),
-    })
+    series
+        .into_iter()
+        .try_for_each(|(labels, value)| family.encode_family(&labels)?.encode_gauge(&value))
+}
+
+fn count(out: &mut DescriptorEncoder, name: &str, help: &str, count: usize) -> fmt::Result {
+    out.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&(count as i64))
 }
 
 fn named(key: &str) -> Labels {
@@ -220,12 +223,7 @@ impl Collector for Inventory {
 
 fn machines(out: &mut DescriptorEncoder, cache: &Cache) -> fmt::Result {
     let all = cache.machines.objects_in("");
-    gauges(
-        out,
-        "mapi_machine_items",
-        "How many Machines there are.",
-        [(vec![], all.len() as i64)],
-    )?;
+    count(out, "mapi_machine_items", "How many Machines there are.", all.len())?;
     let series = all.iter().map(|machine| {
         // One that no provider serves never gets a phase, and must still raise alerts.
         let phase = machine.status.as_ref().and_then(|status| status.phase.as_deref());
@@ -238,12 +236,7 @@ fn machines(out: &mut DescriptorEncoder, cache: &Cache) -> fmt::Result {
 
 fn sets(out: &mut DescriptorEncoder, cache: &Cache) -> fmt::Result {
     let all = cache.sets.objects_in("");
-    gauges(
-        out,
-        "mapi_machineset_items",
-        "How many MachineSets there are.",
-        [(vec![], all.len() as i64)],
-    )?;
+    count(out, "mapi_machineset_items", "How many MachineSets there are.", all.len())?;
     let series = all.iter().map(|set| created(&set.metadata, &[]));
     gauges(
         out,
