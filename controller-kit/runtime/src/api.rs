@@ -179,7 +179,11 @@ impl Api {
         expected: impl Fn(&T) -> bool,
     ) -> Result<(), Failure> {
         let params = selector.into_iter().fold(cache.list_params(), ListParams::labels_from);
+        let began = Instant::now();
         let listed = self.list_into(cache, namespace, params).await?;
+        if selector.is_none() {
+            cache.remove_unlisted(namespace, began);
+        }
         // Each of these was deleted or relabelled before the listing, or created after it. Only a read tells.
         let unlisted =
             cache.store().identities(namespace, |uid, it| !listed.contains(uid) && expected(it));

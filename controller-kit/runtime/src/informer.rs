@@ -207,6 +207,12 @@ impl<T: Clone> Informer<T> {
         self.notify(Change { key: &id.key, old: Some(&old), new: None });
     }
 
+    /// After a full listing, which `began` then: removes what was not in it, nor heard of meanwhile.
+    pub(crate) fn remove_unlisted(&self, namespace: &str, began: Instant) {
+        let missing = self.store().unheard_of_since(began, namespace);
+        missing.into_iter().for_each(|id| self.remove(id));
+    }
+
     fn notify(&self, change: Change<'_, T>) {
         if let Some(subscription) = self.0.subscription.get() {
             (subscription.on_change)(change);

@@ -80,8 +80,6 @@ pub(crate) struct Store<T> {
     index: HashMap<String, Vec<String>>,
     /// By UID: when an object was removed, and the last version that a late reply must not bring back.
     tombstones: HashMap<String, (Instant, u64)>,
-    /// When the listing that the watch is reading began.
-    relisting: Option<Instant>,
 }
 
 impl<T> Default for Store<T> {
@@ -92,13 +90,7 @@ impl<T> Default for Store<T> {
 
 impl<T> Store<T> {
     pub fn indexed_by(terms: fn(&T) -> Vec<String>) -> Self {
-        Self {
-            entries: HashMap::new(),
-            terms,
-            index: HashMap::new(),
-            tombstones: HashMap::new(),
-            relisting: None,
-        }
+        Self { entries: HashMap::new(), terms, index: HashMap::new(), tombstones: HashMap::new() }
     }
 
     pub fn get(&self, key: &str) -> Option<&T> {
@@ -137,7 +129,7 @@ impl<T> Store<T> {
     /// `read_at` is when the read that gave it began, if a read did. A read overrules all that was heard
     /// before then, whatever its version, since etcd may have been restored.
     pub fn is_news(&mut self, id: &Identity, read_at: Option<Instant>) -> bool {
-        let overrules = |heard_at| read_at.or(self.relisting).is_some_and(|began| heard_at < began);
+        let overrules = |heard_at| read_at.is_some_and(|began| heard_at < began);
         let tombstone = self.tombstones.get(&id.uid);
         if tombstone.is_some_and(|&(at, last)| id.version <= last && !overrules(at)) {
             return false;
@@ -179,15 +171,10 @@ impl<T> Store<T> {
         self.take(&id.key)
     }
 
-    /// A full listing is about to be asked for.
-    pub fn begin_listing(&mut self) {
-        self.relisting = Some(Instant::now());
-    }
-
-    /// The listing is complete. Gives the objects that were not in it, nor heard of since it began.
-    pub fn end_listing(&mut self) -> Vec<Identity> {
-        let Some(began) = self.relisting.take() else { return Vec::new() };
-        let silent = self.entries.iter().filter(|(_, entry)| entry.heard_at < began);
+    /// The objects of a namespace that were last heard of before this time.
+    pub fn unheard_of_since(&self, time: Instant, namespace: &str) -> Vec<Identity> {
+        let silent =
+            self.entries.iter().filter(|(key, it)| it.heard_at < time && is_in(key, namespace));
         silent.map(|(key, entry)| entry.identity(key)).collect()
     }
 
@@ -272,11 +259,11 @@ mod tests {
         store.put(id("restored", "a", 90), "before", None);
         store.put(id("unchanged", "b", 3), "same", None);
         store.put(id("deleted", "c", 4), "gone", None);
-        store.begin_listing();
+        let began = Instant::now();
         store.put(id("created", "d", 7), "ours", None);
-        store.put(id("restored", "a", 5), "after", None);
-        store.put(id("unchanged", "b", 3), "same", None);
-        assert_eq!(store.end_listing(), [id("deleted", "c", 4)]);
+        store.put(id("restored", "a", 5), "after", Some(began));
+        store.put(id("unchanged", "b", 3), "same", Some(began));
+        assert_eq!(store.unheard_of_since(began, ""), [id("deleted", "c", 4)]);
         assert_eq!(store.get("restored"), Some(&"after"));
     }
 }

@@ -134,8 +134,9 @@ impl Watches {
         };
         cache.subscribe(Subscription { selectors, on_change: Box::new(on_change) });
         self.unsynced.send_modify(|all| drop(all.insert(watch.what, "not listed yet".into())));
-        let group = self.clone();
-        let task = Task { group, cache: cache.clone(), watch, failures: 0, unserved_since: None };
+        let (group, cache) = (self.clone(), cache.clone());
+        let listing_began = Instant::now();
+        let task = Task { group, cache, watch, failures: 0, unserved_since: None, listing_began };
         tokio::spawn(task.run());
     }
 
@@ -162,6 +163,7 @@ struct Task<T> {
     /// In a row.
     failures: u32,
     unserved_since: Option<Instant>,
+    listing_began: Instant,
 }
 
 impl<T: Clone> Task<T> {
@@ -210,8 +212,12 @@ impl<T: Clone> Task<T> {
 
     fn take_in(&mut self, event: Event<Raw>) {
         match event {
-            Event::Init => return self.cache.store().begin_listing(),
-            Event::Apply(object) | Event::InitApply(object) => self.cache.put(&object),
+            Event::Init => {
+                self.listing_began = Instant::now();
+                return;
+            }
+            Event::InitApply(object) => self.cache.put_read(&object, Some(self.listing_began)),
+            Event::Apply(object) => self.cache.put(&object),
             Event::Delete(object) => self.cache.remove((&object.metadata).into()),
             Event::InitDone => self.end_listing(true),
         }
@@ -220,8 +226,7 @@ impl<T: Clone> Task<T> {
     }
 
     fn end_listing(&self, is_served: bool) {
-        let missing = self.cache.store().end_listing();
-        missing.into_iter().for_each(|id| self.cache.remove(id));
+        self.cache.remove_unlisted("", self.listing_began);
         self.cache.set_served(is_served);
         self.set_synced();
     }
@@ -236,7 +241,7 @@ impl<T: Clone> Task<T> {
             let confirmed = self.group.api.confirm_unserved(self.cache.kind()).await;
             confirmed.map_err(|doubt| doubt.to_string())?;
         }
-        self.cache.store().begin_listing();
+        self.listing_began = Instant::now();
         self.end_listing(false);
         Ok(())
     }

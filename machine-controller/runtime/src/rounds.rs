@@ -91,7 +91,11 @@ async fn read(Controller { api, cache, .. }: &Controller, read: Read) -> Result<
         Read::AllSets { namespace } => api.relist(&cache.sets, &namespace).await,
         Read::AllMachines { namespace } => api.relist(&cache.machines, &namespace).await,
         Read::SelectedMachines { namespace, selector, expected } => {
-            let is_expected = |machine: &Parsed<Machine>| expected.contains(Machine::uid(machine));
+            // A lagging watch may add a Machine that has already gone while the listing is under way.
+            let is_expected = |it: &Parsed<Machine>| {
+                expected.contains(Machine::uid(it))
+                    || (set::selects(&selector, it) && !it.is_deleting())
+            };
             api.relist_matching(&cache.machines, &namespace, Some(&selector), is_expected).await
         }
         Read::AllChecks { namespace } => {

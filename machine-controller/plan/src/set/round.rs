@@ -163,7 +163,7 @@ fn read_machines(seen: Observed<'_>) -> Option<Read> {
     let cached =
         seen.machines.iter().filter(|it| super::selects(&selector, it) && !it.is_deleting());
     Some(Read::SelectedMachines {
-        namespace: seen.set.metadata.namespace.clone().unwrap_or_default(),
+        namespace: meta::namespace(&seen.set.metadata).into(),
         expected: cached.map(|machine| machine.uid().into()).collect(),
         selector,
     })
