@@ -30,7 +30,7 @@ pub(crate) fn namespace_of(key: &str) -> &str {
 
 /// An empty `namespace` means all.
 pub(crate) fn is_in(key: &str, namespace: &str) -> bool {
-    namespace.is_empty() || namespace_of(key) == namespace
+    namespace.is_empty() || key.strip_prefix(namespace).is_some_and(|rest| rest.starts_with('/'))
 }
 
 impl From<&ObjectMeta> for Identity {
@@ -151,7 +151,8 @@ impl<T> Store<T> {
         let Identity { key, uid, version, generation } = id;
         let old = self.take(&key);
         for term in (self.terms)(&value) {
-            self.index.entry(term).or_default().push(key.clone());
+            // Nearly every term has one key, and a Vec would make room for four.
+            self.index.entry(term).or_insert_with(|| Vec::with_capacity(1)).push(key.clone());
         }
         self.entries
             .insert(key, Entry { uid, version, generation, heard_at: Instant::now(), value });
