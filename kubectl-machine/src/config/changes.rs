@@ -145,7 +145,7 @@ fn directory(mode: Option<u32>, [user, group]: [Option<Owner>; 2]) -> String {
 fn file(file: &File, is_hidden: bool) -> String {
     let [user, group] =
         [&file.user, &file.group].map(|it| it.as_ref().map_or("root".into(), ToString::to_string));
-    let bytes = file.contents.bytes();
+    let bytes = &*file.contents.bytes();
     let digest = &file.contents.digest()[..8];
     let body = match str::from_utf8(bytes) {
         _ if is_hidden => {

@@ -87,17 +87,18 @@ fn kubelet_words(config: &Config) -> Vec<String> {
     let Some(own) = own.filter(|it| it.mask != Some(true) && it.enabled != Some(false)) else {
         return Vec::new();
     };
-    let mut settings = Vec::<unit::Setting>::new();
+    let (mut variables, mut commands) = (Vec::new(), Vec::new());
     for setting in own.contents.iter().chain(own.dropins.values()).flat_map(|it| unit::parse(it).0)
     {
+        let values = match setting.key.as_str() {
+            "Environment" => &mut variables,
+            "ExecStart" => &mut commands,
+            _ => continue,
+        };
         // An empty value takes back the earlier ones.
-        if setting.value.is_empty() {
-            settings.retain(|earlier| earlier.key != setting.key);
-        } else if ["ExecStart", "Environment"].contains(&setting.key.as_str()) {
-            settings.push(setting);
-        }
+        if setting.value.is_empty() { values.clear() } else { values.push(setting.value) }
     }
     let is_break = |c: char| c.is_whitespace() || "=\"'".contains(c);
-    let words = settings.iter().flat_map(|it| it.value.split(is_break));
+    let words = variables.iter().chain(&commands).flat_map(|it| it.split(is_break));
     words.filter(|word| !word.is_empty()).map(Into::into).collect()
 }

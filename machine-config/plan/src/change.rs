@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Config,
     generated::{KUBELET_CA, KUBELET_UNIT, PULL_SECRET},
-    read::is_within,
+    read::{folders, is_within},
     supplied::CLOUD_CA,
     unit,
 };
@@ -30,7 +30,9 @@ pub struct Disruption {
 }
 
 /// It displays as systemctl's command.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display,
+)]
 #[serde(rename_all = "camelCase")]
 #[display(rename_all = "lowercase")]
 pub enum Verb {
@@ -76,23 +78,31 @@ impl Disruption {
         let mut paths = differing(&old.files, &new.files);
         paths.extend(differing(&directories.0, &directories.1));
         paths.extend(differing(&links.0, &links.1));
+        // Of several rules for one path the last counts, and for one unit the first.
+        let for_files: BTreeMap<_, _> =
+            policy.files.iter().map(|rule| (rule.path.trim_end_matches('/'), rule)).collect();
+        let for_units: BTreeMap<_, _> =
+            policy.units.iter().rev().map(|rule| (rule.name.as_str(), rule)).collect();
+        let mut applied = BTreeSet::new();
         for path in paths {
             // The daemon adds a drop-in to the kubelet's unit for these.
             all.daemon_reload |= is_within(path, crate::layout::FOLDER);
-            let rules = policy.files.iter().filter(|rule| is_within(path, &rule.path));
-            let rule = rules.max_by_key(|rule| rule.path.trim_end_matches('/').len());
+            let rule = [path].into_iter().chain(folders(path)).find_map(|it| for_files.get(it));
             // A rule for a whole folder does not overrule what is known of one file in it.
             let is_free = NEED_NOTHING.contains(&path) && rule.is_none_or(|rule| rule.path != path);
-            all.add(if is_free { Some(&[]) } else { rule.map(|rule| &rule.actions[..]) }, path);
+            if !is_free && rule.is_none_or(|rule| applied.insert(&rule.path)) {
+                all.add(rule.map(|rule| &rule.actions[..]), path);
+            }
         }
         for name in differing(&old.units, &new.units) {
             all.daemon_reload = true;
-            let rule = policy.units.iter().find(|rule| rule.name == name);
-            all.add(rule.map(|rule| &rule.actions[..]), name);
+            all.add(for_units.get(name).map(|rule| &rule.actions[..]), name);
         }
         if old.ssh_keys != new.ssh_keys {
             all.add(Some(&policy.sshkey.actions), "SSH keys");
         }
+        let mut named = BTreeSet::new();
+        all.services.retain(|service| named.insert(service.clone()));
         if all.reboot { Self { daemon_reload: false, services: Vec::new(), ..all } } else { all }
     }
 
@@ -111,7 +121,6 @@ impl Disruption {
                 _ => None,
             };
             match (type_.as_str(), service.filter(|(_, name)| unit::check_name(name).is_ok())) {
-                (_, Some(service)) if self.services.contains(&service) => {}
                 (_, Some(service)) => self.services.push(service),
                 ("None", _) => {}
                 ("DaemonReload", _) => self.daemon_reload = true,

@@ -1,16 +1,19 @@
 //! What a MachineConfig says, decoded, and the same however it was spelled.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    io::Read,
     sync::Arc,
 };
 
+use flate2::read::MultiGzDecoder;
 use machine_config_api::MachineConfigSpec;
 use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::{ignition, os::Os};
+use crate::{ignition, os::Os, settings};
 
 pub const DEFAULT_MODE: u32 = 0o644;
 
@@ -52,16 +55,26 @@ pub struct Unit {
 }
 
 /// A file's bytes. They may be secret, so only their digest is ever printed or serialised.
-#[derive(Clone, PartialEq, Serialize, derive_more::Debug)]
+#[derive(Clone, Serialize, derive_more::Debug)]
 #[serde(transparent)]
-#[debug("{} bytes, sha256-{digest}", bytes.len())]
+#[debug("{size} bytes, sha256-{digest}")]
 pub struct Contents {
     digest: String,
     #[serde(skip)]
-    bytes: Arc<[u8]>,
+    size: usize,
+    #[serde(skip)]
+    held: Held,
     /// The file names none, so it keeps those of an earlier config, or else is empty.
     #[serde(skip)]
     is_left_out: bool,
+}
+
+/// What came packed stays packed, since it may be a thousand times as large unpacked.
+#[derive(Clone)]
+enum Held {
+    Plain(Arc<[u8]>),
+    /// It has been unpacked once, and so is known to be whole.
+    Gzip(Arc<[u8]>),
 }
 
 /// What only Ignition can set up, in its own form: by list, such as `storage.disks`, and then by
@@ -143,19 +156,27 @@ impl Config {
 
 /// Partitions of one number, or else of one label, are one; other lists grow.
 fn overlay(under: &mut Value, over: &Value) {
+    fn key(item: &Value) -> &Value {
+        match item["number"].as_u64() {
+            Some(1..) => &item["number"],
+            _ => item.get("label").unwrap_or(item),
+        }
+    }
     match (under, over) {
         (Value::Object(under), Value::Object(over)) => {
             over.iter().for_each(|(key, it)| overlay(under.entry(key).or_insert(Value::Null), it));
         }
         (Value::Array(under), Value::Array(over)) => {
-            let key = |it: &Value| match it["number"].as_u64() {
-                Some(1..) => it["number"].clone(),
-                _ => it.get("label").unwrap_or(it).clone(),
-            };
-            let earlier = under.len();
+            // Of several with one key, the first is kept.
+            let places: HashMap<Value, usize> = under
+                .iter()
+                .enumerate()
+                .rev()
+                .map(|(place, it)| (key(it).clone(), place))
+                .collect();
             for item in over {
-                match under[..earlier].iter_mut().find(|old| key(old) == key(item)) {
-                    Some(old) => overlay(old, item),
+                match places.get(key(item)) {
+                    Some(place) => overlay(&mut under[*place], item),
                     None => under.push(item.clone()),
                 }
             }
@@ -177,20 +198,64 @@ impl File {
 impl Contents {
     pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
         let bytes: Arc<[u8]> = bytes.into().into();
-        Self { digest: hex(&Sha256::digest(&bytes)), bytes, is_left_out: false }
+        Self::held_as(Held::Plain(bytes.clone()), &bytes)
+    }
+
+    /// `bytes` must be what `gzip` unpacks to.
+    pub(crate) fn packed(gzip: Vec<u8>, bytes: &[u8]) -> Self {
+        Self::held_as(Held::Gzip(gzip.into()), bytes)
+    }
+
+    fn held_as(held: Held, bytes: &[u8]) -> Self {
+        Self { digest: hex(&Sha256::digest(bytes)), size: bytes.len(), held, is_left_out: false }
     }
 
     pub(crate) fn left_out() -> Self {
         Self { is_left_out: true, ..Self::new("") }
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+    /// Those that came packed are unpacked at each call.
+    pub fn bytes(&self) -> Cow<'_, [u8]> {
+        match &self.held {
+            Held::Plain(bytes) => Cow::Borrowed(bytes),
+            Held::Gzip(gzip) => {
+                let mut bytes = Vec::with_capacity(self.size);
+                let read = MultiGzDecoder::new(&gzip[..]).read_to_end(&mut bytes);
+                read.expect("gzip that has been unpacked before");
+                Cow::Owned(bytes)
+            }
+        }
+    }
+
+    /// In bytes, unpacked.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The bytes, unless they are too many for a file of settings.
+    pub(crate) fn settings(&self) -> Option<Cow<'_, [u8]>> {
+        (self.size <= settings::MOST_BYTES).then(|| self.bytes())
+    }
+
+    /// The same as text.
+    pub(crate) fn text(&self) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.settings()?).into())
+    }
+
+    /// The object in a YAML or JSON file of settings.
+    pub(crate) fn document(&self) -> Option<Value> {
+        settings::document(&self.settings()?)
     }
 
     /// The SHA-256, in hex.
     pub fn digest(&self) -> &str {
         &self.digest
+    }
+}
+
+impl PartialEq for Contents {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.digest, self.is_left_out) == (&other.digest, other.is_left_out)
     }
 }
 

@@ -34,6 +34,7 @@ mod read;
 pub mod render;
 pub mod retention;
 pub mod serve;
+mod settings;
 mod step;
 pub mod supplied;
 pub mod tree;

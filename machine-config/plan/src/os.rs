@@ -90,13 +90,18 @@ impl Os {
         self.kernel = later.kernel.clone().or(self.kernel.take());
         self.extensions_image = later.extensions_image.clone().or(self.extensions_image.take());
         self.extensions.extend(later.extensions.iter().cloned());
-        for argument in &later.kernel_arguments {
-            // Each `hugepages` counts for the `hugepagesz` before it. Elsewhere the last one does.
-            if family(argument) != HUGE_PAGES {
-                self.kernel_arguments.retain(|earlier| earlier != argument);
-            }
-            self.kernel_arguments.push(argument.clone());
-        }
+        // Each `hugepages` counts for the `hugepagesz` before it. Elsewhere the last one does.
+        let mut repeated = BTreeSet::new();
+        let mut added = Vec::from_iter(
+            later
+                .kernel_arguments
+                .iter()
+                .rev()
+                .filter(|it| family(it) == HUGE_PAGES || repeated.insert(*it)),
+        );
+        added.reverse();
+        self.kernel_arguments.retain(|earlier| !repeated.contains(earlier));
+        self.kernel_arguments.extend(added.into_iter().cloned());
     }
 
     /// Arguments keep their order only among those that bear on each other.
@@ -213,7 +218,7 @@ impl Os {
         // A node that has been rolled back lacks some of the old, and has the new as they were.
         let has_all = |arguments: &[String]| arguments.iter().all(|it| there.contains(it));
         let has_none_to_lose =
-            old.kernel_arguments.iter().all(|it| new.contains(it) || !there.contains(it));
+            old.kernel_arguments.iter().all(|it| !there.contains(it) || new.contains(it));
         if has_all(new) && (is_same || (has_none_to_lose && !has_all(&old.kernel_arguments))) {
             return None;
         }

@@ -6,6 +6,9 @@ use machine_config_api::MachineConfigSpec;
 
 use crate::{Config, daemon::STATE_DIR, ignition, os::Os, serve, unit};
 
+/// The rest are counted.
+const MOST_WARNINGS: usize = 50;
+
 impl Config {
     /// The config and its warnings, or an error. Each starts with the path of its field.
     pub fn read(spec: &MachineConfigSpec) -> Result<(Self, Vec<String>), String> {
@@ -17,6 +20,11 @@ impl Config {
             }
             None => Self::default(),
         };
+        if warnings.len() > MOST_WARNINGS {
+            let more = warnings.len() - MOST_WARNINGS;
+            warnings = warnings[..MOST_WARNINGS].into();
+            warnings.push(format!(": has {more} more warnings"));
+        }
         warnings.iter_mut().for_each(|warning| warning.insert_str(0, "spec.config"));
         let mut os = Os::read(spec)?;
         os.merge(&config.os);
@@ -43,10 +51,13 @@ impl Config {
             return Err(format!("{path}: is given as a directory, and as a file or link"));
         }
         let all = leaves.iter().map(String::as_str).chain(listed("storage.directories"));
-        for path in all.chain([STATE_DIR]) {
-            let mut folders = path.rmatch_indices('/').map(|(end, _)| &path[..end]);
-            if let Some(folder) = folders.find(|folder| leaves.contains(*folder)) {
-                return Err(format!("{folder}: is a file or link, so it cannot hold {path}"));
+        let all = BTreeSet::from_iter(all.chain([STATE_DIR]));
+        for leaf in &leaves {
+            let inside = format!("{leaf}/");
+            if let Some(path) =
+                all.range(inside.as_str()..).next().filter(|it| it.starts_with(&inside))
+            {
+                return Err(format!("{leaf}: is a file or link, so it cannot hold {path}"));
             }
         }
         Ok(())
@@ -57,4 +68,9 @@ impl Config {
 pub(crate) fn is_within(path: &str, folder: &str) -> bool {
     let rest = path.strip_prefix(folder.trim_end_matches('/'));
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// The folders that `path` lies in, from the nearest. The root is the empty one.
+pub(crate) fn folders(path: &str) -> impl Iterator<Item = &str> {
+    path.rmatch_indices('/').map(|(end, _)| &path[..end])
 }

@@ -71,16 +71,13 @@ pub fn render(cluster: &Cluster, pool: &Parsed<MachineConfigPool>) -> Result<Ren
             return Err(of(&"is generated, and has been edited; undo that, or delete it".into()));
         }
         config.merge(source.config.as_ref().map_err(of)?);
-        config.check_paths().map_err(|why| of(&why))?;
         warnings.extend(source.warnings.iter().map(of));
     }
+    config.check_paths().map_err(|why| name_the_clash(&sources, why))?;
+    // Before anything is unpacked, and again with what is added.
+    check_size(&config)?;
     warnings.extend(openshift::complete(cluster, pool, &sources, &mut config));
-    if config.files.values().map(|file| file.contents.bytes().len()).sum::<usize>() > MOST_BYTES {
-        return Err(format!(
-            "the MachineConfigs' files together are larger than {} MiB",
-            MOST_BYTES >> 20
-        ));
-    }
+    check_size(&config)?;
     let unsupported = [
         ("osImageStream", pool.spec.os_image_stream.is_some()),
         ("pinnedImageSets", !pool.spec.pinned_image_sets.is_empty()),
@@ -103,6 +100,27 @@ pub fn render(cluster: &Cluster, pool: &Parsed<MachineConfigPool>) -> Result<Ren
     }
     let sources = sources.iter().map(|it| it.name().into()).collect();
     Ok(Rendered { name, config, sources, warnings })
+}
+
+/// Passes if the files of a merged config are within the limit of a single one.
+pub(crate) fn check_size(config: &Config) -> Result<(), String> {
+    if config.files.values().map(|file| file.contents.size()).sum::<usize>() <= MOST_BYTES {
+        return Ok(());
+    }
+    Err(format!("the MachineConfigs' files together are larger than {} MiB", MOST_BYTES >> 20))
+}
+
+/// Finds by bisection the source whose paths cannot be on a disk with those before it. `why` is said of them all.
+fn name_the_clash(sources: &[&Source], why: String) -> String {
+    let check_up_to = |last: usize| {
+        let mut merged = Config::default();
+        sources[..=last].iter().filter_map(|it| it.intact()).for_each(|it| merged.merge(it));
+        merged.check_paths()
+    };
+    let before_the_last = Vec::from_iter(0..sources.len() - 1);
+    let culprit = before_the_last.partition_point(|last| check_up_to(*last).is_ok());
+    let why = check_up_to(culprit).err().unwrap_or(why);
+    format!("MachineConfig {}: {why}", sources[culprit].name())
 }
 
 /// Stores the pool's rendered config, and only then points the pool at it.

@@ -13,7 +13,7 @@ use crate::{
     config::{DEFAULT_MODE, File},
     generated::{KUBELET_CA, KUBELET_CONFIG},
     ignition::{check_path, lenient_base64},
-    read::is_within,
+    read::folders,
 };
 
 /// Where our base configs put the cloud's CA.
@@ -64,7 +64,9 @@ pub(crate) fn check(spec: &ControllerConfigSpec) -> Result<(), String> {
 /// Whether the kubelet's settings have it read [`KUBELET_CA`].
 pub(crate) fn names_kubelet_ca(config: &Config) -> bool {
     let Some(file) = config.files.get(KUBELET_CONFIG) else { return false };
-    let documents = actuator_api::manifest::parse(file.contents.bytes()).unwrap_or_default();
+    // Of a file that is too large to look into, the safer guess is that it does.
+    let Some(bytes) = file.contents.settings() else { return true };
+    let documents = actuator_api::manifest::parse(&bytes).unwrap_or_default();
     documents.iter().any(|it| it["authentication"]["x509"]["clientCAFile"] == KUBELET_CA)
 }
 
@@ -77,6 +79,6 @@ fn registry_path(name: &str) -> Option<String> {
 
 /// Whether the config has a link at `path`, or a link or file in place of one of its folders.
 fn is_obstructed(config: &Config, path: &str) -> bool {
-    let files = config.files.keys().map(String::as_str).filter(|it| *it != path);
-    config.link_paths().chain(files).any(|it| is_within(path, it))
+    let is_link = |it: &str| config.first_boot.get("storage.links", it).is_some();
+    is_link(path) || folders(path).any(|it| is_link(it) || config.files.contains_key(it))
 }

@@ -3,7 +3,7 @@
 //! Enabling a unit is making links, here rather than by systemctl, so that each is recorded and can
 //! be undone like a file.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::{
     Config,
@@ -20,6 +20,8 @@ const SEARCHED: [&str; 4] =
 const FOLDERS: [(&str, &str); 3] =
     [("WantedBy", ".wants"), ("RequiredBy", ".requires"), ("UpheldBy", ".upholds")];
 const MASK: &str = "/dev/null";
+/// Of units that only an `Also` names. A template could name ever more instances of itself.
+const MOST_IMPLIED: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
@@ -84,28 +86,43 @@ pub fn contents(config: &Config, disk: &impl Disk) -> Result<Tree, String> {
 /// The links that enable and disable units. `disk` must have the config's [`contents`] already.
 pub fn enablement(config: &Config, disk: &impl Disk) -> Tree {
     let mut tree = Tree::new();
-    let all = |state| config.units.iter().filter(move |(_, it)| it.enabled == Some(state));
-    for (name, _) in all(false) {
-        let is_its = |path: &String| path.rsplit('/').next() == Some(name);
-        let found = disk.unit_links().into_iter().filter(is_its);
-        let own = links(config, name, disk, &mut BTreeSet::new()).into_keys();
-        tree.extend(own.chain(found).map(|path| (path, Entry::NoLink(None))));
-    }
-    for (name, _) in all(true) {
-        let own = links(config, name, disk, &mut BTreeSet::new());
-        tree.extend(own.into_iter().map(|(path, target)| (path, Entry::Link(target))));
-    }
+    let all = |state| {
+        let units = config.units.iter().filter(move |(_, it)| it.enabled == Some(state));
+        Vec::from_iter(units.map(|(name, _)| name.as_str()))
+    };
+    let disabled = all(false);
+    let mut found = if disabled.is_empty() { Vec::new() } else { disk.unit_links() };
+    found.retain(|path| {
+        path.rsplit('/').next().is_some_and(|it| disabled.binary_search(&it).is_ok())
+    });
+    let own = links(config, &disabled, disk).into_keys();
+    tree.extend(own.chain(found).map(|path| (path, Entry::NoLink(None))));
+    let own = links(config, &all(true), disk);
+    tree.extend(own.into_iter().map(|(path, target)| (path, Entry::Link(target))));
     tree
 }
 
-/// What `systemctl enable` would make, with each link's target. A unit that the node lacks has none,
+/// What `systemctl enable` would make of these units and those that they name in `Also`, with each link's target.
+fn links(config: &Config, units: &[&str], disk: &impl Disk) -> BTreeMap<String, String> {
+    let mut links = BTreeMap::new();
+    let mut seen = BTreeSet::new();
+    let mut unseen = VecDeque::from_iter(units.iter().map(|name| (*name).to_owned()));
+    while let Some(name) = unseen.pop_front() {
+        if seen.len() < units.len() + MOST_IMPLIED && seen.insert(name.clone()) {
+            unseen.extend(add_links(config, &name, disk, &mut links));
+        }
+    }
+    links
+}
+
+/// Adds one unit's links, and gives the units that it names in `Also`. A unit that the node lacks has none,
 /// since its package may come with the same update.
-fn links(
+fn add_links(
     config: &Config,
     name: &str,
     disk: &impl Disk,
-    seen: &mut BTreeSet<String>,
-) -> BTreeMap<String, String> {
+    links: &mut BTreeMap<String, String>,
+) -> Vec<String> {
     let (stem, type_) = name.rsplit_once('.').unwrap_or_default();
     let (prefix, instance) = stem.split_once('@').unwrap_or((stem, ""));
     let template = format!("{prefix}@.{type_}");
@@ -113,14 +130,14 @@ fn links(
     let mut paths = files.flat_map(|file| SEARCHED.map(|dir| format!("{dir}/{file}")));
     let is_masked = config.units.get(name).is_some_and(|it| it.mask == Some(true));
     let found = paths.find_map(|path| Some((disk.text(&path)?, path)));
-    let Some((text, target)) = found.filter(|_| !is_masked && seen.insert(name.into())) else {
-        return BTreeMap::new();
+    let Some((text, target)) = found.filter(|_| !is_masked) else {
+        return Vec::new();
     };
 
     let dropins = config.units.get(name).into_iter().flat_map(|it| it.dropins.values());
     let mut install: BTreeMap<String, Vec<String>> = BTreeMap::new();
     let settings = [&text].into_iter().chain(dropins).flat_map(|text| unit::parse(text).0);
-    for setting in settings.filter(|it| it.section == "Install") {
+    for setting in settings.filter(|it| &*it.section == "Install") {
         let words = install.entry(setting.key).or_default();
         if setting.value.is_empty() {
             words.clear();
@@ -131,27 +148,24 @@ fn links(
     let default = default.filter(|_| stem.ends_with('@'));
     let instance = default.map_or(instance, String::as_str);
     let own = default.map_or(name.into(), |_| format!("{stem}{instance}.{type_}"));
+    if unit::check_name(&own).is_err() {
+        return Vec::new();
+    }
     let named = |key: &str| {
         let specifiers = [("%i", instance), ("%n", &own), ("%N", stem), ("%p", prefix)];
         let fill =
             |word: &String| specifiers.iter().fold(word.clone(), |it, (a, b)| it.replace(a, b));
         let words = install.get(key).into_iter().flatten().map(fill);
-        words
-            .filter(|word| [word, &own].iter().all(|it| unit::check_name(it).is_ok()))
-            .collect::<Vec<_>>()
+        words.filter(|word| unit::check_name(word).is_ok()).collect::<Vec<_>>()
     };
 
-    let mut links = BTreeMap::new();
     for (key, folder) in FOLDERS {
         let paths = named(key).into_iter().map(|by| unit::path(&format!("{by}{folder}/{own}")));
         links.extend(paths.map(|path| (path, target.clone())));
     }
     let aliases = named("Alias").into_iter().filter(|alias| alias != name);
     links.extend(aliases.map(|alias| (unit::path(&alias), target.clone())));
-    for other in named("Also") {
-        links.extend(self::links(config, &other, disk, seen));
-    }
-    links
+    named("Also")
 }
 
 /// Whether a folder of [`UNIT_DIR`] is one that enabling puts links in.

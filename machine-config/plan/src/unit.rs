@@ -1,5 +1,7 @@
 //! systemd's unit files: their names, places and syntax.
 
+use std::rc::Rc;
+
 use crate::config::Unit;
 
 pub(crate) const DIR: &str = "/etc/systemd/system";
@@ -48,7 +50,7 @@ pub(crate) fn paths(name: &str, unit: &Unit) -> Vec<String> {
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Setting {
-    pub section: String,
+    pub section: Rc<str>,
     pub key: String,
     pub value: String,
 }
@@ -57,10 +59,11 @@ pub(crate) struct Setting {
 pub(crate) fn parse(text: &str) -> (Vec<Setting>, Option<String>) {
     let mut settings = Vec::<Setting>::new();
     let mut error = None;
-    let mut section = None::<&str>;
+    let mut section = None::<Rc<str>>;
     let mut goes_on = false;
     for (number, line) in (1..).zip(actuator_api::text::decode_str(text).lines()) {
-        let mut refuse = |why: &str| _ = error.get_or_insert(format!("line {number} {why}"));
+        let mut refuse =
+            |why: &str| _ = error.get_or_insert_with(|| format!("line {number} {why}"));
         if line.len() > LONGEST_LINE {
             refuse(&format!("is longer than {LONGEST_LINE} bytes"));
         }
@@ -71,16 +74,16 @@ pub(crate) fn parse(text: &str) -> (Vec<Setting>, Option<String>) {
         let continues = std::mem::replace(&mut goes_on, line.ends_with('\\'));
         let line = line.strip_suffix('\\').unwrap_or(line);
         if let Some(last) = settings.last_mut().filter(|_| continues) {
-            last.value = format!("{} {line}", last.value);
+            last.value.extend([" ", line]);
         } else if let Some(header) = line.strip_prefix('[') {
-            section = header.strip_suffix(']');
+            section = header.strip_suffix(']').map(Into::into);
             if section.is_none() {
                 refuse("starts a section and does not end in ]");
             }
-        } else if let Some(section) = section.filter(|_| !line.is_empty()) {
+        } else if let Some(section) = section.as_ref().filter(|_| !line.is_empty()) {
             match line.split_once('=') {
                 Some((key, value)) => settings.push(Setting {
-                    section: section.into(),
+                    section: section.clone(),
                     key: key.trim().into(),
                     value: value.trim().into(),
                 }),

@@ -86,7 +86,7 @@ fn trust(ignition: &mut Value, ca: &[u8]) -> Result<(), String> {
         list = &mut list[key];
     }
     let mut entries = list.as_array().cloned().unwrap_or_default();
-    let bundles = Vec::from_iter(entries.iter().map(ignition::inline_contents));
+    let bundles = ignition::inline_contents(&entries);
     let known = Vec::from_iter(bundles.iter().flatten().flat_map(|it| certificates(it)));
     if certificates(ca).iter().all(|it| known.contains(it)) {
         return Ok(());

@@ -92,8 +92,7 @@ pub(crate) fn add_for_new_node(config: &mut Config) {
     }
     // The kubelet hands /etc/resolv.conf to CoreDNS, which would send its queries to itself if that named
     // systemd-resolved's stub on 127.0.0.53. With the stub off, the file lists the real servers.
-    let settings =
-        config.files.get(KUBELET_CONFIG).map(|it| String::from_utf8_lossy(it.contents.bytes()));
+    let settings = config.files.get(KUBELET_CONFIG).and_then(|it| it.contents.text());
     if settings.is_some_and(|it| !it.contains("resolvConf")) {
         let file = File::new("[Resolve]\nDNSStubListener=no\n", DEFAULT_MODE);
         config.files.entry(RESOLVED.into()).or_insert(file);

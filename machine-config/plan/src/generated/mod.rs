@@ -19,7 +19,6 @@ pub use self::templates::{CONTROLLER_CONFIG, KUBELET_CONFIG, KUBELET_UNIT, PULL_
 pub(crate) use self::{
     runtime::CRIO_DROPIN,
     templates::{BOOTSTRAP_KUBECONFIG, KUBELET_CA, error as template_error, warn_of_gaps},
-    tuning::leaves,
     verdict::Report,
 };
 use crate::{

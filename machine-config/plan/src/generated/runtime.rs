@@ -9,13 +9,14 @@ use serde_json::{Value, json};
 use super::{
     KUBELET_CONFIG,
     fields::{self, Notes, Type},
-    tuning::{Leaves, Request, Site, Tuning},
+    tuning::{Request, Site, Tuning},
 };
 use crate::{
     Cluster, Config, Kind,
     config::{DEFAULT_MODE, File},
     layout::{self, Runtime, View},
     node::Node,
+    settings::{self, Leaves},
 };
 
 /// The path of each field's drop-in is this and the field's name, as on OpenShift.
@@ -61,12 +62,9 @@ impl Tuning for ContainerRuntimeConfig {
 
     fn read(&self) -> Result<Request, String> {
         let path = format!("spec.{FIELD}");
-        let given = self
-            .spec
-            .container_runtime_config
-            .as_ref()
-            .map_or(Some(Value::Null), |it| it.to_value());
-        let given = given.ok_or(format!("{path}: is nested too deeply"))?;
+        let given =
+            self.spec.container_runtime_config.as_ref().map_or(Ok(Value::Null), settings::read);
+        let given = given.map_err(|why| format!("{path}: {why}"))?;
         let mut notes = Notes::default();
         let mut settings = fields::read(SETTINGS, &given, &path, &mut notes)?.unwrap_or(json!({}));
         if let Some(unknown) = notes.unknown.first() {

@@ -63,9 +63,7 @@ pub(crate) fn warn_of_gaps(cluster: &Cluster, pool: &mut Pool<'_>) {
         ));
     }
     let settings = rendered.config.files.get(KUBELET_CONFIG);
-    if settings
-        .is_some_and(|it| !String::from_utf8_lossy(it.contents.bytes()).contains("clientCAFile"))
-    {
+    if settings.and_then(|it| it.contents.text()).is_some_and(|it| !it.contains("clientCAFile")) {
         rendered.warnings.push(format!(
             "The kubelet trusts no client CA, so it refuses kubectl logs and exec: \
              set spec.kubeAPIServerServingCAData in ControllerConfig {CONTROLLER_CONFIG}"

@@ -3,7 +3,7 @@
 //! A bad one is left out, unless the MachineConfig holds an earlier version of it. Leaving it out would then reboot
 //! the pool for a typing mistake, so the MachineConfig stays as it is, and the others are told why.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kit_plan::Parsed;
@@ -20,12 +20,12 @@ use crate::{
     node::Node,
     pool::Pool,
     render,
+    settings::Leaves,
 };
 
 pub(super) const SELECTS_NONE: &str = "spec.machineConfigPoolSelector: selects no pool";
-
-/// Values by their paths, such as `kubeletConfig.maxPods`.
-pub(crate) type Leaves = BTreeMap<String, Value>;
+/// If they do not all go together, the time to find those that do grows with the square of their number.
+const MOST_FOR_A_POOL: usize = 100;
 
 /// A kind of resource that tunes one program on the nodes of some pools.
 pub(super) trait Tuning: Resource<DynamicType = ()> + Sized {
@@ -80,22 +80,6 @@ pub(super) struct Plan {
     pub held: Option<String>,
     /// Why objects are left out, by their titles.
     pub refused: BTreeMap<String, String>,
-}
-
-pub(crate) fn leaves(value: &Value) -> Leaves {
-    let mut all = Leaves::new();
-    for (key, value) in value.as_object().into_iter().flatten() {
-        match value {
-            Value::Object(_) => {
-                all.extend(
-                    leaves(value).into_iter().map(|(path, it)| (format!("{key}.{path}"), it)),
-                );
-            }
-            Value::Null => {}
-            _ => _ = all.insert(key.clone(), value.clone()),
-        }
-    }
-    all
 }
 
 pub(super) fn is_generated<T: Tuning>(source: &Source) -> bool {
@@ -154,14 +138,22 @@ impl Plan {
     pub fn new<T: Tuning>(cluster: &Cluster, pool: &Pool<'_>, entries: &[Entry<'_, T>]) -> Self {
         let stored = cluster.configs.get(&generated_name::<T>(pool)).filter(|it| it.is_ours());
         let made_from = stored.and_then(|it| annotation(&it.object.metadata, names::EDIT_INSTEAD));
-        let is_stored =
-            |title: &str| made_from.is_some_and(|all| all.split(" or ").any(|it| it == title));
+        let made_from =
+            BTreeSet::from_iter(made_from.into_iter().flat_map(|all| all.split(" or ")));
+        let is_stored = |title: &str| made_from.contains(title);
 
         let mut plan = Self::default();
         let mut readable = Vec::new();
         for entry in entries {
             if entry.selects(pool) || (entry.selector.is_err() && is_stored(&entry.title)) {
                 match &entry.request {
+                    Ok(_) if readable.len() == MOST_FOR_A_POOL => {
+                        let (name, kind) = (pool.name(), T::kind(&()));
+                        let why = format!(
+                            "pool {name} has {MOST_FOR_A_POOL} {kind}s already; combine some of them"
+                        );
+                        plan.refused.insert(entry.title.clone(), why);
+                    }
                     Ok(request) => readable.push((entry.title.as_str(), &request.spec)),
                     Err(why) => _ = plan.refused.insert(entry.title.clone(), why.clone()),
                 }
@@ -236,7 +228,7 @@ fn base<T: Tuning>(cluster: &Cluster, pool: &Pool<'_>) -> Result<Config, String>
             );
         }
     }
-    Ok(base)
+    render::check_size(&base).map(|()| base)
 }
 
 impl Site<'_> {

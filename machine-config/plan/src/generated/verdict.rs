@@ -9,11 +9,12 @@ use machine_api::Conditions;
 use machine_config_api::{TuningStatus, names};
 use serde_json::Value;
 
-use super::tuning::{self, Entry, Leaves, Plan, SELECTS_NONE, Tuning, leaves};
+use super::tuning::{self, Entry, Plan, SELECTS_NONE, Tuning};
 use crate::{
     Cluster, Config, Step, Write,
     pool::{Pool, halt},
     render,
+    settings::{Leaves, leaves},
     step::condition,
 };
 

@@ -23,17 +23,17 @@ const MOST_UNPACKED: usize = 64 << 10;
 pub(super) fn read(resource: &Value, room: &mut usize) -> Result<Contents, String> {
     let Some(source) = resource["source"].as_str() else { return Ok(Contents::left_out()) };
     let mut bytes = decode(source).map_err(|why| format!(".source: {why}"))?;
-    match text(&resource["compression"]) {
-        "" => {}
+    let gzip = match text(&resource["compression"]) {
+        "" => None,
         "gzip" => {
             let mut unpacked = Vec::new();
             let mut reader = MultiGzDecoder::new(&bytes[..]).take(*room as u64 + 1);
             let read = reader.read_to_end(&mut unpacked);
             read.map_err(|error| format!(".source: is not gzip, as compression says: {error}"))?;
-            bytes = unpacked;
+            Some(std::mem::replace(&mut bytes, unpacked))
         }
         _ => return Err(".compression: must be gzip, or empty".into()),
-    }
+    };
     *room = room.checked_sub(bytes.len()).ok_or_else(|| {
         format!(".source: unpacked, the config's files are larger than {} MiB", MOST_BYTES >> 20)
     })?;
@@ -46,7 +46,10 @@ pub(super) fn read(resource: &Value, room: &mut usize) -> Result<Contents, Strin
     if !given.eq_ignore_ascii_case(&actual) {
         return Err(".verification.hash: is not that of the unpacked contents".into());
     }
-    Ok(Contents::new(bytes))
+    Ok(match gzip {
+        Some(gzip) => Contents::packed(gzip, &bytes),
+        None => Contents::new(bytes),
+    })
 }
 
 fn decode(url: &str) -> Result<Vec<u8>, &'static str> {
@@ -80,7 +83,7 @@ pub(crate) fn data_url(bytes: &[u8]) -> String {
 }
 
 pub(super) fn write(contents: &Contents) -> Value {
-    let bytes = contents.bytes();
+    let bytes = &*contents.bytes();
     let pack = || {
         let mut packer = GzEncoder::new(Vec::new(), Compression::default());
         packer.write_all(bytes).and_then(|()| packer.finish()).ok()

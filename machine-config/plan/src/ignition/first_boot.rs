@@ -1,5 +1,7 @@
 //! The lists that are kept in Ignition's own form, checked as far as a slip would stop a node from booting.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::{check_path, entries, mode, owner, text};
@@ -26,14 +28,13 @@ const RAID_LEVELS: [&str; 15] = [
 pub(super) fn read(value: &Value) -> Result<FirstBoot, String> {
     let mut all = FirstBoot::default();
     for (list, field) in LISTS {
-        let mut seen = Vec::new();
+        let mut seen = BTreeSet::new();
         for (place, entry) in entries(value, &format!(".{list}")) {
             let key = text(entry.get(field).unwrap_or(entry));
             check(list, entry).map_err(|why| format!("{place}{why}"))?;
-            if seen.contains(&key) {
+            if !seen.insert(key) {
                 return Err(format!("{place}: {key} is given twice"));
             }
-            seen.push(key);
             let mut entry = entry.clone();
             if let Some(fields) = entry.as_object_mut().filter(|_| list == "passwd.users") {
                 // Keys can change on a running node, and a name alone only says whose they are.

@@ -58,10 +58,18 @@ pub(crate) fn version(minor: u32) -> String {
     format!("3.{minor}.0")
 }
 
-/// The bytes of a resource, if they are in its URL.
-pub(crate) fn inline_contents(resource: &Value) -> Option<Vec<u8>> {
+/// The bytes of each resource that has them in its URL, as far as they are within the limit of one config.
+pub(crate) fn inline_contents(resources: &[Value]) -> Vec<Option<Vec<u8>>> {
     let mut room = MOST_BYTES;
-    Some(contents::read(resource, &mut room).ok()?.bytes().into())
+    let read = |resource: &Value| {
+        let contents = contents::read(resource, &mut room);
+        // A failed unpacking has taken its time too.
+        if contents.is_err() && resource["compression"] == "gzip" {
+            room = room.min(MOST_BYTES / resources.len());
+        }
+        Some(contents.ok()?.bytes().into())
+    };
+    resources.iter().map(read).collect()
 }
 
 fn typed(value: &Value) -> Result<schema::Config, String> {

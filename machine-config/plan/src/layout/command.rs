@@ -1,6 +1,6 @@
 //! The command line that systemd gives the kubelet, from its unit, drop-ins and environment files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Config, generated::KUBELET_UNIT, unit};
 
@@ -14,6 +14,8 @@ const SEARCHED: [&str; 5] = [
 ];
 /// It is in the names of the variables through which automatic sizing reaches the kubelet: ours and OpenShift's.
 const SIZING: &str = "SYSTEM_RESERVED";
+/// The bytes that variables may add to the command line. Linux by default starts no program with more.
+const MOST_EXPANDED: usize = 2 << 20;
 
 /// A node's files: those on its disk, or those that a config gives it.
 pub trait View {
@@ -25,7 +27,7 @@ pub trait View {
 impl View for Config {
     fn text(&self, path: &str) -> Option<String> {
         if let Some(file) = self.files.get(path) {
-            return Some(String::from_utf8_lossy(file.contents.bytes()).into());
+            return file.contents.text();
         }
         let rest = path.strip_prefix(unit::DIR)?.strip_prefix('/')?;
         match rest.split_once(".d/") {
@@ -75,7 +77,7 @@ impl Command {
         let mut files = Vec::new();
         for (dropin, text) in [(None, own)].into_iter().chain(dropins) {
             let settings = unit::parse(&text.unwrap_or_default()).0;
-            for it in settings.into_iter().filter(|it| it.section == "Service") {
+            for it in settings.into_iter().filter(|it| &*it.section == "Service") {
                 match (it.key.as_str(), it.value.as_str()) {
                     ("ExecStart", line) => {
                         (command.line, command.dropin) = (line.into(), dropin.clone())
@@ -92,8 +94,10 @@ impl Command {
                 }
             }
         }
-        // Files prevail over `Environment`, wherever they are named.
-        for text in files.iter().filter_map(|path| view.text(path)) {
+        // Files prevail over `Environment`, wherever they are named. One that is named twice counts at its last place.
+        let mut named = BTreeSet::new();
+        let files = Vec::from_iter(files.iter().rev().filter(|path| named.insert(*path)));
+        for text in files.into_iter().rev().filter_map(|path| view.text(path)) {
             command.variables.extend(variables(&text));
         }
         command.read_flags();
@@ -104,7 +108,9 @@ impl Command {
         let (sizing, others): (Vec<_>, Vec<_>) =
             words(&self.line).into_iter().partition(|word| word.contains(SIZING));
         self.is_sized = !sizing.is_empty();
-        let arguments: Vec<String> = others.iter().flat_map(|word| self.expand(word)).collect();
+        let mut room = MOST_EXPANDED;
+        let arguments: Vec<String> =
+            others.iter().flat_map(|word| self.expand(word, &mut room)).collect();
         for (place, argument) in arguments.iter().enumerate().skip(1) {
             let Some(flag) = argument.strip_prefix('-') else { continue };
             let next = arguments.get(place + 1).filter(|it| !it.starts_with('-'));
@@ -113,9 +119,14 @@ impl Command {
         }
     }
 
-    /// `$NAME` as a word of its own gives any number of arguments. `${NAME}` stays within one.
-    fn expand(&self, word: &str) -> Vec<String> {
-        let value = |name: &str| self.variables.get(name).map_or("", String::as_str);
+    /// `$NAME` as a word of its own gives any number of arguments. `${NAME}` stays within one. Values take
+    /// from `room`, and count as empty once that is used up.
+    fn expand(&self, word: &str, room: &mut usize) -> Vec<String> {
+        let mut value = |name: &str| {
+            let value = self.variables.get(name).map_or("", String::as_str);
+            *room = room.saturating_sub(value.len());
+            if *room == 0 { "" } else { value }
+        };
         if let Some(name) = word.strip_prefix('$').filter(|it| !it.starts_with('{')) {
             return words(value(name));
         }

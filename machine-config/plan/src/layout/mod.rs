@@ -18,8 +18,9 @@ pub(crate) use self::{
 use crate::{
     Config,
     change::differing,
-    generated::{CRIO_DROPIN, KUBELET_CONFIG, KUBELET_UNIT, leaves},
+    generated::{CRIO_DROPIN, KUBELET_CONFIG, KUBELET_UNIT},
     node::Node,
+    settings::{document, leaves},
     unit,
 };
 
@@ -101,11 +102,6 @@ pub enum Runtime {
     CriO,
     #[serde(rename = "containerd")]
     Containerd,
-}
-
-/// The object in a YAML or JSON file.
-pub(crate) fn document(bytes: &[u8]) -> Option<Value> {
-    actuator_api::manifest::parse(bytes).ok()?.pop().filter(Value::is_object)
 }
 
 impl Layout {

@@ -1,5 +1,7 @@
 //! A pool is handed over only if its first config of ours keeps all that OpenShift's last one gave its Nodes.
 
+use std::collections::BTreeSet;
+
 use kit_plan::text::some_of;
 use machine_config_api::{MachineConfigPool, names};
 
@@ -78,7 +80,8 @@ fn missing(old: &Config, new: &Config) -> Vec<String> {
     let kernel = was.kernel.iter().filter(|_| is.kernel.is_none());
     lost.extend(kernel.map(|it| format!("the kernel type {it}")));
     lost.extend(was.extensions.difference(&is.extensions).map(|it| format!("the extension {it}")));
-    let arguments = was.kernel_arguments.iter().filter(|it| !is.kernel_arguments.contains(it));
+    let kept = BTreeSet::from_iter(&is.kernel_arguments);
+    let arguments = was.kernel_arguments.iter().filter(|it| !kept.contains(it));
     lost.extend(arguments.map(|it| format!("the kernel argument {it}")));
     for (name, unit) in &old.units {
         let none = Unit::default();

@@ -1,5 +1,7 @@
 //! What OpenShift's controller adds to a rendered config from elsewhere than the pool's MachineConfigs.
 
+use std::collections::BTreeSet;
+
 use kube::ResourceExt;
 use machine_config_api::{ControllerConfigSpec, MachineConfigPool};
 use serde_json::Value;
@@ -14,6 +16,8 @@ use crate::{
 
 /// Also the start of the paths of its drop-ins.
 const REGISTRIES: &str = "/etc/containers/registries.conf";
+/// Twice what Kubernetes stores, which allows for other white space.
+const LARGEST_SECRET: usize = 2 << 20;
 
 /// Completes `config`, which `sources` were merged into, if OpenShift generated any of them. Gives warnings.
 pub(crate) fn complete(
@@ -108,10 +112,10 @@ fn renew_pull_secret(
     let Some(live) = &cluster.pull_secret else { return Ok(()) };
     let live = live.as_ref().map_err(|why| stale(why))?;
     let parse = |it: &Contents| {
-        serde_json::from_str::<Value>(&actuator_api::text::decode(it.bytes()).ok()?).ok()
+        serde_json::from_str::<Value>(&actuator_api::text::decode(&it.bytes()).ok()?).ok()
     };
     let parsed = parse(live).filter(Value::is_object).ok_or(stale("it is not a JSON object"))?;
-    if parse(&file.contents).as_ref() != Some(&parsed) {
+    if file.contents.size() > LARGEST_SECRET || parse(&file.contents).as_ref() != Some(&parsed) {
         file.contents = Contents::new(format!("{parsed}\n"));
     }
     Ok(())
@@ -119,10 +123,15 @@ fn renew_pull_secret(
 
 /// Nothing turns OpenShift's mirror sets into configs any more, so one that is added must not pass in silence.
 fn mirrors_not_in_force(cluster: &Cluster, config: &Config) -> Vec<String> {
-    let files = config.files.iter().filter(|(path, _)| path.starts_with(REGISTRIES));
-    let text = String::from_iter(files.map(|(_, it)| String::from_utf8_lossy(it.contents.bytes())));
-    let named = std::collections::BTreeSet::from_iter(text.split(['"', '\'']));
-    let absent = cluster.openshift.mirrors.iter().filter(|it| !named.contains(it.0.as_str()));
+    let mirrors = &cluster.openshift.mirrors;
+    let mut unnamed = BTreeSet::from_iter(mirrors.iter().map(|it| it.0.as_str()));
+    for (_, file) in config.files.iter().filter(|(path, _)| path.starts_with(REGISTRIES)) {
+        let bytes = file.contents.bytes();
+        String::from_utf8_lossy(&bytes)
+            .split(['"', '\''])
+            .for_each(|word| _ = unnamed.remove(word));
+    }
+    let absent = mirrors.iter().filter(|it| unnamed.contains(it.0.as_str()));
     let warning = |(mirror, object): &(String, String)| {
         format!(
             "{object}: its mirror {mirror} is not in force; add it to a MachineConfig, in a file under \

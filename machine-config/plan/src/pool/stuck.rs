@@ -90,3 +90,11 @@ impl<'a> Advance<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn stored_annotations_open_whole() {
+        stored::opens_whole::<super::MadeWay>("node that made way");
+    }
+}

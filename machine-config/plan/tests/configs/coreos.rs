@@ -127,7 +127,7 @@ fn what_only_a_new_node_needs_is_served_and_not_rendered() {
     let mut world = world(json!({"baseOSContainerImage": "os"}));
     let (stub, unit) =
         ("/etc/systemd/resolved.conf.d/10-millwright.conf", "millwright-first-boot.service");
-    assert_eq!(served(&world).files[stub].contents.bytes(), b"[Resolve]\nDNSStubListener=no\n");
+    assert_eq!(&*served(&world).files[stub].contents.bytes(), b"[Resolve]\nDNSStubListener=no\n");
     assert_eq!(served(&world).units[unit].enabled, Some(true));
     assert_eq!(Vec::from_iter(world.rendered("worker").units.into_keys()), ["kubelet.service"]);
 
@@ -136,7 +136,7 @@ fn what_only_a_new_node_needs_is_served_and_not_rendered() {
     own["config"]["systemd"] = json!({"units": [{"name": unit, "enabled": false}]});
     world.config("50-own", "worker", own);
     world.settle();
-    assert_eq!(served(&world).files[stub].contents.bytes(), b"own");
+    assert_eq!(&*served(&world).files[stub].contents.bytes(), b"own");
     assert_eq!(served(&world).units[unit].enabled, Some(false));
 }
 

@@ -118,7 +118,7 @@ fn every_kubelet_config_reaches_a_pool_that_it_selects() {
         world.put(Kind::Kubelet, "given", object.clone());
         world.settle();
         let settings: Value = serde_json::from_slice(
-            world.rendered("worker").files["/etc/kubernetes/kubelet.conf"].contents.bytes(),
+            &world.rendered("worker").files["/etc/kubernetes/kubelet.conf"].contents.bytes(),
         )
         .unwrap();
         assert_eq!(settings["maxPods"], object["spec"]["kubeletConfig"]["maxPods"], "{file}");

@@ -22,7 +22,7 @@ fn world() -> World {
 }
 
 fn text(world: &World, pool: &str, path: &str) -> String {
-    String::from_utf8_lossy(world.rendered(pool).files[path].contents.bytes()).into()
+    String::from_utf8_lossy(&world.rendered(pool).files[path].contents.bytes()).into()
 }
 
 fn kubelet(world: &World, pool: &str) -> Value {

@@ -89,7 +89,7 @@ fn settings_are_attached_to_the_nodes_own_command_and_outlast_an_upgrade() {
     let mut node = kubeadm(&[(EXTRA, "KUBELET_EXTRA_ARGS=--v=3")]);
     let before = Layout::find(&node);
     assert_eq!(attach(&config, &mut node), [dropin]);
-    let text = String::from_utf8_lossy(node.files[dropin].contents.bytes()).into_owned();
+    let text = String::from_utf8_lossy(&node.files[dropin].contents.bytes()).into_owned();
     let command = "ExecStart=\nExecStart=/usr/bin/kubelet --config-dir=/etc/millwright/kubelet $KUBELET_KUBECONFIG_ARGS \
         $KUBELET_CONFIG_ARGS $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS\n";
     assert!(text.ends_with(command), "{text}");

@@ -1,5 +1,6 @@
 //! The planners, on a cluster in memory.
 
+mod bounds;
 mod changes;
 mod coreos;
 mod corpus;

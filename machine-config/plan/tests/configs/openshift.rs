@@ -108,7 +108,7 @@ fn served(world: &World) -> Config {
 }
 
 fn text(served: &Config, path: &str) -> String {
-    String::from_utf8_lossy(served.files[&format!("/served{path}")].contents.bytes()).into()
+    String::from_utf8_lossy(&served.files[&format!("/served{path}")].contents.bytes()).into()
 }
 
 fn encapsulated(world: &World) -> Value {
@@ -321,7 +321,7 @@ fn a_new_pull_secret_reaches_a_pool_that_was_handed_over() {
         world.settle();
         let file = world.rendered("worker").files[PULL_SECRET].clone();
         let said = world.condition(Kind::Pool, "worker", "RenderDegraded");
-        (String::from_utf8_lossy(file.contents.bytes()).into_owned(), said.contains("pull secret"))
+        (String::from_utf8_lossy(&file.contents.bytes()).into_owned(), said.contains("pull secret"))
     };
     let new = "{\"auths\":{\"new\":{}}}\n";
     assert_eq!(with(Ok(r#"{ "auths": {"old": {}} }"#)), (r#"{"auths":{"old":{}}}"#.into(), false));
@@ -332,7 +332,7 @@ fn a_new_pull_secret_reaches_a_pool_that_was_handed_over() {
     world.config("50-own", "worker", file(PULL_SECRET, "own"));
     world.rest.pull_secret = Some(Ok(Contents::new(new)));
     world.settle();
-    assert_eq!(world.rendered("worker").files[PULL_SECRET].contents.bytes(), b"own");
+    assert_eq!(&*world.rendered("worker").files[PULL_SECRET].contents.bytes(), b"own");
 }
 
 #[test]

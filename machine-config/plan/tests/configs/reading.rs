@@ -54,7 +54,7 @@ fn every_spelling_of_a_file_is_the_same_config() {
     for spelling in spellings {
         let (config, warnings) =
             Config::read(&spec(&spelling)).unwrap_or_else(|why| panic!("{spelling}: {why}"));
-        assert_eq!(config.files["/etc/a"].contents.bytes(), b"a b\n", "{spelling}");
+        assert_eq!(&*config.files["/etc/a"].contents.bytes(), b"a b\n", "{spelling}");
         // Stored in names: another value would roll every pool of every cluster.
         assert_eq!(
             (config.digest().as_str(), warnings),

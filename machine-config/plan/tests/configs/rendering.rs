@@ -59,7 +59,7 @@ fn a_later_name_prevails_field_by_field_and_a_custom_pool_over_worker() {
     world.settle();
     for (pool, text) in [("worker", "a"), ("infra", "infra")] {
         let file = &world.rendered(pool).files["/etc/a"];
-        assert_eq!((file.contents.bytes(), file.mode()), (text.as_bytes(), 0o600));
+        assert_eq!((&*file.contents.bytes(), file.mode()), (text.as_bytes(), 0o600));
     }
 }
 

@@ -109,7 +109,7 @@ fn says(world: &World, kind: Kind, name: &str, type_: &str, words: &str) {
 }
 
 fn text(world: &World, path: &str) -> String {
-    String::from_utf8_lossy(world.rendered("worker").files[path].contents.bytes()).into()
+    String::from_utf8_lossy(&world.rendered("worker").files[path].contents.bytes()).into()
 }
 
 fn settings(world: &World, path: &str) -> Value {

@@ -180,11 +180,10 @@ impl World {
 
     pub fn budget_status(&self, name: &str) -> MachineDisruptionBudgetStatus {
         let api = &self.api;
-        let (sets, machines) = (all(&api.sets), all(&api.machines));
+        let sets = all(&api.sets);
         let seen = budget::Observed {
             namespace: "ns",
             sets: &sets,
-            machines: &machines,
             nodes: api,
             budgets: api,
         };

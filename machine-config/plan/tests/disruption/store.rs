@@ -159,6 +159,12 @@ impl Budgets for Store {
     }
 }
 
+impl machine_plan::round::Inventory for Store {
+    fn machines_within(&self, _: &str, scope: &kit_plan::Scope) -> Vec<Arc<Machine>> {
+        scope.pick(&all(&self.machines))
+    }
+}
+
 impl View for Store {
     fn set(&self, key: &str) -> Option<Parsed<MachineSet>> {
         self.sets.get(key.strip_prefix("ns/")?).map(parsed)
@@ -170,10 +176,6 @@ impl View for Store {
 
     fn sets_in(&self, _: &str) -> Cow<'_, [Arc<MachineSet>]> {
         all(&self.sets).into()
-    }
-
-    fn machines_in(&self, _: &str) -> Cow<'_, [Arc<Machine>]> {
-        all(&self.machines).into()
     }
 }
 

@@ -5,9 +5,12 @@ use std::{
     fs,
     os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::Path,
+    process::Command,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use machine_config::daemon::Files;
+use machine_config_plan::{Config, config::File};
 use serde_json::{Value, json};
 
 use crate::rig::Rig;
@@ -64,6 +67,70 @@ async fn a_node_that_a_release_configured_is_taken_over_with_no_drain_or_reboot(
         rig.until_updated("worker", 1, &second).await?;
         assert_eq!(host.text("/etc/motd").as_deref(), Some("shipped"));
         assert!(!host.path("/etc/systemd/system/own.service").exists());
+    }
+    Ok(())
+}
+
+fn mode(path: &Path) -> Result<u32> {
+    Ok(path.metadata()?.mode() & 0o7777)
+}
+
+#[test]
+fn a_stored_ledger_keeps_a_directorys_rights_and_a_supplied_file() -> Result<()> {
+    for disk in stored::samples::<Value>("disk with a directory and a supplied file") {
+        let root = tempfile::tempdir()?;
+        unpack(&disk, root.path())?;
+        let mut files = Files::open(root.path())?;
+        files.apply(&Config::default())?;
+        assert_eq!(mode(&root.path().join("etc/shared"))?, 0o750);
+        assert!(root.path().join("etc/ca.crt").exists());
+        files.supply(BTreeMap::new(), &Config::default())?;
+        assert!(!root.path().join("etc/ca.crt").exists());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_stored_undo_log_takes_more_entries_and_restores_them_all() -> Result<()> {
+    for disk in stored::samples::<Value>("disk with an undo log") {
+        let scratch = tempfile::tempdir()?;
+        let root = scratch.path().canonicalize()?;
+        unpack(&disk, &root)?;
+        let files = [("/etc/later".into(), File::new("ours", 0o644))].into();
+        Files::open(&root)?.apply(&Config { files, ..Config::default() })?;
+
+        let script = lab::repo_root().join("machine-config/runtime/src/daemon/undo/restore.sh");
+        let log = root.join("var/lib/millwright/undo/log");
+        assert!(Command::new("sh").args([&script, &log, &root]).status()?.success());
+        assert_eq!(fs::read_to_string(root.join("etc/motd"))?, "shipped");
+        assert_eq!(
+            [mode(&root.join("etc/motd"))?, mode(&root.join("etc/shared"))?],
+            [0o640, 0o750]
+        );
+        assert_eq!(fs::read_link(root.join("etc/relinked"))?, Path::new("shipped"));
+        assert!(!root.join("etc/made").exists() && !root.join("etc/later").exists());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_update_that_a_node_undid_under_a_release_ends_as_a_failure() -> Result<()> {
+    for disk in stored::samples::<Value>("disk of a node that undid an update") {
+        let rig = Rig::start(None).await?;
+        unpack(&disk, &rig.cluster.dir().join("a/root"))?;
+        let host = rig.host("a", "worker", &["systemctl"]).await?;
+        rig.wait("the undo to be cleared away", async || {
+            ensure!(!host.path("/var/lib/millwright/undo").exists(), "{}", host.daemon.tail());
+            Ok(())
+        })
+        .await?;
+        let why = "undid the update: it is not running. The kubelet last said: unknown flag";
+        assert!(host.daemon.log().contains(why), "{}", host.daemon.log());
+        // The node has rebooted since it put its files back.
+        assert_eq!(host.state()?["boots"], 0);
+        let passwords = host.text("/etc/millwright/machine-config/passwords.json");
+        let passwords: Value = serde_json::from_str(&passwords.unwrap_or_default())?;
+        assert_eq!(passwords["data"], json!({"other": "$6$other$hash"}));
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ use super::{
     fields::{self, Notes, seconds},
     templates::{self, KUBELET_CONFIG, KUBELET_UNIT},
     tls,
-    tuning::{Leaves, Request, Site, Tuning, leaves},
+    tuning::{Request, Site, Tuning},
     verdict::missing,
 };
 use crate::{
@@ -25,6 +25,7 @@ use crate::{
     config::{DEFAULT_MODE, File, Unit},
     layout::{self, Command, Kubelet, Layout, SETTINGS},
     node::Node,
+    settings::{self, Leaves, leaves},
     unit,
 };
 
@@ -56,7 +57,7 @@ impl Tuning for KubeletConfig {
     fn read(&self) -> Result<Request, String> {
         let spec = &self.spec;
         let value = |field: &str, raw: &RawJson| {
-            raw.to_value().ok_or(format!("spec.{field}: is nested too deeply"))
+            settings::read(raw).map_err(|why| format!("spec.{field}: {why}"))
         };
         let mut settings = json!({});
         if let Some(profile) = &spec.tls_security_profile {
@@ -149,9 +150,7 @@ impl Tuning for KubeletConfig {
 
     fn found(config: &Config) -> Leaves {
         let whole = config.files.get(KUBELET_CONFIG);
-        let settings = whole
-            .or(config.files.get(SETTINGS))
-            .and_then(|it| layout::document(it.contents.bytes()));
+        let settings = whole.or(config.files.get(SETTINGS)).and_then(|it| it.contents.document());
         let mut spec = json!({"kubeletConfig": settings});
         let command = Command::find(config);
         let variable = command
@@ -243,10 +242,11 @@ fn add_up(specs: &[&Value]) -> Value {
 /// The settings that the pool has without any KubeletConfig. `None` if each node has its own.
 fn base_settings(site: &Site<'_>) -> Result<Option<Value>, String> {
     if let Some(file) = site.base.files.get(KUBELET_CONFIG) {
-        let settings = layout::document(file.contents.bytes())
-            .filter(|it| it["kind"] == "KubeletConfiguration");
-        let why =
-            format!("pool {} has a {KUBELET_CONFIG} that is no KubeletConfiguration", site.pool);
+        let settings = file.contents.document().filter(|it| it["kind"] == "KubeletConfiguration");
+        let why = format!(
+            "pool {} has a {KUBELET_CONFIG} that is no KubeletConfiguration, or is too large",
+            site.pool
+        );
         return settings.map(Some).ok_or(why);
     }
     let stored = site
@@ -266,7 +266,7 @@ fn whole_file(site: &Site<'_>, settings: Value) -> File {
     let new = leaves(&settings);
     let written = templates::kubelet_file(settings);
     let is_same = |file: &&File| {
-        let old = leaves(&layout::document(file.contents.bytes()).unwrap_or_default());
+        let old = leaves(&file.contents.document().unwrap_or_default());
         old.len() == new.len() && missing(&new, &old).is_none()
     };
     // Release 0.1 always wrote the file anew. Going back to the pool's own would be a reboot too.
@@ -337,7 +337,7 @@ fn means_the_same(stored: &Config, new: &Config) -> bool {
     let split = |config: &Config| {
         let mut rest = config.clone();
         let mut notes = Notes::default();
-        let settings = layout::document(rest.files.remove(KUBELET_CONFIG)?.contents.bytes())?;
+        let settings = rest.files.remove(KUBELET_CONFIG)?.contents.document()?;
         let settings = read_settings(&settings, &mut notes).ok().filter(|_| !notes.has_mended)?;
         Some((settings, rest.digest()))
     };
