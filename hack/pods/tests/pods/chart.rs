@@ -55,7 +55,7 @@ async fn helm(site: &Site, args: &[&str]) -> Result<()> {
     Ok(())
 }
 
-async fn all_run(site: &Site, tag: &str) -> Result<()> {
+pub async fn all_run(site: &Site, tag: &str) -> Result<()> {
     for app in [OPERATOR, CONTROLLER, PROVIDER] {
         eventually(&format!("{app} to run the tag {tag}"), DEADLINE, async || {
             let image = site.pod(app).await?.image;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::site::{DEADLINE, MACHINE_API, Site, text};
 
 pub const EXAMPLE: &str = "examples/kubemark/machine-set.yaml";
-const INSTANCES: &str = "/api/v1/namespaces/kubemark-actuator/configmaps";
+pub const INSTANCES: &str = "/api/v1/namespaces/kubemark-actuator/configmaps";
 const WORKLOAD: &str = "/api/v1/namespaces/default/pods";
 
 pub async fn a_machine_set_leads_to_running_machines(site: &Site) -> Result<()> {
@@ -83,6 +83,7 @@ pub async fn scale(site: &Site, replicas: usize) -> Result<()> {
     .await
 }
 
-fn set(objects: &[Value], pointer: &str) -> BTreeSet<String> {
+/// The text at `pointer` in each object that has it.
+pub fn set(objects: &[Value], pointer: &str) -> BTreeSet<String> {
     objects.iter().filter_map(|it| it.pointer(pointer)).map(|it| text(it).to_owned()).collect()
 }

@@ -1,5 +1,5 @@
 //! What `deploy/` installs, as real pods with the shipped RBAC. A cluster is dear, so one serves all
-//! the steps, and each begins where the last left off.
+//! the steps, and each begins where the last left off. The slow tests in `upgrade` have their own.
 
 mod admission;
 mod chart;
@@ -12,6 +12,7 @@ mod migration;
 mod permissions;
 mod site;
 mod tls;
+mod upgrade;
 
 use anyhow::Result;
 use pods::{sandboxed, steps};

@@ -12,8 +12,7 @@ const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 pub async fn no_request_was_forbidden(site: &Site) -> Result<()> {
     let mut by_account = BTreeMap::<String, Vec<Request>>::new();
     for request in site.cluster().audit()? {
-        let prefix = format!("system:serviceaccount:{NAMESPACE}:");
-        if let Some(account) = request.user.strip_prefix(&prefix) {
+        if let Some(account) = account(&request) {
             by_account.entry(account.to_owned()).or_default().push(request);
         }
     }
@@ -24,11 +23,20 @@ pub async fn no_request_was_forbidden(site: &Site) -> Result<()> {
         let unused = Vec::from_iter(granted(site, account).await?.difference(&used).cloned());
         println!("    {account} did not use: {}", unused.join(", "));
     }
-    let forbidden = by_account.values().flatten().filter(|request| request.code == 403);
+    none_was_forbidden(&site.cluster().audit()?)
+}
+
+/// Of the requests of our ServiceAccounts.
+pub fn none_was_forbidden(requests: &[Request]) -> Result<()> {
+    let forbidden = requests.iter().filter(|it| it.code == 403 && account(it).is_some());
     let forbidden: BTreeSet<_> =
         forbidden.map(|it| (&it.user, needs(it), &it.namespace, &it.name)).collect();
     ensure!(forbidden.is_empty(), "these were forbidden: {forbidden:#?}");
     Ok(())
+}
+
+fn account(request: &Request) -> Option<&str> {
+    request.user.strip_prefix(&format!("system:serviceaccount:{NAMESPACE}:"))
 }
 
 /// As `RESOURCE VERB`.

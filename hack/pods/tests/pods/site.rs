@@ -47,10 +47,22 @@ impl Site {
 
     /// Runs `hack/images` on this build's programs, loads the images, and gives their images.json.
     pub async fn build_images(&self, flags: &[&str], components: &[&str]) -> Result<Value> {
-        let output = lab::Scratch::new()?;
         let program = lab::binary(PROVIDER)?;
-        let mut images = Command::new(lab::repo_root().join("hack/images"));
-        images.arg("--binaries").arg(program.parent().context("it is in no folder")?);
+        let binaries = program.parent().context("it is in no folder")?;
+        self.build_images_of(&lab::repo_root(), binaries, flags, components).await
+    }
+
+    /// The same, with another checkout's script and programs.
+    pub async fn build_images_of(
+        &self,
+        checkout: &Path,
+        binaries: &Path,
+        flags: &[&str],
+        components: &[&str],
+    ) -> Result<Value> {
+        let output = lab::Scratch::new()?;
+        let mut images = Command::new(checkout.join("hack/images"));
+        images.arg("--binaries").arg(binaries);
         images.arg("--output").arg(output.path()).args(flags).args(components);
         ensure!(images.stdout(Stdio::null()).status().await?.success(), "hack/images failed");
         for component in components {
@@ -85,16 +97,11 @@ impl Site {
     }
 
     pub async fn list(&self, collection: &str, labels: &str) -> Result<Vec<Value>> {
-        let request = Request::new(collection).list(&ListParams::default().labels(labels))?;
-        let list: Value = self.cluster().client().request(request).await?;
-        Ok(items(&list["items"]).to_vec())
+        list(self.cluster(), collection, labels).await
     }
 
     pub async fn patch(&self, collection: &str, name: &str, change: Value) -> Result<()> {
-        let request =
-            Request::new(collection).patch(name, &PatchParams::default(), &Patch::Merge(change))?;
-        self.cluster().client().request_text(request).await?;
-        Ok(())
+        patch(self.cluster(), collection, name, change).await
     }
 
     /// Replaces the operator's settings. Calls always take a while, so that a swap meets some.
@@ -162,6 +169,19 @@ impl Site {
             println!("{}", shown.unwrap_or_else(|error| error.to_string()));
         }
     }
+}
+
+pub async fn list(cluster: &Cluster, collection: &str, labels: &str) -> Result<Vec<Value>> {
+    let request = Request::new(collection).list(&ListParams::default().labels(labels))?;
+    let list: Value = cluster.client().request(request).await?;
+    Ok(items(&list["items"]).to_vec())
+}
+
+pub async fn patch(cluster: &Cluster, collection: &str, name: &str, change: Value) -> Result<()> {
+    let request =
+        Request::new(collection).patch(name, &PatchParams::default(), &Patch::Merge(change))?;
+    cluster.client().request_text(request).await?;
+    Ok(())
 }
 
 fn print_logs(path: &Path) {
