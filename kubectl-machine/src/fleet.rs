@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1 as core};
-use kit_plan::{Parsed, meta, selector::selects};
+use kit_plan::{Parsed, Scope, meta, selector::selects};
 use kube::Resource;
 use machine_api::{
     Machine, MachineSet,
@@ -14,12 +14,12 @@ use machine_api::{
     health_check::MachineHealthCheck,
 };
 use machine_config_api::MachineConfigPool;
-use machine_disruption::Claims;
+use machine_disruption::{Claims, Gate};
 use machine_plan::{
     budget::{self, Budgets},
     deployment::Observed,
     node::{Node, Nodes},
-    round::View,
+    round::{Inventory, View},
 };
 use serde::de::DeserializeOwned;
 
@@ -202,10 +202,10 @@ impl Fleet {
         }
     }
 
-    /// The namespace as the gate for planned work sees it.
-    pub fn budget_view(&self) -> budget::Observed<'_> {
+    /// The gate for planned work, for every Machine of the namespace.
+    pub fn gate(&self, now: Timestamp) -> Gate {
         let Self { namespace, sets, machines, .. } = self;
-        budget::Observed { namespace, sets, machines, nodes: self, budgets: self }
+        budget::Observed { namespace, sets, nodes: self, budgets: self }.gate(machines, now)
     }
 
     /// With those that are being deleted.
@@ -289,7 +289,8 @@ impl Nodes for Fleet {
     }
 
     fn has_machine(&self, key: &str) -> bool {
-        self.machines.iter().any(|machine| machine.key() == key)
+        let (namespace, name) = key.split_once('/').unwrap_or_default();
+        namespace == self.namespace && self.machine(name).is_some()
     }
 }
 
@@ -316,6 +317,12 @@ impl Budgets for Fleet {
     }
 }
 
+impl Inventory for Fleet {
+    fn machines_within(&self, _: &str, scope: &Scope) -> Vec<Arc<Machine>> {
+        scope.pick(&self.machines)
+    }
+}
+
 impl View for Fleet {
     fn set(&self, key: &str) -> Option<Parsed<MachineSet>> {
         self.parsed(&self.sets, key)
@@ -327,9 +334,5 @@ impl View for Fleet {
 
     fn sets_in(&self, _: &str) -> Cow<'_, [Arc<MachineSet>]> {
         Cow::Borrowed(&self.sets)
-    }
-
-    fn machines_in(&self, _: &str) -> Cow<'_, [Arc<Machine>]> {
-        Cow::Borrowed(&self.machines)
     }
 }

@@ -11,11 +11,13 @@ pub mod drain;
 mod event;
 mod failure;
 pub mod meta;
+mod node;
 pub mod patch;
 pub mod pdb;
 mod portion;
 mod raw;
 mod report;
+mod scope;
 pub mod selector;
 pub mod text;
 pub mod time;
@@ -29,4 +31,5 @@ pub use crate::{
     portion::Portion,
     raw::{Parsed, Raw, key, kind, namespace_of},
     report::Report,
+    scope::Scope,
 };

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    ops::Deref,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -19,12 +20,14 @@ use kube::{
 };
 use tokio::sync::Semaphore;
 
-use crate::{Failure, Informer, election::Leadership, events::EventQueue};
+use crate::{Failure, Informer, catch_up::number, election::Leadership, events::EventQueue};
 
 /// Each costs a connection. More would only queue in the API server.
 const MOST_AT_ONCE: usize = 48;
 const DEADLINE: Duration = Duration::from_secs(20);
 const PAGE: u32 = 250;
+/// A selector's listing of this many objects takes less time than [catching up](Api::catch_up) does.
+const MOST_LISTED_BY_SELECTOR: usize = 1000;
 
 /// The objects of one kind, and the resourceVersion to watch them from.
 #[derive(Default)]
@@ -177,59 +180,77 @@ impl Api {
         params: ListParams,
     ) -> Result<(), Failure> {
         let params = params.fields(&format!("metadata.name={}", name(of)));
-        if !self.list_into(cache, namespace(of), params).await?.contains(uid(of)) {
+        if !self.list_into(cache, namespace(of), params).await?.0.contains(uid(of)) {
             cache.remove(of.into());
         }
         Ok(())
     }
 
-    /// Brings the cache up to date for a whole namespace, or for all with an empty one.
+    /// Brings the cache up to date for a whole namespace, or for all with an empty one. A cache of more than
+    /// a page costs only its latest changes, and a second or two.
     pub async fn relist<T: Clone>(
         &self,
         cache: &Informer<T>,
         namespace: &str,
     ) -> Result<(), Failure> {
-        let began = Instant::now();
-        let listed = self.list_into(cache, namespace, cache.list_params()).await?;
-        cache.remove_unlisted(namespace, began);
-        self.read_unlisted(cache, namespace, |uid, _| !listed.contains(uid)).await
+        let is_large = cache.store().len() > PAGE as usize;
+        match cache.subscription().filter(|_| is_large) {
+            Some(watch) => self.catch_up(cache, watch).await,
+            None => self.list_all(cache, namespace).await.map(drop),
+        }
     }
 
-    /// Brings the cache up to date for the objects that `selector` matches, and for those that were
-    /// `expected` to match.
-    pub async fn relist_matching<T: Clone>(
+    /// Gives the listing's resourceVersion.
+    pub(crate) async fn list_all<T: Clone>(
+        &self,
+        cache: &Informer<T>,
+        namespace: &str,
+    ) -> Result<Option<u64>, Failure> {
+        let began = Instant::now();
+        let (listed, version) = self.list_into(cache, namespace, cache.list_params()).await?;
+        cache.remove_unlisted(namespace, began);
+        let unlisted = cache.store().identities(namespace, |uid, _| !listed.contains(uid));
+        self.read_unlisted(cache, unlisted.into_iter().map(Into::into).collect()).await?;
+        Ok(version)
+    }
+
+    /// Brings the cache up to date for the objects that `selector` matches, and for the cached ones that
+    /// are `expected` to match. That is asked again after the listing, since the watch may add to them.
+    pub async fn relist_matching<T: Clone + Deref<Target: Resource>>(
         &self,
         cache: &Informer<T>,
         namespace: &str,
         selector: &Selector,
-        expected: impl Fn(&T) -> bool,
+        expected: impl Fn() -> Vec<T>,
     ) -> Result<(), Failure> {
+        if expected().len() > MOST_LISTED_BY_SELECTOR {
+            return self.relist(cache, namespace).await;
+        }
         let params = cache.list_params().labels_from(selector);
-        let listed = self.list_into(cache, namespace, params).await?;
-        self.read_unlisted(cache, namespace, |uid, it| !listed.contains(uid) && expected(it)).await
+        let (listed, _) = self.list_into(cache, namespace, params).await?;
+        let unlisted = expected().into_iter().filter(|it| !listed.contains(uid(it.meta())));
+        self.read_unlisted(cache, unlisted.map(|it| it.meta().clone()).collect()).await
     }
 
     /// Each of these was deleted or relabelled before a listing, or created after it. Only a read tells.
     async fn read_unlisted<T: Clone>(
         &self,
         cache: &Informer<T>,
-        namespace: &str,
-        is_unlisted: impl Fn(&str, &T) -> bool,
+        unlisted: Vec<ObjectMeta>,
     ) -> Result<(), Failure> {
-        let unlisted = cache.store().identities(namespace, is_unlisted);
-        for id in unlisted {
-            self.relist_one(cache, &id.into(), cache.list_params()).await?;
+        for of in unlisted {
+            self.relist_one(cache, &of, cache.list_params()).await?;
         }
         Ok(())
     }
 
-    /// Gives the UIDs that were listed.
+    /// Gives the UIDs that were listed, and the listing's resourceVersion.
     async fn list_into<T: Clone>(
         &self,
         cache: &Informer<T>,
         namespace: &str,
         params: ListParams,
-    ) -> Result<HashSet<String>, Failure> {
+    ) -> Result<(HashSet<String>, Option<u64>), Failure> {
         let began = Instant::now();
         let mut listed = HashSet::new();
         let take = |object: Raw| {
@@ -237,8 +258,8 @@ impl Api {
             listed.extend(object.metadata.uid);
         };
         match self.each_listed(cache.kind(), namespace, params, take).await {
-            Err(failure) if failure.has_code(404) && !cache.is_served() => Ok(listed),
-            outcome => outcome.map(|_| listed),
+            Err(failure) if failure.has_code(404) && !cache.is_served() => Ok((listed, None)),
+            outcome => outcome.map(|version| (listed, number(Some(&version)))),
         }
     }
 }

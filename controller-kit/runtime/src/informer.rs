@@ -18,7 +18,10 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
 use crate::{
+    catch_up::Progress,
+    index::Term,
     queue::{Arrival, Workers},
+    scoped::Followers,
     store::{Identity, Store, is_in},
 };
 
@@ -37,13 +40,18 @@ struct Shared<T> {
     store: Mutex<Store<T>>,
     /// `None` unless each object is to have a worker.
     workers: Mutex<Option<Workers>>,
+    followers: Mutex<Followers>,
     subscription: OnceLock<Subscription<T>>,
+    progress: Mutex<Progress>,
     is_served: AtomicBool,
 }
 
 /// Which objects are watched, and whom to tell of their changes.
 pub(crate) struct Subscription<T> {
+    pub namespace: String,
     pub selectors: ListParams,
+    /// Held by whoever brings the cache up to date.
+    pub catching_up: tokio::sync::Mutex<()>,
     pub on_change: Box<OnChange<T>>,
 }
 
@@ -93,14 +101,19 @@ impl<T: Clone> Informer<T> {
             convert,
             store: Mutex::default(),
             workers: Mutex::default(),
+            followers: Mutex::default(),
             subscription: OnceLock::new(),
+            progress: Mutex::default(),
             is_served: AtomicBool::new(true),
         }))
     }
 
     /// Lets [`Self::find`] look objects up by each of their `terms`.
-    pub fn indexed_by(self, terms: fn(&T) -> Vec<String>) -> Self {
-        *self.store() = Store::indexed_by(terms);
+    pub fn indexed_by(self, terms: fn(&T) -> Vec<String>) -> Self
+    where
+        T: 'static,
+    {
+        self.store().index_by(move |object| terms(object).into_iter().map(Term::of).collect());
         self
     }
 
@@ -149,6 +162,18 @@ impl<T: Clone> Informer<T> {
 
     pub(crate) fn store(&self) -> MutexGuard<'_, Store<T>> {
         self.0.store.lock()
+    }
+
+    pub(crate) fn followers(&self) -> MutexGuard<'_, Followers> {
+        self.0.followers.lock()
+    }
+
+    pub(crate) fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.0.progress.lock()
+    }
+
+    pub(crate) fn subscription(&self) -> Option<&Subscription<T>> {
+        self.0.subscription.get()
     }
 
     pub(crate) fn subscribe(&self, subscription: Subscription<T>) {

@@ -19,16 +19,19 @@
 //! keep no state for each object, and do not show a controller its own writes.
 
 mod api;
+mod catch_up;
 mod discovery;
 pub mod drain;
 pub mod driver;
 pub mod election;
 mod events;
 pub mod http;
+mod index;
 mod informer;
 pub mod metrics;
 pub mod program;
 mod queue;
+mod scoped;
 pub mod status;
 mod store;
 mod watch;
@@ -41,5 +44,6 @@ pub use crate::{
     driver::{Reconciler, Requeue},
     informer::{Change, Informer},
     queue::{Trigger, Wakeups, WorkItem},
+    scoped::Follower,
     watch::{Need, Watch, Watches},
 };

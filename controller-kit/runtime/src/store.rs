@@ -4,11 +4,14 @@
 //! always reads its own writes, however far the watch lags.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::index::{Index, Term};
 
 /// Longer than any request or watch event can be late.
 const TOMBSTONE_KEPT: Duration = Duration::from_secs(600);
@@ -55,7 +58,7 @@ impl From<Identity> for ObjectMeta {
 }
 
 struct Entry<T> {
-    uid: String,
+    uid: Box<str>,
     version: u64,
     generation: Option<i64>,
     heard_at: Instant,
@@ -65,28 +68,43 @@ struct Entry<T> {
 impl<T> Entry<T> {
     fn identity(&self, key: &str) -> Identity {
         let Self { version, generation, .. } = *self;
-        Identity { key: key.into(), uid: self.uid.clone(), version, generation }
+        Identity { key: key.into(), uid: self.uid.to_string(), version, generation }
     }
 }
 
+type Terms<T> = Box<dyn Fn(&T) -> Vec<Term> + Send>;
+
 pub(crate) struct Store<T> {
-    entries: HashMap<String, Entry<T>>,
-    terms: fn(&T) -> Vec<String>,
-    /// The keys of the objects that have each term.
-    index: HashMap<String, Vec<String>>,
+    entries: HashMap<Arc<str>, Entry<T>>,
+    terms: Vec<Terms<T>>,
+    index: Index,
     /// By UID: when an object was removed, and the last version that a late reply must not bring back.
-    tombstones: HashMap<String, (Instant, u64)>,
+    tombstones: HashMap<Box<str>, (Instant, u64)>,
 }
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self::indexed_by(|_| Vec::new())
+        Self {
+            entries: HashMap::new(),
+            terms: Vec::new(),
+            index: Index::default(),
+            tombstones: HashMap::new(),
+        }
     }
 }
 
 impl<T> Store<T> {
-    pub fn indexed_by(terms: fn(&T) -> Vec<String>) -> Self {
-        Self { entries: HashMap::new(), terms, index: HashMap::new(), tombstones: HashMap::new() }
+    /// Call it while the store is empty.
+    pub fn index_by(&mut self, terms: impl Fn(&T) -> Vec<Term> + Send + 'static) {
+        self.terms.push(Box::new(terms));
+    }
+
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
     }
 
     pub fn get(&self, key: &str) -> Option<&T> {
@@ -94,7 +112,7 @@ impl<T> Store<T> {
     }
 
     pub fn get_with_uid(&self, key: &str, uid: &str) -> Option<&T> {
-        self.entries.get(key).filter(|entry| entry.uid == uid).map(|entry| &entry.value)
+        self.entries.get(key).filter(|entry| &*entry.uid == uid).map(|entry| &entry.value)
     }
 
     /// An empty `namespace` means all.
@@ -116,8 +134,7 @@ impl<T> Store<T> {
     where
         T: Clone,
     {
-        let keys = self.index.get(term).into_iter().flatten();
-        keys.filter_map(|key| self.get(key)).cloned().collect()
+        self.index.keys(Term::of(term)).filter_map(|key| self.get(key)).cloned().collect()
     }
 
     /// Whether this version should replace what is known. Hearing of the known one again confirms it.
@@ -126,11 +143,11 @@ impl<T> Store<T> {
     /// before then, whatever its version, since etcd may have been restored.
     pub fn is_news(&mut self, id: &Identity, read_at: Option<Instant>) -> bool {
         let overrules = |heard_at| read_at.is_some_and(|began| heard_at < began);
-        let tombstone = self.tombstones.get(&id.uid);
+        let tombstone = self.tombstones.get(&*id.uid);
         if tombstone.is_some_and(|&(at, last)| id.version <= last && !overrules(at)) {
             return false;
         }
-        let Some(known) = self.entries.get_mut(&id.key) else { return true };
+        let Some(known) = self.entries.get_mut(&*id.key) else { return true };
         if id.version == known.version && id.version != u64::MAX {
             known.heard_at = Instant::now();
             return false;
@@ -143,15 +160,15 @@ impl<T> Store<T> {
         if !self.is_news(&id, read_at) {
             return None;
         }
-        self.tombstones.remove(&id.uid);
+        self.tombstones.remove(&*id.uid);
         let Identity { key, uid, version, generation } = id;
-        let old = self.take(&key);
-        for term in (self.terms)(&value) {
-            // Nearly every term has one key, and a Vec would make room for four.
-            self.index.entry(term).or_insert_with(|| Vec::with_capacity(1)).push(key.clone());
-        }
-        self.entries
-            .insert(key, Entry { uid, version, generation, heard_at: Instant::now(), value });
+        let (key, old) = match self.entries.remove_entry(&*key) {
+            Some((key, old)) => (key, Some(old.value)),
+            None => (key.into(), None),
+        };
+        self.reindex(&key, old.as_ref(), Some(&value));
+        let entry = Entry { uid: uid.into(), version, generation, heard_at: Instant::now(), value };
+        self.entries.insert(key, entry);
         Some(old)
     }
 
@@ -160,12 +177,15 @@ impl<T> Store<T> {
         if self.tombstones.len() == self.tombstones.capacity() {
             self.tombstones.retain(|_, (at, _)| at.elapsed() < TOMBSTONE_KEPT);
         }
-        let last = self.tombstones.get(&id.uid).map_or(0, |&(_, last)| last);
-        self.tombstones.insert(id.uid.clone(), (Instant::now(), id.version.max(last)));
-        self.entries
-            .get(&id.key)
-            .filter(|known| known.uid == id.uid && known.version <= id.version)?;
-        self.take(&id.key)
+        let last = self.tombstones.get(&*id.uid).map_or(0, |&(_, last)| last);
+        self.tombstones.insert(id.uid.as_str().into(), (Instant::now(), id.version.max(last)));
+        let known = self.entries.get(&*id.key)?;
+        if *known.uid != id.uid || known.version > id.version {
+            return None;
+        }
+        let (key, old) = self.entries.remove_entry(&*id.key)?;
+        self.reindex(&key, Some(&old.value), None);
+        Some(old.value)
     }
 
     /// The objects of a namespace that were last heard of before this time.
@@ -175,17 +195,10 @@ impl<T> Store<T> {
         silent.map(|(key, entry)| entry.identity(key)).collect()
     }
 
-    fn take(&mut self, key: &str) -> Option<T> {
-        let old = self.entries.remove(key)?.value;
-        for term in (self.terms)(&old) {
-            if let Some(keys) = self.index.get_mut(&term) {
-                keys.retain(|other| other != key);
-                if keys.is_empty() {
-                    self.index.remove(&term);
-                }
-            }
-        }
-        Some(old)
+    fn reindex(&mut self, key: &Arc<str>, old: Option<&T>, new: Option<&T>) {
+        let terms = |value: &T| self.terms.iter().flat_map(|terms| terms(value)).collect();
+        let [old, new]: [BTreeSet<_>; 2] = [old, new].map(|it| it.map(terms).unwrap_or_default());
+        self.index.update(key, &old, &new);
     }
 }
 
@@ -194,7 +207,9 @@ mod tests {
     use super::*;
 
     fn store() -> Store<&'static str> {
-        Store::indexed_by(|value| vec![value.to_string()])
+        let mut store = Store::default();
+        store.index_by(|value| vec![Term::of(value)]);
+        store
     }
 
     fn id(key: &str, uid: &str, version: u64) -> Identity {

@@ -14,7 +14,9 @@ use kube::{
 };
 use tokio::{sync::watch, time::sleep};
 
-use crate::{Api, Change, Informer, election::Leadership, informer::Subscription};
+use crate::{
+    Api, Change, Informer, catch_up::number, election::Leadership, informer::Subscription,
+};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
@@ -132,7 +134,12 @@ impl Watches {
             field_selector: watch.config.field_selector.clone(),
             ..ListParams::default()
         };
-        cache.subscribe(Subscription { selectors, on_change: Box::new(on_change) });
+        cache.subscribe(Subscription {
+            namespace: watch.namespace.clone(),
+            selectors,
+            catching_up: Default::default(),
+            on_change: Box::new(on_change),
+        });
         self.unsynced.send_modify(|all| drop(all.insert(watch.what, "not listed yet".into())));
         let group = self.clone();
         let cache = cache.clone();
@@ -179,6 +186,7 @@ impl<T: Clone> Task<T> {
                 Err(error) => error,
             };
             self.failures += 1;
+            self.cache.progress().watch_failed();
             let code = match &error {
                 watcher::Error::InitialListFailed(kube::Error::Api(status))
                 | watcher::Error::WatchStartFailed(kube::Error::Api(status)) => status.code,
@@ -212,15 +220,22 @@ impl<T: Clone> Task<T> {
     }
 
     fn take_in(&mut self, event: Event<Raw>) {
+        if let Event::InitApply(object) | Event::Apply(object) | Event::Delete(object) = &event {
+            self.cache.progress().watched(number(object.metadata.resource_version.as_deref()));
+        }
         match event {
             Event::Init => {
+                self.cache.progress().listing_began();
                 self.listing_began = Instant::now();
                 return;
             }
             Event::InitApply(object) => self.cache.put_read(&object, Some(self.listing_began)),
             Event::Apply(object) => self.cache.put(&object),
             Event::Delete(object) => self.cache.remove((&object.metadata).into()),
-            Event::InitDone => self.end_listing(true),
+            Event::InitDone => {
+                self.cache.progress().listing_ended();
+                self.end_listing(true);
+            }
         }
         self.failures = 0;
         self.unserved_since = None;

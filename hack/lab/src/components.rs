@@ -58,6 +58,8 @@ impl Components {
                 format!("--initial-cluster=default=unix://{ETCD_PEER_SOCKET}"),
             ])
             .args(["--heartbeat-interval=20", "--election-timeout=100", "--unsafe-no-fsync"])
+            // An etcd of 3.4.31 or later tells the API server its revision when asked. This one cannot be asked.
+            .arg("--experimental-watch-progress-notify-interval=500ms")
             .args([
                 "--enable-grpc-gateway=false",
                 "--logger=zap",

@@ -13,8 +13,7 @@ use crate::Opening;
 #[derive(Clone, Debug)]
 pub struct Budget {
     pub name: String,
-    /// `None` if it cannot be read. The budget then covers every Machine of its namespace.
-    selector: Option<Selector>,
+    selector: Selector,
     /// Or what is wrong with the spec.
     pub(crate) limits: Result<Limits, String>,
 }
@@ -29,14 +28,17 @@ pub(crate) struct Limits {
 
 impl Budget {
     pub fn of(parsed: &Parsed<MachineDisruptionBudget>, now: Timestamp) -> Self {
-        let name = meta::name(&parsed.metadata).into();
-        // A bad status does no harm, since the controller writes a new one.
-        if let Some(why) = parsed.unreadable.as_deref().filter(|it| !it.starts_with("status")) {
-            return Self { name, selector: None, limits: Err(why.into()) };
-        }
-        let selector = selector::read(&parsed.spec.selector);
-        let limits = selector.clone().and_then(|_| Limits::of(&parsed.spec, now));
-        Self { name, selector: selector.ok(), limits }
+        let limits = match unreadable_spec(parsed) {
+            Some(why) => Err(why.into()),
+            None => selector::read(&parsed.spec.selector).and(Limits::of(&parsed.spec, now)),
+        };
+        Self { name: meta::name(&parsed.metadata).into(), selector: Self::selector(parsed), limits }
+    }
+
+    /// A budget whose selector cannot be read covers every Machine of its namespace.
+    pub(crate) fn selector(parsed: &Parsed<MachineDisruptionBudget>) -> Selector {
+        let selector = selector::read(&parsed.spec.selector).ok();
+        selector.filter(|_| unreadable_spec(parsed).is_none()).unwrap_or_default()
     }
 
     /// What is wrong with the spec, if anything.
@@ -47,13 +49,18 @@ impl Budget {
 
     /// Whether it covers a Machine with these labels.
     pub fn covers(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.selector.as_ref().is_none_or(|selector| selector.matches(labels))
+        self.selector.matches(labels)
     }
 
     /// `None` if it has no windows, or cannot be read.
     pub fn opening(&self) -> Option<Opening> {
         self.limits.as_ref().ok()?.opening
     }
+}
+
+/// A bad status does no harm, since the controller writes a new one.
+fn unreadable_spec(parsed: &Parsed<MachineDisruptionBudget>) -> Option<&str> {
+    parsed.unreadable.as_deref().filter(|it| !it.starts_with("status"))
 }
 
 impl Limits {

@@ -87,6 +87,15 @@ impl Claims {
         self.metadata.resource_version.as_deref()
     }
 
+    /// The names of the Machines that have a claim, pending or not.
+    pub fn machines(&self) -> impl Iterator<Item = &str> {
+        self.all.iter().map(|claim| claim.machine.as_str())
+    }
+
+    pub(crate) fn is_on(&self, target: &Target) -> bool {
+        self.all.iter().any(|claim| claim.target == *target)
+    }
+
     /// Those whose write may yet land. `version_of` gives a target's resourceVersion, unless it has gone.
     pub fn pending(
         &self,

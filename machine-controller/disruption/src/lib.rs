@@ -12,6 +12,7 @@ mod claims;
 mod control_plane;
 mod gate;
 mod hold;
+mod narrow;
 mod outage;
 mod protection;
 mod survey;
@@ -23,6 +24,7 @@ pub use self::{
     control_plane::{CONTROL_PLANE, counts_for_quorum, has_control_plane_role, ignores_quorum},
     gate::{Gate, Tally},
     hold::Hold,
+    narrow::{Part, Whole, budgets_of, narrow},
     outage::{LONGEST_REBOOT, NodeFacts, Outage, is_in_repair, is_updating, outage},
     protection::{protecting_annotation, protecting_pod},
     survey::{Absence, NodeState, Objects, Shortfall},

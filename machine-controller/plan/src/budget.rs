@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kit_plan::{Event, Parsed, Report, meta, patch};
+use kit_plan::{Event, Parsed, Report, Scope, meta, patch};
 use machine_api::{
     Condition, Machine, MachineSet,
     budget::{
@@ -12,15 +12,17 @@ use machine_api::{
     },
     deployment::MachineDeployment,
 };
-use machine_disruption::{Claims, Gate, Hold, Objects, Tally};
+use machine_disruption::{
+    Claim, Claims, Gate, Hold, NodeState, Objects, Part, Tally, Whole, budgets_of, narrow,
+};
 
-use crate::{conditions::READY, node::Nodes};
+use crate::{conditions::READY, node::Nodes, round::Inventory};
 
 /// The most names in a status, which is rewritten whenever one of them changes.
 const MOST_NAMED: usize = 50;
 
-/// What the gate needs of the cache, besides sets, Machines and Nodes.
-pub trait Budgets {
+/// What the gate needs of the cache, besides sets and Nodes.
+pub trait Budgets: Inventory {
     fn budgets_in(&self, namespace: &str) -> Vec<Parsed<MachineDisruptionBudget>>;
     fn deployments_in(&self, namespace: &str) -> Vec<Arc<MachineDeployment>>;
     fn claims_in(&self, namespace: &str) -> Claims;
@@ -34,33 +36,42 @@ pub trait Budgets {
 pub struct Observed<'a> {
     pub namespace: &'a str,
     pub sets: &'a [Arc<MachineSet>],
-    pub machines: &'a [Arc<Machine>],
     pub nodes: &'a dyn Nodes,
     pub budgets: &'a dyn Budgets,
 }
 
 impl Observed<'_> {
-    /// With just these budgets.
-    pub(crate) fn with_objects<T>(
-        self,
-        budgets: &[Parsed<MachineDisruptionBudget>],
-        work: impl FnOnce(Objects<'_>) -> T,
-    ) -> T {
-        let node = |name: &str| {
-            Some(self.nodes.named(name)?.state(self.budgets.protecting_pod(name).as_deref()))
-        };
-        work(Objects {
-            machines: self.machines,
-            sets: self.sets,
-            deployments: &self.budgets.deployments_in(self.namespace),
-            budgets,
-            claims: &self.budgets.claims_in(self.namespace),
-            node: &node,
-        })
+    /// A gate that can answer for these Machines, and for no others.
+    pub fn gate(self, machines: &[Arc<Machine>], now: Timestamp) -> Gate {
+        let budgets = budgets_of(machines, self.budgets.budgets_in(self.namespace));
+        self.gate_with(machines, &budgets, now)
     }
 
-    pub fn gate(self, now: Timestamp) -> Gate {
-        self.with_objects(&self.budgets.budgets_in(self.namespace), |all| Gate::new(all, now))
+    pub(crate) fn pending_claims(self, now: Timestamp) -> Vec<Claim> {
+        let node = |name: &str| self.node(name);
+        let claims = &self.budgets.claims_in(self.namespace);
+        let sets = self.sets;
+        Objects { machines: &[], sets, deployments: &[], budgets: &[], claims, node: &node }
+            .pending_claims(now)
+    }
+
+    fn gate_with(
+        self,
+        machines: &[Arc<Machine>],
+        budgets: &[Parsed<MachineDisruptionBudget>],
+        now: Timestamp,
+    ) -> Gate {
+        let deployments = &self.budgets.deployments_in(self.namespace);
+        let claims = &self.budgets.claims_in(self.namespace);
+        let within = |scope: &Scope| self.budgets.machines_within(self.namespace, scope);
+        let whole = Whole { machines: &within, sets: self.sets, deployments, claims };
+        let Part { machines, sets } = &narrow(whole, machines, budgets);
+        let node = |name: &str| self.node(name);
+        Gate::new(Objects { machines, sets, deployments, budgets, claims, node: &node }, now)
+    }
+
+    fn node(self, name: &str) -> Option<NodeState> {
+        Some(self.nodes.named(name)?.state(self.budgets.protecting_pod(name).as_deref()))
     }
 }
 
@@ -70,7 +81,7 @@ pub fn report(
     seen: Observed<'_>,
     now: Timestamp,
 ) -> Report {
-    let gate = seen.with_objects(std::slice::from_ref(budget), |all| Gate::new(all, now));
+    let gate = seen.gate_with(&[], std::slice::from_ref(budget), now);
     let Some(tally) = gate.tallies().first() else { return Report::default() };
     let old = budget.status.clone().unwrap_or_default();
     let mut new = MachineDisruptionBudgetStatus {

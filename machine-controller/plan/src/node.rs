@@ -135,6 +135,11 @@ impl Node {
         }
     }
 
+    /// Whether it differs from `earlier` in nothing but its version.
+    pub fn is_heartbeat_of(&self, earlier: &Self) -> bool {
+        *self == Self { resource_version: self.resource_version.clone(), ..earlier.clone() }
+    }
+
     /// Names this version of the Node in a request.
     pub fn identity(&self) -> ObjectMeta {
         ObjectMeta {

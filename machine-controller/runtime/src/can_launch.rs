@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use actuator_api::Validation;
 use jiff::Timestamp;
-use kit_plan::{Parsed, Report, meta, time::after};
+use kit_plan::{Parsed, Report, meta};
 use kit_runtime::{Failure, Reconciler, Requeue, WorkItem, driver::drive};
 use machine_plan::{
     Digest,
@@ -77,8 +77,7 @@ impl<K: Templated> Reconciler for Worker<'_, K> {
             };
             let now = Timestamp::now();
             reporter.lock().follow(object.template(), now);
-            // No change of a Secret, a provider or the context wakes this worker.
-            let mut again_at = after(now, LOOK_AGAIN);
+            let mut again_at = None;
             let outcome = match self.plan(&object) {
                 Step::Validate(route, spec) => {
                     let key = route.key;
@@ -97,14 +96,14 @@ impl<K: Templated> Reconciler for Worker<'_, K> {
                         && reporter.lock().rests_on_launch();
                     let check = self.check.insert(cloud.check(question, has_launched));
                     let inquiry = check.inquiry.lock();
-                    again_at = inquiry.due().map_or(again_at, |due| due.min(again_at));
+                    again_at = inquiry.due();
                     inquiry.outcome()
                 }
             };
             if reporter.lock().take(outcome, now) {
                 item.cache.wake(&item.key);
             }
-            return Ok(Requeue::At(again_at));
+            return Ok(again_at.into());
         }
     }
 

@@ -7,19 +7,24 @@ use jiff::Timestamp;
 use kit_plan::{Parsed, Report};
 use kit_runtime::{Failure, Reconciler, Requeue, WorkItem, driver::drive, status};
 use kube::{Resource, ResourceExt};
-use machine_api::Machine;
 use machine_plan::{
-    health::HealthView,
     round::{Read, Request, Round, Stages, Step, Subject, Write},
     set,
 };
 use parking_lot::Mutex;
 
-use crate::{Controller, cache::Cache, remediators::Remediators};
+use crate::{
+    Controller,
+    cache::{Cache, Reader},
+    remediators::Remediators,
+};
 
 /// Keeps one object's rounds and its status going side by side, until it has gone. `amend` adds to each
 /// report of its status.
-pub(crate) async fn work<K: Resource<DynamicType = ()>, S: Stages<Cache>>(
+pub(crate) async fn work<
+    K: Resource<DynamicType = ()> + Send + Sync + 'static,
+    S: Stages<Reader>,
+>(
     controller: &Controller,
     item: WorkItem<Parsed<K>>,
     stages: fn(Subject) -> S,
@@ -27,9 +32,10 @@ pub(crate) async fn work<K: Resource<DynamicType = ()>, S: Stages<Cache>>(
 ) {
     let subject = Subject { key: item.key.clone(), uid: item.uid.clone() };
     let round = Mutex::new(Round::new(stages(subject)));
-    let runner = Runner { controller, item: &item, round: &round };
+    let reader = &Reader::new(&controller.cache, &item);
+    let runner = Runner { controller, reader, item: &item, round: &round };
     let report = |object: &Parsed<K>| {
-        let mut report = round.lock().stages.report(&controller.cache, Timestamp::now());
+        let mut report = round.lock().stages.report(reader, Timestamp::now());
         amend(object, &mut report);
         report
     };
@@ -41,18 +47,19 @@ pub(crate) async fn work<K: Resource<DynamicType = ()>, S: Stages<Cache>>(
 
 struct Runner<'a, K, S> {
     controller: &'a Controller,
+    reader: &'a Reader,
     item: &'a WorkItem<Parsed<K>>,
     round: &'a Mutex<Round<S>>,
 }
 
-impl<K, S: Stages<Cache>> Reconciler for Runner<'_, K, S> {
+impl<K, S: Stages<Reader>> Reconciler for Runner<'_, K, S> {
     async fn reconcile(&mut self) -> Result<Requeue, Failure> {
-        let Self { controller, item, round } = *self;
+        let Self { controller, reader, item, round } = *self;
         let mut under_way = FuturesOrdered::new();
         // The lock on repairs, once the round has asked for it. It is held until the round ends.
         let mut locks = Vec::new();
         let end = loop {
-            let step = round.lock().next(&*controller.cache, Timestamp::now());
+            let step = round.lock().next(reader, Timestamp::now());
             match step {
                 Step::Start(request) => under_way.push_back(Box::pin(send(controller, request))),
                 Step::Wait => {
@@ -69,7 +76,7 @@ impl<K, S: Stages<Cache>> Reconciler for Runner<'_, K, S> {
     }
 
     fn debounce(&self, usual: Duration) -> Duration {
-        self.round.lock().stages.debounce(&self.controller.cache, usual)
+        self.round.lock().stages.debounce(self.reader, usual)
     }
 }
 
@@ -100,8 +107,12 @@ async fn read(Controller { api, cache, .. }: &Controller, read: Read) -> Result<
         Read::AllSets { namespace } => api.relist(&cache.sets, &namespace).await,
         Read::AllMachines { namespace } => api.relist(&cache.machines, &namespace).await,
         Read::SelectedMachines { namespace, selection } => {
-            let is_expected = |it: &Parsed<Machine>| selection.expects(it);
-            api.relist_matching(&cache.machines, &namespace, &selection.selector, is_expected).await
+            let expected = || {
+                let mut cached = cache.machines.within(&namespace, &selection.scope, None);
+                cached.retain(|machine| selection.expects(machine));
+                cached
+            };
+            api.relist_matching(&cache.machines, &namespace, &selection.selector, expected).await
         }
         Read::AllDeployments { namespace } => api.relist(&cache.deployments, &namespace).await,
         Read::AllBudgets { namespace } => api.relist(&cache.budgets, &namespace).await,
@@ -123,7 +134,7 @@ async fn read(Controller { api, cache, .. }: &Controller, read: Read) -> Result<
             api.relist(&cache.unhealthy_conditions, &namespace).await
         }
         Read::Remediator { namespace, check_uid, questions, anew } => {
-            let mut known = std::sync::Arc::unwrap_or_clone(cache.external(&check_uid));
+            let mut known = std::sync::Arc::unwrap_or_clone(cache.external_of(&check_uid));
             if anew {
                 known.expire(&questions);
             }

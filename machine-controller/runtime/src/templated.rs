@@ -6,7 +6,7 @@ use machine_plan::can_launch;
 
 use crate::cache::Cache;
 
-pub(crate) trait Templated: Resource<DynamicType = ()> {
+pub(crate) trait Templated: Resource<DynamicType = ()> + Send + Sync + 'static {
     fn template(&self) -> &MachineTemplate;
 
     fn conditions(&self) -> Conditions;
@@ -38,7 +38,7 @@ impl Templated for MachineSet {
     }
 
     fn is_history(&self, cache: &Cache) -> bool {
-        // This is asked of every set every few seconds, and the list of deployments is a copy.
+        // The list of deployments is a copy, which most sets can do without.
         if self.spec.replicas != 0 || self.metadata.owner_references.is_none() {
             return false;
         }

@@ -13,12 +13,12 @@ use machine_plan::{
     budget, cluster,
     deployment::DeploymentRound,
     health::HealthRound,
-    round::{Stages, Subject},
+    round::{Stages, Subject, View},
     set::SetRound,
 };
 
 use crate::{
-    Controller, cache::Cache, can_launch::CanLaunch, capacity, fleet, join, machine, rounds,
+    Controller, cache::Reader, can_launch::CanLaunch, capacity, fleet, join, machine, rounds,
     templated::Templated,
 };
 
@@ -62,7 +62,7 @@ async fn deployment(controller: Arc<Controller>, item: WorkItem<Parsed<MachineDe
     with_template(&controller, item, DeploymentRound::new).await;
 }
 
-async fn with_template<K: Templated, S: Stages<Cache>>(
+async fn with_template<K: Templated, S: Stages<Reader>>(
     controller: &Controller,
     item: WorkItem<Parsed<K>>,
     stages: fn(Subject) -> S,
@@ -84,18 +84,11 @@ async fn health_check(controller: Arc<Controller>, item: WorkItem<Parsed<Machine
 
 /// Those who do planned work read a budget themselves, so only its status needs keeping.
 async fn budget(controller: Arc<Controller>, item: WorkItem<Parsed<MachineDisruptionBudget>>) {
-    let cache = &*controller.cache;
+    let reader = &Reader::new(&controller.cache, &item);
     let report = |own: &Parsed<MachineDisruptionBudget>| {
         let namespace = kit_plan::meta::namespace(&own.metadata);
-        let (sets, machines) =
-            (cache.sets.objects_in(namespace), cache.machines.objects_in(namespace));
-        let seen = budget::Observed {
-            namespace,
-            sets: &sets,
-            machines: &machines,
-            nodes: cache,
-            budgets: cache,
-        };
+        let sets = &reader.sets_in(namespace);
+        let seen = budget::Observed { namespace, sets, nodes: reader, budgets: reader };
         budget::report(own, seen, Timestamp::now())
     };
     status::keep(&controller.api, item, report).await;

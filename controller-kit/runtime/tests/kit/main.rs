@@ -1,5 +1,6 @@
 //! Reads that refresh a cache, against real API servers. No watch runs, so the reads alone must be right.
 
+mod catch_up;
 mod tally;
 
 use anyhow::Result;

@@ -70,7 +70,7 @@ impl<'a> Children<'a> {
         let (sets, current) = sets(seen);
         let selectors: Vec<_> = sets.iter().map(|set| set::selector(set).ok()).collect();
         let mut sets: Vec<_> = sets.into_iter().map(|set| ChildSet::of(set, now)).collect();
-        let claims = seen.namespace().with_objects(&[], |all| all.pending_claims(now));
+        let claims = seen.namespace().pending_claims(now);
         let ages: Vec<_> = sets.iter().map(|it| MaxAge::of(seen.deployment, it.set)).collect();
         for machine in seen.machines {
             let selects = |i: usize| selectors[i].as_ref().is_none_or(|s| set::selects(s, machine));
@@ -100,9 +100,9 @@ impl<'a> Children<'a> {
         Self { seen, now, sets, current, claims_change_at }
     }
 
-    /// It looks at every Machine of the namespace, so ask only when there is planned work.
+    /// It looks at every Machine that shares a budget with these, so ask only when there is planned work.
     pub fn gate(&self) -> Gate {
-        self.seen.namespace().gate(self.now)
+        self.seen.namespace().gate(self.seen.machines, self.now)
     }
 
     pub fn current(&self) -> Option<&ChildSet<'a>> {

@@ -34,7 +34,8 @@ mod waiting;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kit_plan::meta;
+use kit_plan::{Scope, meta};
+use kube::core::SelectorExt;
 use machine_api::{Machine, MachineSet, deployment::MachineDeployment};
 use machine_disruption::Hold;
 
@@ -58,6 +59,7 @@ use crate::{
     budget::{self, Budgets},
     node::Nodes,
     round::View,
+    set,
 };
 
 /// How long a create or delete may take to land once its sender has died. After a resize that
@@ -70,7 +72,7 @@ pub struct Observed<'a> {
     pub deployment: &'a MachineDeployment,
     /// Every set of its namespace.
     pub sets: &'a [Arc<MachineSet>],
-    /// Every Machine of its namespace.
+    /// At least the Machines of its [`scope`].
     pub machines: &'a [Arc<Machine>],
     pub nodes: &'a dyn Nodes,
     pub budgets: &'a dyn Budgets,
@@ -78,10 +80,28 @@ pub struct Observed<'a> {
 
 impl<'a> Observed<'a> {
     fn namespace(self) -> budget::Observed<'a> {
-        let Self { deployment, sets, machines, nodes, budgets } = self;
+        let Self { deployment, sets, nodes, budgets, .. } = self;
         let namespace = meta::namespace(&deployment.metadata);
-        budget::Observed { namespace, sets, machines, nodes, budgets }
+        budget::Observed { namespace, sets, nodes, budgets }
     }
+}
+
+/// The Machines that concern a deployment: those that it selects or keeps, those that its sets own or may
+/// adopt, and those of the sets that it may adopt. `sets` are its namespace's.
+pub fn scope(deployment: &MachineDeployment, sets: &[Arc<MachineSet>]) -> Scope {
+    let selector = selector(deployment).ok();
+    let mut scope = Scope::owned_by(meta::uid(&deployment.metadata));
+    for set in sets {
+        let labels = &set.spec.template.metadata.labels;
+        if owns(deployment, set) {
+            scope.selectors.extend(set::selector(set));
+        } else if set.controller().is_some() || !selector.iter().any(|it| it.matches(labels)) {
+            continue;
+        }
+        scope.owners.insert(meta::uid(&set.metadata).into());
+    }
+    scope.selectors.extend(selector);
+    scope
 }
 
 /// The next round of writes, to be made in order until one fails. [`DeploymentRound`] says what must be read first.

@@ -90,7 +90,8 @@ fn observe<T>(
     plan: impl FnOnce(Observed<'_>) -> T,
 ) -> T {
     let namespace = meta::namespace(&deployment.metadata);
-    let (sets, machines) = (view.sets_in(namespace), view.machines_in(namespace));
+    let sets = view.sets_in(namespace);
+    let machines = view.machines_within(namespace, &super::scope(deployment, &sets));
     plan(Observed { deployment, sets: &sets, machines: &machines, nodes: view, budgets: view })
 }
 
@@ -272,5 +273,6 @@ fn own_machines(seen: Observed<'_>) -> Option<Read> {
     let cached = seen.machines.iter().filter(|it| set::selects(&selector, it) || is_owned(it));
     let expected = cached.map(|machine| machine.uid().into()).collect();
     let namespace = meta::namespace(&seen.deployment.metadata).into();
-    Some(Read::SelectedMachines { namespace, selection: Selection { selector, expected } })
+    let scope = super::scope(seen.deployment, seen.sets);
+    Some(Read::SelectedMachines { namespace, selection: Selection { selector, expected, scope } })
 }

@@ -1,42 +1,46 @@
 //! One check's Machines, counted against its limit.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use jiff::Timestamp;
+use kit_plan::{Scope, meta};
 use kube::{ResourceExt, core::SelectorExt};
 use machine_api::{Machine, MachineSet};
 
-use super::{Observed, policy::Policy, target::Target};
+use super::{Check, Observed, policy::Policy, target::Target};
 use crate::set;
 
-pub(super) struct Evaluation<'a> {
+pub(super) struct Evaluation {
     pub policy: Policy,
     /// In order of name.
-    pub targets: Vec<Target<'a>>,
+    pub targets: Vec<Target>,
     pub healthy: usize,
     /// Machines that sets have yet to make. They count as unhealthy, or else a repair would stop counting
     /// between the old Machine's removal and the creation of its replacement.
     pub lacking: usize,
     /// The UIDs of Machines being deleted whose replacement is starting, and counts in their place.
-    superseded: BTreeSet<&'a str>,
+    superseded: BTreeSet<String>,
 }
 
-impl<'a> Evaluation<'a> {
-    pub fn of(policy: Policy, seen: Observed<'a>, now: Timestamp) -> Self {
-        let selected = seen.machines.iter().filter(|m| set::selects(&policy.selector, m));
-        let mut targets: Vec<_> = selected.map(|m| Target::examine(m, &policy, seen)).collect();
-        targets.sort_by_key(|target| &target.machine.metadata.name);
+impl Evaluation {
+    pub fn of(policy: Policy, seen: Observed<'_>, now: Timestamp) -> Self {
+        let selected = (seen.machines)(&Scope::selected_by(policy.selector.clone()));
+        let mut targets: Vec<_> =
+            selected.iter().map(|machine| Target::examine(machine, &policy, seen)).collect();
+        targets.sort_by(|a, b| a.machine.metadata.name.cmp(&b.machine.metadata.name));
         let healthy = targets.iter().filter(|target| target.is_healthy()).count();
         let superseded = superseded(&targets, now);
-        // A superseded Machine has its replacement already, and must not hide the lack of another.
-        let mut machines = seen.machines.to_vec();
-        machines.retain(|machine| !superseded.contains(machine.uid()));
-        let lacking = sets(&policy, seen)
-            .map(|set| set::lacking(set::Observed { set, machines: &machines, nodes: seen.nodes }))
-            .sum();
+        let lack_of = |set: &Arc<MachineSet>| {
+            let mut machines = (seen.machines)(&Scope::owned_by(meta::uid(&set.metadata)));
+            // A superseded Machine has its replacement already, and must not hide the lack of another.
+            machines.retain(|machine| !superseded.contains(Machine::uid(machine)));
+            set::lacking(set::Observed { set, machines: &machines, nodes: seen.nodes })
+        };
+        let lacking = sets(&policy, seen).map(lack_of).sum();
         Self { policy, targets, healthy, lacking, superseded }
     }
 
@@ -45,8 +49,8 @@ impl<'a> Evaluation<'a> {
     }
 
     /// The Machines that count against the limit.
-    pub fn not_healthy(&self) -> impl Iterator<Item = &Target<'a>> {
-        let counts = |it: &&Target<'a>| !self.superseded.contains(it.machine.uid());
+    pub fn not_healthy(&self) -> impl Iterator<Item = &Target> {
+        let counts = |it: &&Target| !self.superseded.contains(Machine::uid(&it.machine));
         self.targets.iter().filter(|target| !target.is_healthy()).filter(counts)
     }
 
@@ -62,7 +66,7 @@ impl<'a> Evaluation<'a> {
         self.unhealthy() > self.limit()
     }
 
-    pub fn target(&self, machine: &Machine) -> Option<&Target<'a>> {
+    pub fn target(&self, machine: &Machine) -> Option<&Target> {
         let name = &&machine.metadata.name;
         let found = self.targets.binary_search_by_key(name, |target| &target.machine.metadata.name);
         self.targets.get(found.ok()?)
@@ -71,25 +75,25 @@ impl<'a> Evaluation<'a> {
 
 /// Pairs each Machine that is being deleted with one that its owner has made since, and that is not
 /// healthy yet. A replacement that is itself due for repair is a second fault, and pairs with none.
-fn superseded<'a>(targets: &[Target<'a>], now: Timestamp) -> BTreeSet<&'a str> {
-    let mut leaving = BTreeMap::<&str, BTreeSet<(Timestamp, &'a str)>>::new();
-    for machine in targets.iter().map(|target| target.machine) {
+fn superseded(targets: &[Target], now: Timestamp) -> BTreeSet<String> {
+    let mut leaving = BTreeMap::<&str, BTreeSet<(Timestamp, &str)>>::new();
+    for machine in targets.iter().map(|target| &*target.machine) {
         if let Some((owner, at)) =
             machine.controller().zip(machine.metadata.deletion_timestamp.as_ref())
         {
             leaving.entry(&owner.uid).or_default().insert((at.0, machine.uid()));
         }
     }
-    let is_starting = |target: &&Target<'a>| {
+    let is_starting = |target: &&Target| {
         let problem = target.problem.as_ref();
         !target.is_in_flight() && problem.is_some_and(|it| it.due.is_none_or(|due| now < due))
     };
-    let mut starting: Vec<_> = targets.iter().filter(is_starting).map(|it| it.machine).collect();
+    let mut starting: Vec<_> = targets.iter().filter(is_starting).map(|it| &it.machine).collect();
     starting.sort_by_key(|machine| machine.created());
     let replaced = starting.into_iter().filter_map(|new| {
         let old = leaving.get_mut(new.controller()?.uid.as_str())?;
         old.first().filter(|(deleted, _)| *deleted <= new.created())?;
-        old.pop_first().map(|(_, uid)| uid)
+        old.pop_first().map(|(_, uid)| uid.to_owned())
     });
     replaced.collect()
 }
@@ -104,18 +108,32 @@ pub(super) fn sets<'a>(
 
 /// Another check of the namespace.
 pub(super) struct OtherCheck<'a> {
-    pub name: String,
-    pub is_paused: bool,
-    pub evaluation: Evaluation<'a>,
+    pub check: &'a Check,
+    pub policy: Policy,
+    /// Made only for a check that selects a Machine which is due for repair.
+    evaluation: OnceCell<Evaluation>,
+}
+
+impl OtherCheck<'_> {
+    /// `None` unless the check selects the Machine.
+    pub fn evaluation_for(
+        &self,
+        machine: &Machine,
+        seen: Observed<'_>,
+        now: Timestamp,
+    ) -> Option<&Evaluation> {
+        set::selects(&self.policy.selector, machine)
+            .then(|| self.evaluation.get_or_init(|| Evaluation::of(self.policy.clone(), seen, now)))
+    }
 }
 
 /// The other checks, in order of name. An invalid check is left out, and so limits no repair.
-pub(super) fn other_checks(seen: Observed<'_>, now: Timestamp) -> Vec<OtherCheck<'_>> {
+pub(super) fn other_checks(seen: Observed<'_>) -> Vec<OtherCheck<'_>> {
     let valid = seen.others.iter().filter_map(|check| {
-        let evaluation = Evaluation::of(Policy::read(check, seen.config_map).ok()?, seen, now);
-        Some(OtherCheck { name: check.object.name_any(), is_paused: check.is_paused(), evaluation })
+        let policy = Policy::read(check, seen.config_map).ok()?;
+        Some(OtherCheck { check, policy, evaluation: OnceCell::new() })
     });
     let mut all: Vec<_> = valid.collect();
-    all.sort_by(|a, b| a.name.cmp(&b.name));
+    all.sort_by_cached_key(|other| other.check.object.name_any());
     all
 }

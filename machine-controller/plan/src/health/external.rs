@@ -7,13 +7,12 @@
 use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use kit_plan::{names::is_object_name, patch};
+use kit_plan::{Scope, names::is_object_name, patch};
 use kube::{Resource, ResourceExt};
 use machine_api::{Machine, names};
 use serde_json::{Value, json};
 
 use super::{Action, Observed, hold::Hold, policy::Policy};
-use crate::set;
 
 const CLONED_FROM_NAME: &str = "machine.openshift.io/cloned-from-name";
 const CLONED_FROM_KIND: &str = "machine.openshift.io/cloned-from-groupkind";
@@ -52,6 +51,7 @@ impl ObjectKind {
 }
 
 /// A `spec.remediationTemplate`. As in OpenShift, it is in the check's namespace whatever it says.
+#[derive(Clone)]
 pub(super) struct Template {
     kind: ObjectKind,
     name: String,
@@ -177,10 +177,10 @@ pub fn questions(seen: Observed<'_>) -> Questions {
     let Some(policy) = policy.filter(|_| !seen.check.is_paused()) else {
         return Questions::default();
     };
-    let selected = seen.machines.iter().filter(|m| set::selects(&policy.selector, m));
+    let selected = (seen.machines)(&Scope::selected_by(policy.selector.clone()));
     // OpenShift's controller leaves requests with no mark.
-    let mut requests: Vec<_> = selected
-        .filter_map(|machine| Some((kind_for(machine, &policy)?, machine.clone())))
+    let mut requests: Vec<_> = (selected.into_iter())
+        .filter_map(|machine| Some((kind_for(&machine, &policy)?, machine)))
         .collect();
     requests.sort_by_cached_key(|(_, machine)| machine.name_any());
     Questions { template: policy.template().map(|it| (it.kind.clone(), it.name.clone())), requests }

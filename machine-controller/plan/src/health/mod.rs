@@ -27,7 +27,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kit_plan::Event;
+use kit_plan::{Event, Scope};
 use kube::ResourceExt;
 use machine_api::{Machine, MachineSet, health_check::MachineHealthCheck, names};
 use serde_json::Value;
@@ -79,12 +79,13 @@ pub struct Observed<'a> {
     pub check: &'a Check,
     /// The other checks, of both forms.
     pub others: &'a [Check],
-    pub machines: &'a [Arc<Machine>],
+    /// Looks the namespace's Machines up.
+    pub machines: &'a dyn Fn(&Scope) -> Vec<Arc<Machine>>,
     /// The UIDs of Machines that could not be parsed, and so only seem to have no Node.
     pub unreadable: &'a HashSet<String>,
     pub sets: &'a [Arc<MachineSet>],
     pub nodes: &'a dyn Nodes,
-    /// Lists the whole cluster's Nodes. It is called only when a repair is due.
+    /// Lists the whole cluster's Nodes. It is called only when a silent Node is due for repair.
     pub every_node: &'a dyn Fn() -> Vec<Arc<Node>>,
     /// The data of the ConfigMap `node-unhealthy-conditions`, if there is one.
     pub config_map: Option<&'a BTreeMap<String, String>>,

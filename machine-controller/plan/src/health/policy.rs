@@ -17,6 +17,7 @@ use crate::conditions::INVALID_CONFIGURATION;
 /// All that a Node's condition can be.
 pub(super) const STATUSES: [&str; 3] = ["True", "False", "Unknown"];
 
+#[derive(Clone)]
 pub(super) struct Policy {
     pub form: Form,
     pub selector: Selector,
@@ -35,6 +36,7 @@ pub(super) struct Rule {
     pub timeout: Duration,
 }
 
+#[derive(Clone)]
 pub(super) enum Strategy {
     Delete,
     Fence,

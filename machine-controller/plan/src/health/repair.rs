@@ -3,7 +3,7 @@
 use std::{cell::LazyCell, sync::Arc};
 
 use jiff::Timestamp;
-use kit_plan::{Event, time::sooner};
+use kit_plan::{Event, Scope, time::sooner};
 use kube::ResourceExt;
 use machine_api::{Machine, Phase, fence, names};
 
@@ -31,28 +31,27 @@ pub(super) struct Repairs<'a> {
     pub plan: Plan,
     /// Why Machines are left alone, each with the Machine's name.
     pub holds: Vec<(Hold, String)>,
-    evaluation: &'a Evaluation<'a>,
+    evaluation: &'a Evaluation,
     seen: Observed<'a>,
     now: Timestamp,
-    /// This and `zones` each cost a pass over the namespace, so they are worked out only when needed.
     other_checks: Lazy<'a, Vec<OtherCheck<'a>>>,
-    zones: Lazy<'a, Zones>,
+    zones: Zones<'a>,
 }
 
 impl<'a> Repairs<'a> {
-    fn new(evaluation: &'a Evaluation<'a>, seen: Observed<'a>, now: Timestamp) -> Self {
+    fn new(evaluation: &'a Evaluation, seen: Observed<'a>, now: Timestamp) -> Self {
         Self {
             plan: Plan::default(),
             holds: Vec::new(),
             evaluation,
             seen,
             now,
-            other_checks: LazyCell::new(Box::new(move || other_checks(seen, now))),
-            zones: LazyCell::new(Box::new(move || Zones::survey(seen))),
+            other_checks: LazyCell::new(Box::new(move || other_checks(seen))),
+            zones: Zones::new(seen),
         }
     }
 
-    pub fn choose(evaluation: &'a Evaluation<'a>, seen: Observed<'a>, now: Timestamp) -> Self {
+    pub fn choose(evaluation: &'a Evaluation, seen: Observed<'a>, now: Timestamp) -> Self {
         let mut repairs = Self::new(evaluation, seen, now);
         for target in evaluation.targets.iter().filter(|target| !target.machine.is_deleting()) {
             repairs.notice(target);
@@ -68,7 +67,7 @@ impl<'a> Repairs<'a> {
 
     /// Holds every repair that is due, for a check that is paused or invalid.
     pub fn withhold(
-        evaluation: &'a Evaluation<'a>,
+        evaluation: &'a Evaluation,
         hold: &Hold,
         seen: Observed<'a>,
         now: Timestamp,
@@ -91,7 +90,7 @@ impl<'a> Repairs<'a> {
         }
     }
 
-    fn tell_machine(&mut self, target: &Target<'_>, hold: &Hold) {
+    fn tell_machine(&mut self, target: &Target, hold: &Hold) {
         let problem = target.problem.as_ref().filter(|problem| self.is_due(problem.due));
         let held = problem.and_then(|problem| hold.for_machine(self.seen.check, &problem.cause));
         self.plan.held.extend(held.map(|held| (target.machine.key(), held)));
@@ -101,7 +100,7 @@ impl<'a> Repairs<'a> {
         format!("MachineHealthCheck {}", self.seen.check.object.name_any())
     }
 
-    fn notice(&mut self, target: &Target<'_>) {
+    fn notice(&mut self, target: &Target) {
         if let Some(Problem { cause: Cause::Condition { node, rule }, due: Some(due) }) =
             &target.problem
         {
@@ -115,7 +114,7 @@ impl<'a> Repairs<'a> {
         }
     }
 
-    fn hold(&mut self, target: &Target<'_>, hold: Hold) {
+    fn hold(&mut self, target: &Target, hold: Hold) {
         if matches!(hold, Hold::NoOwner | Hold::NoSet) {
             let message = format!("{} leaves it alone. {hold}", self.title());
             let event = Event::normal("SkippedNoController", message);
@@ -136,8 +135,8 @@ impl<'a> Repairs<'a> {
         self.plan.steps.push(Step { machine: machine.clone(), action, cause });
     }
 
-    fn repair_if_due(&mut self, target: &Target<'_>) -> Result<(), Hold> {
-        let machine = target.machine;
+    fn repair_if_due(&mut self, target: &Target) -> Result<(), Hold> {
+        let machine = &target.machine;
         let policy = &self.evaluation.policy;
         let problem = target.problem.as_ref();
         if let Some(api) = machine.other_authority() {
@@ -169,8 +168,8 @@ impl<'a> Repairs<'a> {
         self.repair(target, action?, &problem.cause.to_string())
     }
 
-    fn follow_fencing(&mut self, target: &Target<'_>) -> Result<(), Hold> {
-        let machine = target.machine;
+    fn follow_fencing(&mut self, target: &Target) -> Result<(), Hold> {
+        let machine = &target.machine;
         let is_back = target.node.as_ref().is_some_and(|node| node.is_ready());
         if matches!(self.evaluation.policy.strategy, Strategy::Fence)
             && !is_back
@@ -184,8 +183,8 @@ impl<'a> Repairs<'a> {
 
     /// Keeps a Machine's remediation request and its annotation in line with its health, and says whether
     /// that took a step. It runs even while the check is over its limit, or finished repairs would count for ever.
-    fn sync_request(&mut self, target: &Target<'_>) -> Result<bool, Hold> {
-        let machine = target.machine;
+    fn sync_request(&mut self, target: &Target) -> Result<bool, Hold> {
+        let machine = &target.machine;
         let evaluation = self.evaluation;
         let is_marked = machine.annotation(names::REMEDIATION_REQUEST).is_some();
         let unmark = || Action::Mark(external::mark(machine, None));
@@ -200,11 +199,14 @@ impl<'a> Repairs<'a> {
             return Ok(false);
         }
 
-        let asks = |evaluation: &Evaluation<'_>| asks_with(&evaluation.policy, &kind);
-        let others = self.other_checks.iter().filter(|other| asks(&other.evaluation));
-        let others: Vec<_> = others.filter_map(|other| other.evaluation.target(machine)).collect();
+        let asks = |policy| asks_with(policy, &kind);
+        let others: Vec<_> = (self.other_checks.iter())
+            .filter(|other| asks(&other.policy))
+            .filter_map(|it| it.evaluation_for(machine, self.seen, self.now)?.target(machine))
+            .collect();
+        let is_asking = asks(&evaluation.policy);
         let in_flight = Hold::Requested { kind: kind.kind.clone() };
-        if !asks(evaluation) && !others.is_empty() {
+        if !is_asking && !others.is_empty() {
             return Err(in_flight);
         }
         let is_healthy = others.into_iter().chain([target]).all(|target| target.problem.is_none());
@@ -213,7 +215,7 @@ impl<'a> Repairs<'a> {
             Some(Presence::Present { uid }) if is_healthy => {
                 Action::Withdraw { kind, uid: uid.clone() }
             }
-            Some(Presence::Absent) if is_healthy || !asks(evaluation) => unmark(),
+            Some(Presence::Absent) if is_healthy || !is_asking => unmark(),
             Some(Presence::Absent) => return Ok(false),
             Some(_) => return Err(in_flight),
             None => return Err(Hold::RemediatorUnavailable),
@@ -223,11 +225,11 @@ impl<'a> Repairs<'a> {
     }
 
     /// Takes the action, unless a limit, the zone or the set's back-off is against it.
-    fn repair(&mut self, target: &Target<'_>, action: Action, why: &str) -> Result<(), Hold> {
+    fn repair(&mut self, target: &Target, action: Action, why: &str) -> Result<(), Hold> {
         if self.evaluation.is_over_limit() {
             return Err(Hold::OverLimit);
         }
-        let machine = target.machine;
+        let machine = &target.machine;
         if !target.is_terminating() {
             let node = target.node.as_ref();
             node.and_then(|node| self.zones.hold(machine, node, self.now)).map_or(Ok(()), Err)?;
@@ -259,7 +261,7 @@ impl<'a> Repairs<'a> {
 
     /// A Machine's own worker keeps the control plane's quorum through a deletion or a fencing, but it
     /// cannot hold a remediator back.
-    fn require_quorum(&self, target: &Target<'_>) -> Result<(), Hold> {
+    fn require_quorum(&self, target: &Target) -> Result<(), Hold> {
         let Some(node) = target.node.as_ref().filter(|node| node.is_control_plane()) else {
             return Ok(());
         };
@@ -267,25 +269,23 @@ impl<'a> Repairs<'a> {
         if node.is_ready() && self.plan.steps.iter().any(Step::is_repair) {
             return Err(Hold::Quorum("Another repair begins first".into()));
         }
-        let Observed { nodes, machines, .. } = self.seen;
-        quorum::require(Outage::Fencing, target.machine, node, nodes, &machines)
+        let machines = (self.seen.machines)(&Scope::everything());
+        quorum::require(Outage::Fencing, &target.machine, node, self.seen.nodes, &&*machines)
             .map_err(|blocked| Hold::Quorum(blocked.to_string()))
     }
 
     /// Every check that selects the Machine must be within its limit with this round's repairs counted.
     fn require_room_in_other_checks(&self, machine: &Arc<Machine>) -> Result<(), Hold> {
-        for OtherCheck { name, evaluation, .. } in
-            self.other_checks.iter().filter(|it| !it.is_paused)
-        {
-            if evaluation.target(machine).is_none() {
+        for other in self.other_checks.iter().filter(|it| !it.check.is_paused()) {
+            let Some(evaluation) = other.evaluation_for(machine, self.seen, self.now) else {
                 continue;
-            }
+            };
             let repairs = self.plan.steps.iter().filter(|step| step.is_repair());
             let begun = repairs.map(|step| &step.machine).chain([machine]);
             let lost =
                 begun.filter(|m| evaluation.target(m).is_some_and(Target::is_healthy)).count();
             if evaluation.unhealthy() + lost > evaluation.limit() {
-                return Err(Hold::OtherLimit { check: name.clone() });
+                return Err(Hold::OtherLimit { check: other.check.object.name_any() });
             }
         }
         Ok(())
@@ -297,7 +297,7 @@ fn asks_with(policy: &Policy, kind: &ObjectKind) -> bool {
 }
 
 /// OpenShift's rules. A v1beta1 check spares a control-plane Machine only if that has no owner.
-pub(super) fn deletable(target: &Target<'_>, policy: &Policy) -> Result<(), Hold> {
+pub(super) fn deletable(target: &Target, policy: &Policy) -> Result<(), Hold> {
     let owner = target.machine.controller().ok_or(Hold::NoOwner)?;
     let is_control_plane =
         machine_disruption::has_control_plane_role(target.machine.labels(), &target.machine.spec)

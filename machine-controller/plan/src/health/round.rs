@@ -16,7 +16,7 @@ use std::{
 
 use jiff::Timestamp;
 use kit_plan::{
-    Report,
+    Report, meta,
     time::{after, backoff},
 };
 
@@ -26,7 +26,7 @@ use crate::{
     round::{End, Failure, Next, Read, Request, Stages, Subject, View},
 };
 
-/// A plan looks at every Machine of the namespace, so changes are gathered for at least this long.
+/// A plan looks at every Machine that the check selects, so changes are gathered for at least this long.
 const DEBOUNCE: Duration = Duration::from_millis(250);
 /// How often a remediator's objects are read, since they are not watched.
 const POLL: Duration = Duration::from_secs(15);
@@ -200,12 +200,14 @@ impl HealthRound {
         let mut others = view.checks_in(namespace);
         let check = others.swap_remove(others.iter().position(|it| self.subject.is(&*it.object))?);
         let unreadable = view.unreadable_in(namespace);
-        let mut sets = view.sets_in(namespace).into_owned();
-        sets.retain(|set| !unreadable.contains(set.metadata.uid.as_deref().unwrap_or_default()));
+        let mut sets = view.sets_in(namespace);
+        if !unreadable.is_empty() {
+            sets.to_mut().retain(|set| !unreadable.contains(meta::uid(&set.metadata)));
+        }
         Some(plan(Observed {
             check: &check,
             others: &others,
-            machines: &view.machines_in(namespace),
+            machines: &|scope| view.machines_within(namespace, scope),
             unreadable: &unreadable,
             sets: &sets,
             nodes: view,

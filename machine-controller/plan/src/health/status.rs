@@ -91,7 +91,7 @@ impl<'a> StatusBuilder<'a> {
         self.stop((reason, message), Some("FailedValidate"))
     }
 
-    pub fn counts(&mut self, evaluation: &Evaluation<'_>) {
+    pub fn counts(&mut self, evaluation: &Evaluation) {
         let number = |count: usize| Some(i32::try_from(count).unwrap_or(i32::MAX));
         let total = evaluation.total();
         let unhealthy = evaluation.unhealthy();
@@ -114,7 +114,7 @@ impl<'a> StatusBuilder<'a> {
         self.judge(REMEDIATION_ALLOWED, fault, RESTRICTED);
     }
 
-    pub fn effective(&mut self, evaluation: &Evaluation<'_>, seen: Observed<'_>) {
+    pub fn effective(&mut self, evaluation: &Evaluation, seen: Observed<'_>) {
         match why_ineffective(evaluation, seen) {
             Some(why) => self.explain(EFFECTIVE, false, why, Some("CannotRemediate")),
             None => self.status.conditions.put(EFFECTIVE, None),
@@ -123,7 +123,7 @@ impl<'a> StatusBuilder<'a> {
 
     pub fn external(
         &mut self,
-        evaluation: &Evaluation<'_>,
+        evaluation: &Evaluation,
         found: &External,
         refusal: Option<&RefusedStep>,
     ) {
@@ -188,7 +188,7 @@ pub(super) fn why_never_effective(policy: &Policy) -> Option<Because> {
 }
 
 /// Why the check, or a part of it, can never act as things stand.
-fn why_ineffective(evaluation: &Evaluation<'_>, seen: Observed<'_>) -> Option<Because> {
+fn why_ineffective(evaluation: &Evaluation, seen: Observed<'_>) -> Option<Because> {
     let policy = &evaluation.policy;
     let total = evaluation.total();
     if let Some(why) = why_never_effective(policy) {

@@ -20,8 +20,8 @@ use crate::{
 };
 
 /// A Machine that a check selects.
-pub(super) struct Target<'a> {
-    pub machine: &'a Arc<Machine>,
+pub(super) struct Target {
+    pub machine: Arc<Machine>,
     pub node: Option<Arc<Node>>,
     pub problem: Option<Problem>,
 }
@@ -65,8 +65,8 @@ pub(super) fn node_of(machine: &Machine, seen: Observed<'_>) -> Result<Option<Ar
     found.map_err(|why| why.to_string())
 }
 
-impl<'a> Target<'a> {
-    pub fn examine(machine: &'a Arc<Machine>, policy: &Policy, seen: Observed<'_>) -> Self {
+impl Target {
+    pub fn examine(machine: &Arc<Machine>, policy: &Policy, seen: Observed<'_>) -> Self {
         let at_once = |cause| Some(Problem { cause, due: Some(Timestamp::MIN) });
         let node = node_of(machine, seen);
         let problem = match (&node, machine.node_ref()) {
@@ -84,7 +84,7 @@ impl<'a> Target<'a> {
                 due: started(machine).zip(policy.startup).map(|(at, limit)| after(at, limit)),
             }),
         };
-        Self { machine, node: node.ok().flatten(), problem }
+        Self { machine: machine.clone(), node: node.ok().flatten(), problem }
     }
 
     pub fn is_in_flight(&self) -> bool {

@@ -4,7 +4,7 @@
 //! fault is in the network or the control plane. Their workloads are likely well, and new Machines
 //! would not join.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{cell::OnceCell, collections::BTreeMap, sync::Arc, time::Duration};
 
 use actuator_api::labels;
 use jiff::Timestamp;
@@ -41,7 +41,14 @@ struct FailureDomain {
     ready: usize,
 }
 
-pub(super) struct Zones {
+/// Looks at the whole cluster, and so only as far as a question needs.
+pub(super) struct Zones<'a> {
+    seen: Observed<'a>,
+    every_node: OnceCell<Vec<Arc<Node>>>,
+    domains: OnceCell<Domains>,
+}
+
+struct Domains {
     /// The Nodes of the namespace's Machines.
     zones: BTreeMap<ZoneKey, FailureDomain>,
     /// Those of them outside the control plane. They reach the API server through a load balancer,
@@ -70,15 +77,48 @@ fn is_silent(machine: &Machine, node: &Node) -> bool {
         && machine.annotation(fence::ANNOTATION).is_none()
 }
 
-impl Zones {
-    pub fn survey(seen: Observed<'_>) -> Self {
+fn silent_since(node: &Node) -> Option<Timestamp> {
+    node.conditions.iter().find(|c| &*c.type_ == "Ready")?.since
+}
+
+/// Until when `other` still counts as silent, if it has come back since `began`.
+fn grace_of(other: &Node, began: Timestamp, now: Timestamp) -> Option<Timestamp> {
+    let Health::Ready { since } = other.health else { return None };
+    let has_returned = other.created < Some(began) && began < since;
+    has_returned.then(|| after(since, RECOVERY_GRACE)).filter(|end| now < *end)
+}
+
+impl<'a> Zones<'a> {
+    pub fn new(seen: Observed<'a>) -> Self {
+        Self { seen, every_node: OnceCell::new(), domains: OnceCell::new() }
+    }
+
+    /// Why the Machine's silence is no ground for a repair, if it is not.
+    pub fn hold(&self, machine: &Machine, node: &Node, now: Timestamp) -> Option<Hold> {
+        if !is_silent(machine, node) {
+            return None;
+        }
+        // Usually one Node has died by itself, and no Machine needs looking at to know that.
+        let every_node = self.every_node.get_or_init(self.seen.every_node);
+        let began = silent_since(node);
+        let may_count = |other: &&Arc<Node>| {
+            other.health == Health::Unreachable
+                || began.is_some_and(|began| grace_of(other, began, now).is_some())
+        };
+        every_node.iter().filter(may_count).nth(FEWEST - 1)?;
+        self.domains.get_or_init(|| Domains::survey(self.seen, every_node)).hold(machine, node, now)
+    }
+}
+
+impl Domains {
+    fn survey(seen: Observed<'_>, every_node: &[Arc<Node>]) -> Self {
         let mut zones = BTreeMap::<ZoneKey, FailureDomain>::new();
         let (mut workers, mut cluster) = (FailureDomain::default(), FailureDomain::default());
-        let mut others: BTreeMap<String, Arc<Node>> =
-            (seen.every_node)().into_iter().map(|node| (node.name.clone(), node)).collect();
-        for machine in seen.machines {
+        let mut others: BTreeMap<&str, &Arc<Node>> =
+            every_node.iter().map(|node| (node.name.as_str(), node)).collect();
+        for machine in &(seen.machines)(&kit_plan::Scope::everything()) {
             let Ok(Some(node)) = node_of(machine, seen) else { continue };
-            others.remove(&node.name);
+            others.remove(node.name.as_str());
             if machine.is_deleting() {
                 continue;
             }
@@ -95,9 +135,8 @@ impl Zones {
         Self { zones, workers, cluster }
     }
 
-    /// Why the Machine's silence is no ground for a repair, if it is not.
-    pub fn hold(&self, machine: &Machine, node: &Node, now: Timestamp) -> Option<Hold> {
-        let zone_key = is_silent(machine, node).then(|| zone_key(machine, node))?;
+    fn hold(&self, machine: &Machine, node: &Node, now: Timestamp) -> Option<Hold> {
+        let zone_key = zone_key(machine, node);
         let zone = self.zones.get(&zone_key)?;
         let mut domains = vec![(Scope::Zone(zone_key.1), zone)];
         // Where several Nodes still report, an outage elsewhere has not reached the zone.
@@ -130,14 +169,9 @@ impl FailureDomain {
 
     /// Until when most Nodes count as silent, including those that have come back since `node` went silent.
     fn returning_until(&self, node: &Node, now: Timestamp) -> Option<Timestamp> {
-        let began = node.conditions.iter().find(|c| &*c.type_ == "Ready")?.since?;
-        let returned = self.nodes.iter().filter_map(|other| match other.health {
-            Health::Ready { since } if other.created < Some(began) && began < since => {
-                Some(after(since, RECOVERY_GRACE))
-            }
-            _ => None,
-        });
-        let mut ends: Vec<Timestamp> = returned.filter(|end| now < *end).collect();
+        let began = silent_since(node)?;
+        let mut ends: Vec<_> =
+            self.nodes.iter().filter_map(|it| grace_of(it, began, now)).collect();
         ends.sort_by(|a, b| b.cmp(a));
         let mut counted = ends.into_iter().zip(self.silent + 1..);
         counted.find(|(_, count)| self.is_most(*count)).map(|(until, _)| until)

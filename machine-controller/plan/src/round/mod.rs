@@ -14,12 +14,18 @@ use std::{borrow::Cow, collections::VecDeque, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 pub use kit_plan::Failure;
-use kit_plan::{Parsed, Report, meta};
+use kit_plan::{Parsed, Report, Scope, meta};
 use kube::Resource;
 use machine_api::{Machine, MachineSet, deployment::MachineDeployment};
 
 pub use self::request::{Read, Request, Selection, Write};
 use crate::{budget::Budgets, node::Nodes};
+
+/// Looks Machines up. A plan asks for no more than it needs, since that decides its cost, and which changes
+/// call for another.
+pub trait Inventory {
+    fn machines_within(&self, namespace: &str, scope: &Scope) -> Vec<Arc<Machine>>;
+}
 
 /// The cache, as a round sees it. Each [`Read`] and [`Write`] must show in it once it has finished.
 pub trait View: Nodes + Budgets {
@@ -27,7 +33,6 @@ pub trait View: Nodes + Budgets {
     fn set(&self, key: &str) -> Option<Parsed<MachineSet>>;
     fn deployment(&self, key: &str) -> Option<Parsed<MachineDeployment>>;
     fn sets_in(&self, namespace: &str) -> Cow<'_, [Arc<MachineSet>]>;
-    fn machines_in(&self, namespace: &str) -> Cow<'_, [Arc<Machine>]>;
 }
 
 /// The object whose rounds these are. A later object of the same name is another subject.

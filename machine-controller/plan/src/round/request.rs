@@ -6,7 +6,7 @@ use k8s_openapi::{
     api::{coordination::v1::Lease, core::v1::ObjectReference},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use kit_plan::Event;
+use kit_plan::{Event, Scope};
 use kube::{Resource, core::Selector};
 use machine_api::{Machine, MachineSet, deployment::MachineDeployment};
 use serde_json::Value;
@@ -46,7 +46,7 @@ pub enum Read {
     Deployment(Arc<MachineDeployment>),
     /// One Node, by name.
     Node(Box<ObjectMeta>),
-    /// Every Node of the cluster, which is costly.
+    /// Every Node of the cluster.
     AllNodes,
     /// Every set of the namespace, whoever owns it.
     AllSets { namespace: String },
@@ -77,6 +77,8 @@ pub struct Selection {
     pub selector: Selector,
     /// The UIDs of Machines that the listing may lack only because they were relabelled.
     pub expected: HashSet<String>,
+    /// Contains all that it expects, unless the watch has since shown a change that took one out.
+    pub scope: Scope,
 }
 
 impl Selection {

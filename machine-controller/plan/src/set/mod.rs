@@ -17,7 +17,7 @@ use k8s_openapi::{
     api::core::v1::ObjectReference,
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
 };
-use kit_plan::patch;
+use kit_plan::{Scope, meta, patch};
 use kube::core::{Selector, SelectorExt};
 pub(crate) use machine_api::available_at;
 use machine_api::{
@@ -70,9 +70,15 @@ const NOT_INHERITED: &[&str] = &[
 #[derive(Clone, Copy)]
 pub struct Observed<'a> {
     pub set: &'a MachineSet,
-    /// Every Machine of its namespace.
+    /// At least the Machines of its [`scope`].
     pub machines: &'a [Arc<Machine>],
     pub nodes: &'a dyn Nodes,
+}
+
+/// The Machines that concern a set: those that it owns or selects.
+pub fn scope(set: &MachineSet) -> Scope {
+    let selectors = Vec::from_iter(selector(set));
+    Scope { selectors, ..Scope::owned_by(meta::uid(&set.metadata)) }
 }
 
 /// One write. Those of a round are independent of each other.
@@ -109,10 +115,8 @@ pub fn plan(seen: Observed<'_>) -> Vec<Change> {
     let wanted = wanted(seen.set);
     if members.len() < wanted {
         let naming = Naming::of(seen.set);
-        let taken = taken(seen);
-        let free = (naming.next..)
-            .map(|serial| naming.name(serial))
-            .filter(|n| !taken.contains(n.as_str()));
+        let is_taken = taken(seen);
+        let free = (naming.next..).map(|serial| naming.name(serial)).filter(|name| !is_taken(name));
         let count = (wanted - members.len()).saturating_sub(releases.withheld);
         return free.take(count.min(MOST_AT_ONCE)).map(Change::Create).collect();
     }
@@ -140,7 +144,7 @@ fn called_off(set: &MachineSet) -> Option<Value> {
 fn next_serial(seen: Observed<'_>, selector: &Selector) -> Option<Value> {
     let naming = Naming::of(seen.set);
     let taken = taken(seen);
-    let is_taken = |serial: &u64| taken.contains(naming.name(*serial).as_str());
+    let is_taken = |serial: &u64| taken(&naming.name(*serial));
     let store = |next: u64| {
         patch::annotations(json!({names::NEXT_SERIAL: next.to_string()}), &seen.set.metadata)
     };
@@ -258,8 +262,11 @@ pub(crate) fn members<'a>(seen: Observed<'a>, selector: &Selector) -> Vec<&'a Ar
     seen.machines.iter().filter(counts).collect()
 }
 
-fn taken(seen: Observed<'_>) -> HashSet<&str> {
-    seen.machines.iter().filter_map(|machine| machine.metadata.name.as_deref()).collect()
+/// Tells whether a Machine of the namespace has this name, be it the set's or not.
+fn taken(seen: Observed<'_>) -> impl Fn(&str) -> bool {
+    let namespace = meta::namespace(&seen.set.metadata);
+    let own: HashSet<&str> = seen.machines.iter().map(|it| meta::name(&it.metadata)).collect();
+    move |name| own.contains(name) || seen.nodes.has_machine(&format!("{namespace}/{name}"))
 }
 
 /// The Node that the Machine's status names, and not another that has since taken its name.

@@ -43,7 +43,7 @@ enum Stage {
 }
 
 fn observe<T>(view: &impl View, set: &MachineSet, plan: impl FnOnce(Observed<'_>) -> T) -> T {
-    let machines = view.machines_in(meta::namespace(&set.metadata));
+    let machines = view.machines_within(meta::namespace(&set.metadata), &super::scope(set));
     plan(Observed { set, machines: &machines, nodes: view })
 }
 
@@ -164,7 +164,8 @@ fn read_machines(seen: Observed<'_>) -> Option<Read> {
         seen.machines.iter().filter(|it| super::selects(&selector, it) && !it.is_deleting());
     let expected = cached.map(|machine| machine.uid().into()).collect();
     let namespace = meta::namespace(&seen.set.metadata).into();
-    Some(Read::SelectedMachines { namespace, selection: Selection { selector, expected } })
+    let selection = Selection { selector, expected, scope: super::scope(seen.set) };
+    Some(Read::SelectedMachines { namespace, selection })
 }
 
 fn replace_failed(set: &Arc<MachineSet>, Replacement { patch, delete, .. }: Replacement) -> Next {

@@ -18,6 +18,7 @@ mod health;
 mod join;
 mod machine_scenarios;
 mod model;
+mod narrowing;
 mod node;
 mod pace;
 mod propagation;

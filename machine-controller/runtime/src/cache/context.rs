@@ -79,7 +79,7 @@ impl Cache {
             overrides: context.overrides.only(),
         };
         *context.merged.lock() = context.observe(|seen| cluster::context(seen, sources)).into();
-        self.machines.wake_all_in("");
+        self.wake_callers_in("");
         context.clusters.wake_all_in("");
     }
 }

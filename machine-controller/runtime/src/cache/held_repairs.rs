@@ -1,12 +1,21 @@
 //! The repairs that health checks hold back, which the Machines' workers put in their statuses.
 
-use kit_plan::meta;
+use kit_plan::{Parsed, meta};
 use machine_api::Machine;
-use machine_plan::health::{Concerned, HealthView, HeldByCheck, Repair};
+use machine_plan::health::{Check, Concerned, HeldByCheck, Repair};
 
 use super::Cache;
 
 impl Cache {
+    /// Of both forms.
+    pub fn checks_in(&self, namespace: &str) -> Vec<Check> {
+        let of_each_form = self.checks.iter().flat_map(|(form, checks)| {
+            let check = |Parsed { object, unreadable }| Check { form: *form, object, unreadable };
+            checks.all_in(namespace).into_iter().map(check)
+        });
+        of_each_form.collect()
+    }
+
     pub fn repair_of(&self, machine: &Machine) -> Repair {
         let checks = self.checks_in(meta::namespace(&machine.metadata));
         self.held_repairs.lock().of(&machine.key(), &checks)

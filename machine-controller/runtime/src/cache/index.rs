@@ -10,6 +10,7 @@ use machine_plan::{
 };
 
 pub(super) const CONTROL_PLANE: &str = "control-plane";
+pub(super) const UNREADABLE: &str = "unreadable";
 
 pub(super) fn by_id(provider_id: &str) -> String {
     format!("id {provider_id}")
@@ -26,6 +27,10 @@ pub(super) fn by_node(name: &str) -> String {
 /// The user who asks for a certificate.
 pub(super) fn by_user(name: &str) -> String {
     format!("user {name}")
+}
+
+pub(super) fn unreadable<K>(object: &Parsed<K>) -> Vec<String> {
+    Vec::from_iter(object.unreadable.as_ref().map(|_| UNREADABLE.into()))
 }
 
 pub(super) fn machine_terms(machine: &Parsed<Machine>) -> Vec<String> {

@@ -60,7 +60,7 @@ impl Cache {
         let watch = |what, namespace| Watch::new(what, namespace, Need::IfPermitted);
         self.watch(configs, watch("JoinConfigs", namespace), |cache, change| {
             if change.new.is_none() {
-                cache.machines.wake_all_in(change.namespace());
+                cache.wake_callers_in(change.namespace());
             }
         });
         // A request may be over a megabyte.
@@ -88,7 +88,7 @@ impl Cache {
         let uid = config.uid().unwrap_or_default();
         let old = self.joining.verdicts.lock().insert(uid, (basis.clone(), verdict.clone()));
         if old.is_none_or(|(was, old)| was != basis || old.err() != verdict.err()) {
-            self.machines.wake_all_in(&config.namespace().unwrap_or_default());
+            self.wake_callers_in(&config.namespace().unwrap_or_default());
             self.joining.configs.wake(&kit_plan::key(&config.metadata));
         }
     }

@@ -4,11 +4,12 @@ mod context;
 mod held_repairs;
 mod index;
 mod joins;
+mod reader;
 mod view;
 mod wake;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -31,7 +32,7 @@ use machine_plan::{
 };
 use parking_lot::Mutex;
 
-pub(crate) use self::joins::Basis;
+pub(crate) use self::{joins::Basis, reader::Reader};
 
 type Data = BTreeMap<String, String>;
 
@@ -48,6 +49,8 @@ pub(crate) struct Cache {
     pub claims: Informer<Arc<Claim>>,
     /// Only their resourceVersions. A Secret's content is read when a call needs it.
     secrets: Informer<String>,
+    /// The keys of the Secrets that a worker has asked about since they last changed.
+    secrets_in_use: Mutex<HashSet<String>>,
     /// Whether each is being deleted.
     namespaces: Informer<bool>,
     /// Woken when a namespace's deletion begins.
@@ -74,11 +77,13 @@ pub(crate) struct Cache {
 impl Cache {
     pub fn new(client: &kube::Client) -> Arc<Self> {
         let older_checks = Informer::new::<v1alpha1::MachineHealthCheck>(|raw| Some(raw.parse()));
-        let node = |raw: &Raw| Some(Arc::new(raw.read::<core::Node>().0.into()));
+        let node = |raw: &Raw| Some(Arc::new(raw.read_node().into()));
         let stored = |raw: &Raw| Some(Stored { metadata: raw.metadata.clone(), data: raw.data() });
         Arc::new(Self {
-            machines: Informer::parsed().indexed_by(index::machine_terms),
-            sets: Informer::parsed(),
+            machines: (Informer::parsed().scoped())
+                .indexed_by(index::machine_terms)
+                .indexed_by(index::unreadable),
+            sets: Informer::parsed().indexed_by(index::unreadable),
             deployments: Informer::parsed(),
             budgets: Informer::parsed(),
             disruption_claims: Informer::new::<Lease>(|raw| Some(raw.metadata.clone().into())),
@@ -87,6 +92,7 @@ impl Cache {
             claims: Informer::new::<Claim>(|raw| Some(raw.parse().object))
                 .indexed_by(index::claim_terms),
             secrets: Informer::new::<Secret>(|raw| raw.metadata.resource_version.clone()),
+            secrets_in_use: Mutex::default(),
             namespaces: Informer::new::<Namespace>(|raw| {
                 Some(raw.metadata.deletion_timestamp.is_some())
             }),
@@ -109,12 +115,12 @@ impl Cache {
         let optional = |what| Watch::new(what, namespace, Need::Optional);
         self.watch(&self.machines, required("Machines"), wake::machine);
         self.watch(&self.sets, required("MachineSets"), wake::set);
-        self.watch(&self.deployments, optional("MachineDeployments"), wake::budgets);
+        self.watch(&self.deployments, optional("MachineDeployments"), wake::deployment);
         // Without the right to read these, planned work waits and says so, and all else goes on.
         let if_permitted = |what| Watch::new(what, namespace, Need::IfPermitted);
-        self.watch(&self.budgets, if_permitted("MachineDisruptionBudgets"), wake::planned_work);
+        self.watch(&self.budgets, if_permitted("MachineDisruptionBudgets"), wake::budget);
         let claims = if_permitted("the claims of planned work").named(machine_disruption::LEASE);
-        self.watch(&self.disruption_claims, claims, wake::planned_work);
+        self.watch(&self.disruption_claims, claims, wake::disruption_claims);
         self.watch(&self.nodes, Watch::new("Nodes", "", Need::Required), wake::node);
         self.watch(&self.claims, optional("IPAddressClaims"), wake::claim);
         self.watch(&self.secrets, required("Secrets").metadata_only(), wake::secret);
@@ -125,10 +131,10 @@ impl Cache {
         self.watch(&self.namespaces, namespaces, wake::namespace);
 
         let [(_, checks), (_, older_checks)] = &self.checks;
-        self.watch(checks, optional("MachineHealthChecks"), wake::checks);
-        self.watch(older_checks, optional("v1alpha1 MachineHealthChecks"), wake::checks);
+        self.watch(checks, optional("MachineHealthChecks"), wake::check);
+        self.watch(older_checks, optional("v1alpha1 MachineHealthChecks"), wake::check);
         let conditions = required(v1alpha1::CONFIG_MAP).named(v1alpha1::CONFIG_MAP);
-        self.watch(&self.unhealthy_conditions, conditions, wake::checks);
+        self.watch(&self.unhealthy_conditions, conditions, wake::all_checks);
 
         let fleet = Watch::new("the fleet report", own_namespace, Need::Required);
         self.watch(&self.fleet, fleet.named(machine_api::fleet::CONFIG_MAP), |cache, _| {
@@ -158,7 +164,25 @@ impl Cache {
     }
 
     pub fn secret_version(&self, namespace: &str, name: &str) -> Option<String> {
-        self.secrets.get(namespace, name)
+        let key = format!("{namespace}/{name}");
+        let version = self.secrets.get_by_key(&key);
+        self.secrets_in_use.lock().insert(key);
+        version
+    }
+
+    pub fn external_of(&self, check_uid: &str) -> Arc<External> {
+        self.external.lock().get(check_uid).cloned().unwrap_or_default()
+    }
+
+    /// Wakes all whose calls to a provider depend on something that has changed. An empty `namespace` means all.
+    pub fn wake_callers_in(&self, namespace: &str) {
+        self.machines.wake_all_in(namespace);
+        self.wake_templates_in(namespace);
+    }
+
+    pub fn wake_templates_in(&self, namespace: &str) {
+        self.sets.wake_all_in(namespace);
+        self.deployments.wake_all_in(namespace);
     }
 
     pub fn is_terminating(&self, namespace: &str) -> bool {

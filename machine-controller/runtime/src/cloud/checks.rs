@@ -18,6 +18,7 @@ use machine_plan::{
 use parking_lot::Mutex;
 
 use super::Cloud;
+use crate::cache::Cache;
 
 /// By the question's key.
 #[derive(Default)]
@@ -30,16 +31,28 @@ pub(crate) struct Check {
     call: Mutex<Option<RemoteHandle<()>>>,
 }
 
+impl Check {
+    /// Wakes the workers that may keep this check, if the change gives them something to show or to do.
+    fn update(&self, cache: &Cache, change: impl FnOnce(&mut Inquiry, Timestamp)) {
+        let mut inquiry = self.inquiry.lock();
+        let before = (inquiry.outcome(), inquiry.due());
+        change(&mut inquiry, Timestamp::now());
+        if (inquiry.outcome(), inquiry.due()) != before {
+            cache.wake_templates_in("");
+        }
+    }
+}
+
 impl Checks {
-    pub fn create_ended(&self, ticket: Ticket, outcome: Result<&Instance, &Error>) {
+    pub fn create_ended(&self, cache: &Cache, ticket: Ticket, outcome: Result<&Instance, &Error>) {
         for check in self.all().iter().filter(|it| it.question.create == ticket) {
-            check.inquiry.lock().create_ended(outcome, Timestamp::now());
+            check.update(cache, |inquiry, now| inquiry.create_ended(outcome, now));
         }
     }
 
-    pub fn sign_in_failed(&self, account: Account) {
+    pub fn sign_in_failed(&self, cache: &Cache, account: Account) {
         for check in self.all().iter().filter(|it| it.question.access.account == account) {
-            check.inquiry.lock().doubt(Timestamp::now());
+            check.update(cache, Inquiry::doubt);
         }
     }
 
@@ -71,7 +84,6 @@ impl Cloud {
     }
 
     async fn ask(self, access: Access, check: Weak<Check>) {
-        let namespace = access.scope.namespace.clone();
         let queue = self.queues.of(access.account);
         let answer = match queue.turn_to_check().await {
             Ok(_turn) => {
@@ -82,16 +94,10 @@ impl Cloud {
             Err(failed_sign_in) => Err(failed_sign_in),
         };
         let Some(check) = check.upgrade() else { return };
-        let mut inquiry = check.inquiry.lock();
-        let before = inquiry.outcome();
-        match answer {
-            Ok(report) => inquiry.answered(report, Timestamp::now()),
-            Err(error) => inquiry.shut_out(&check.question, error, Timestamp::now()),
-        }
-        if inquiry.outcome() != before {
-            self.cache.sets.wake_all_in(&namespace);
-            self.cache.deployments.wake_all_in(&namespace);
-        }
+        check.update(&self.cache, |inquiry, now| match answer {
+            Ok(report) => inquiry.answered(report, now),
+            Err(error) => inquiry.shut_out(&check.question, error, now),
+        });
     }
 
     async fn send_check(&self, access: Access) -> CheckReport {

@@ -93,7 +93,7 @@ impl Cloud {
         let mut reply = match verb {
             Verb::Create => {
                 let reply = client.create(request).await;
-                self.checks.create_ended(ticket, reply.outcome.as_ref());
+                self.checks.create_ended(&self.cache, ticket, reply.outcome.as_ref());
                 reply.map(found)
             }
             Verb::Exists | Verb::List => client.exists(request).await.map(present),
@@ -163,7 +163,7 @@ impl Cloud {
             sent.permit.end(sent.ticket, error);
         }
         if error.is_some_and(|error| error.is_failed_sign_in()) {
-            self.checks.sign_in_failed(sent.ticket.account);
+            self.checks.sign_in_failed(&self.cache, sent.ticket.account);
         }
         outcome
     }

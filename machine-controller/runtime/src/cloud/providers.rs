@@ -123,7 +123,7 @@ impl Providers {
         let is_changed = update(&mut Arc::make_mut(&mut self.seen.lock())[index], answer);
         if is_changed {
             self.metrics.provider_seen(&self.seen()[index]);
-            cache.machines.wake_all_in("");
+            cache.wake_callers_in("");
             cache.fleet_changed.wake();
         }
     }

@@ -148,7 +148,7 @@ impl Fixture {
         let seen = Observed {
             check: &check,
             others: &others,
-            machines: &self.fleet.machines,
+            machines: &|scope| scope.pick(&self.fleet.machines),
             unreadable: &self.unreadable,
             sets: &[Arc::new(self.fleet.set.clone())],
             nodes: &self.fleet.nodes,

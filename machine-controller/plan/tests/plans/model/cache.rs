@@ -7,7 +7,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kit_plan::Parsed;
+use kit_plan::{Parsed, Scope};
 use machine_api::{
     Machine, MachineSet, deployment::MachineDeployment, health_check::MachineHealthCheck,
     ipam::Claim,
@@ -15,7 +15,7 @@ use machine_api::{
 use machine_plan::{
     health::{Check, External, Form, HealthView},
     node::{self, Node},
-    round::{self, Read},
+    round::{self, Inventory, Read},
     set,
 };
 
@@ -153,6 +153,12 @@ fn parsed<T>(of: &View<T>, key: &str) -> Option<Parsed<T>> {
     Some(Parsed { object: of.rows.get(key.strip_prefix("ns/")?)?.clone(), unreadable: None })
 }
 
+impl Inventory for Cache {
+    fn machines_within(&self, _: &str, scope: &Scope) -> Vec<Arc<Machine>> {
+        scope.pick(self.machines.rows.values())
+    }
+}
+
 impl round::View for Cache {
     fn set(&self, key: &str) -> Option<Parsed<MachineSet>> {
         parsed(&self.sets, key)
@@ -164,10 +170,6 @@ impl round::View for Cache {
 
     fn sets_in(&self, _: &str) -> Cow<'_, [Arc<MachineSet>]> {
         self.sets.rows.values().cloned().collect()
-    }
-
-    fn machines_in(&self, _: &str) -> Cow<'_, [Arc<Machine>]> {
-        self.machines.rows.values().cloned().collect()
     }
 }
 

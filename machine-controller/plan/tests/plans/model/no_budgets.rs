@@ -2,14 +2,21 @@
 
 use std::sync::Arc;
 
-use kit_plan::Parsed;
-use machine_api::{budget::MachineDisruptionBudget, deployment::MachineDeployment};
+use kit_plan::{Parsed, Scope};
+use machine_api::{Machine, budget::MachineDisruptionBudget, deployment::MachineDeployment};
 use machine_disruption::Claims;
-use machine_plan::budget::Budgets;
+use machine_plan::{budget::Budgets, round::Inventory};
 
 use super::{Snapshot, cache::Cache};
 
 pub struct NoBudgets;
+
+/// With no budget, the gate needs no Machines but the deployment's own.
+impl Inventory for NoBudgets {
+    fn machines_within(&self, _: &str, _: &Scope) -> Vec<Arc<Machine>> {
+        Vec::new()
+    }
+}
 
 macro_rules! without_budgets {
     ($($view:ty),*) => {$(

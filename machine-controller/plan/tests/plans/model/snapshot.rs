@@ -7,12 +7,12 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kit_plan::Parsed;
+use kit_plan::{Parsed, Scope};
 use machine_api::{Machine, MachineSet, deployment::MachineDeployment};
 use machine_plan::{
     health::{Check, External, HealthView},
     node::{self, Node},
-    round::{End, Failure, Request, Round, Stages, Step, View},
+    round::{End, Failure, Inventory, Request, Round, Stages, Step, View},
 };
 
 use super::Nodes;
@@ -70,6 +70,12 @@ impl node::Nodes for Snapshot {
     }
 }
 
+impl Inventory for Snapshot {
+    fn machines_within(&self, _: &str, scope: &Scope) -> Vec<Arc<Machine>> {
+        scope.pick(&self.machines)
+    }
+}
+
 impl View for Snapshot {
     fn set(&self, key: &str) -> Option<Parsed<MachineSet>> {
         let object = self.sets.iter().find(|set| kit_plan::key(&set.metadata) == key)?.clone();
@@ -83,10 +89,6 @@ impl View for Snapshot {
 
     fn sets_in(&self, _: &str) -> Cow<'_, [Arc<MachineSet>]> {
         Cow::Borrowed(&self.sets)
-    }
-
-    fn machines_in(&self, _: &str) -> Cow<'_, [Arc<Machine>]> {
-        Cow::Borrowed(&self.machines)
     }
 }
 
