@@ -204,6 +204,8 @@ async fn promise_11_a_budget_keeps_both_to_its_window_and_its_one_place() -> Res
         pool.waits("DoNotDisrupt", "Pod default/job").await;
         pool_waits(rig, "DoNotDisrupt", "Pod default/job").await;
         assert_eq!(pool.has([1, 2]).await[0], old[..1]);
+        // No budget holds a person's cordon back, so the last replacement must have booted first.
+        rig.until("three Nodes", async || holds!(rig.list(Nodes).await?.len() == 3)).await;
         rig.kubectl(&format!("cordon {}", old[0])).await?;
         rig.until("the budget to name the cordon", async || {
             let status = &rig.get(BUDGETS, "workers").await?["status"];
