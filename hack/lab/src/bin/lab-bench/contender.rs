@@ -9,8 +9,10 @@ use anyhow::{Context, Result, ensure};
 use lab::{Cluster, Process, eventually, repo_root};
 use serde_json::Value;
 
+use crate::programs;
+
 /// Only this user's requests are counted as the controllers'.
-pub const USER: &str = "machine-controller";
+pub const USER: &str = programs::CONTROLLER;
 const PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Contender {
@@ -36,20 +38,9 @@ async fn read_set(cluster: &Cluster, file: &Path) -> Result<Value> {
 
 impl Contender {
     pub async fn millwright(cluster: &Cluster) -> Result<Self> {
-        let socket = format!("unix://{}/kubemark.sock", cluster.dir().display());
-        let kubeconfig = |user| anyhow::Ok(cluster.kubeconfig_for(user)?.display().to_string());
-        let provider = ["serve", "--listen", &socket, "--kubeconfig", &kubeconfig("provider")?];
-        let cloud = ["--call-latency=200ms", "--no-heartbeats", "--log-level=debug"];
-        let provider = cluster.spawn("actuator-kubemark", provider.iter().chain(&cloud))?;
-        let args = ["--kubeconfig", &kubeconfig(USER)?, "--provider", &socket];
-        let controller = cluster.spawn("machine-controller", args)?;
-        eventually("the controller to serve", Duration::from_secs(60), async || {
-            let log = controller.log();
-            let is_up = log.contains("serving") && log.contains("is answering");
-            ensure!(is_up, "{}\n{}", controller.tail(), provider.tail());
-            Ok(())
-        })
-        .await?;
+        let provider = programs::kubemark(cluster, &["--call-latency=200ms", "--log-level=debug"])?;
+        let kubeconfig = cluster.kubeconfig_for(USER)?;
+        let controller = programs::controller(cluster, &provider, &kubeconfig, &[]).await?;
         Ok(Self {
             name: "Millwright with kubemark".into(),
             pids: vec![controller.pid()],

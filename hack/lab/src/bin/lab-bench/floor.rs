@@ -10,8 +10,8 @@ use crate::api::{Objects, many};
 use crate::{NAMESPACE, contender};
 
 pub async fn measure(cluster: &Cluster, count: u32) -> Result<Duration> {
-    let machines = Objects::machine_api(cluster.client(), "machines");
-    let nodes = Objects::at(cluster.client(), "/api/v1/nodes");
+    let machines = Objects::of(cluster.client(), "machines");
+    let nodes = Objects::of(cluster.client(), "nodes");
     let template = contender::example_set(cluster).await?["spec"]["template"].take();
     let began = Instant::now();
     many(count, async |number| {

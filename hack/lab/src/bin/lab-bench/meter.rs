@@ -25,14 +25,28 @@ pub fn usage(pids: &[u32]) -> Result<Usage> {
         };
         let (stat, status) = (read("stat")?, read("status")?);
         // utime and stime. The name before them may hold spaces and brackets.
-        for ticks in stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2)
-        {
-            sum.cpu_seconds += ticks.parse::<f64>()? / TICKS_A_SECOND;
-        }
+        let ticks = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+        let ticks = ticks.map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+        // Both can only fall short: ticks are rounded down, and the finer count lacks threads that have ended.
+        sum.cpu_seconds += seconds_of_threads(*pid)?.max(ticks / TICKS_A_SECOND);
         sum.mebibytes += mebibytes(&status, "VmRSS")?;
         sum.peak_mebibytes += mebibytes(&status, "VmHWM")?;
     }
     Ok(sum)
+}
+
+/// The CPU time of the process's present threads, which the scheduler counts in nanoseconds.
+fn seconds_of_threads(pid: u32) -> Result<f64> {
+    let mut nanoseconds = 0.0;
+    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+        let thread = thread?.path();
+        match fs::read_to_string(thread.join("schedstat")) {
+            Ok(text) => nanoseconds += text.split(' ').next().unwrap_or_default().parse::<f64>()?,
+            Err(_) if !thread.exists() => {}
+            Err(error) => return Err(error).context("cannot read a thread's schedstat in /proc"),
+        }
+    }
+    Ok(nanoseconds / 1e9)
 }
 
 pub fn hardware() -> Result<String> {

@@ -20,7 +20,7 @@ pub async fn measure(cluster: &Cluster, count: u32) -> Result<()> {
     };
     let contender = Contender::millwright(cluster).await?;
     show("before", &contender).await?;
-    let pods = Objects::at(cluster.client(), "/api/v1/namespaces/default/pods");
+    let pods = Objects::of(cluster.client(), "pods");
     many(count, async |number| {
         let containers = json!([{"name": "main", "image": "none"}]);
         let spec = json!({"nodeName": format!("node-{}", number / 100), "containers": containers});
@@ -30,7 +30,5 @@ pub async fn measure(cluster: &Cluster, count: u32) -> Result<()> {
     show("after", &contender).await?;
 
     drop(contender);
-    // Its log says whether it serves.
-    std::fs::remove_file(cluster.dir().join("machine-controller.log"))?;
     show("restarted", &Contender::millwright(cluster).await?).await
 }

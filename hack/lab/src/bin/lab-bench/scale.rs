@@ -1,4 +1,8 @@
-//! One contender's scale-up, rest and scale-down.
+//! A MachineSet's scale-up, rest and scale-down.
+//!
+//! ```text
+//! floor ─> empty ─> 0 → N ─> idle ─> N → 0        each contender on a control plane of its own
+//! ```
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -13,14 +17,12 @@ use tokio::time::sleep;
 use crate::api::Objects;
 use crate::contender::{Contender, USER};
 use crate::meter::{self, Usage};
-use crate::{Options, row};
+use crate::{Options, Scenario, floor, resync, row};
 
 const POLL: Duration = Duration::from_millis(250);
 /// A phase is over once the controllers have written nothing for this long, Leases aside.
 const QUIET: Duration = Duration::from_secs(3);
 const DEADLINE: Duration = Duration::from_secs(3600);
-/// Millwright's default. It looks at the start of each such period of the clock.
-const RESYNC: i64 = 60;
 
 struct Run<'a> {
     cluster: &'a Cluster,
@@ -36,15 +38,32 @@ struct Mark {
     calls: usize,
 }
 
-pub async fn measure(
+pub async fn measure(options: &Options, machines: u32) -> Result<()> {
+    println!("\n{machines} Machines");
+    let floor = floor::measure(&options.cluster(true).await?, machines).await?;
+    row("floor", format!("{:.1} s", floor.as_secs_f64()));
+    let programs = options.contender.iter().map(Some);
+    for program in programs.chain(options.contender.is_empty().then_some(None)) {
+        let cluster = options.cluster(true).await?;
+        let contender = match program {
+            Some(program) => Contender::start(&cluster, program).await?,
+            None if options.attach => Contender::attach(&cluster).await?,
+            None => Contender::millwright(&cluster).await?,
+        };
+        println!("\n{machines} Machines, {}", contender.name);
+        measure_contender(&cluster, contender, machines, floor, options).await?;
+    }
+    Ok(())
+}
+
+async fn measure_contender(
     cluster: &Cluster,
     contender: Contender,
     count: u32,
     floor: Duration,
     options: &Options,
 ) -> Result<()> {
-    let [sets, machines] =
-        ["machinesets", "machines"].map(|p| Objects::machine_api(cluster.client(), p));
+    let [sets, machines] = ["machinesets", "machines"].map(|p| Objects::of(cluster.client(), p));
     let mut set = contender.set.clone();
     let name = set["metadata"]["name"].as_str().context("the MachineSet has no name")?.to_owned();
     let mut run = Run { cluster, contender, machines: count, floor };
@@ -66,13 +85,11 @@ pub async fn measure(
     .await?;
     run.report(&format!("0 → {count}"), &mark).await?;
 
-    if !options.no_idle {
-        // Machines that were looked at within the last quarter of a period skip their turn.
-        let now = Timestamp::now().as_second();
-        let tick = (now + RESYNC / 4 + 2).div_euclid(RESYNC) * RESYNC + RESYNC;
-        sleep(Duration::from_secs((tick - now - 2).unsigned_abs())).await;
+    // The scenario `idle` measures the same, on a larger fleet.
+    if !options.no_idle && !options.runs(Scenario::Idle) {
+        resync::wait_for_whole_period().await;
         let mark = run.mark()?;
-        sleep(Duration::from_secs(RESYNC.unsigned_abs())).await;
+        sleep(resync::PERIOD).await;
         run.report_idle(&mark)?;
     }
 
@@ -144,12 +161,12 @@ impl Run<'_> {
         let writes = self.requests_since(mark)?.iter().filter(|r| r.is_write()).count();
         let usage = meter::usage(&self.contender.pids)?;
         let cpu = usage.cpu_seconds - mark.usage.cpu_seconds;
-        let memory = usage.mebibytes;
+        let (seconds, memory) = (resync::PERIOD.as_secs(), usage.mebibytes);
         let calls = self.contender.calls().map(|calls| tally(calls.into_iter().skip(mark.calls)));
         let calls = calls.map(|calls| format!("; calls {calls:?}")).unwrap_or_default();
         row(
             "idle",
-            format!("in {RESYNC} s: {writes} writes{calls}; CPU {cpu:.2} s; {memory:.1} MiB"),
+            format!("in {seconds} s: {writes} writes{calls}; CPU {cpu:.2} s; {memory:.1} MiB"),
         );
         Ok(())
     }
