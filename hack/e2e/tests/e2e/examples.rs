@@ -1,4 +1,4 @@
-//! The example providers, as their authors would run them, and the last release's.
+//! The example providers, as their authors would run them, and each release's.
 
 use std::{
     fs,
@@ -11,7 +11,7 @@ use lab::Process;
 
 use crate::rig::*;
 
-/// The last release's Python example and its manifest, unchanged.
+/// Release 0.1's Python example and its manifest, unchanged.
 const RELEASED: &str = "hack/stored/python/0.1";
 
 fn read(file: impl AsRef<Path>) -> Result<String> {
@@ -28,7 +28,7 @@ async fn serve(rig: &Rig, mut provider: Command) -> Result<(Process, String)> {
     Ok((provider, url))
 }
 
-/// Runs the suite with the last release's flags alone.
+/// Runs the suite with release 0.1's flags alone.
 async fn conforms(rig: &Rig, url: &str, manifest: &str) -> Result<()> {
     let file = rig.cluster.dir().join("set.yaml");
     fs::write(&file, manifest)?;
@@ -154,13 +154,24 @@ async fn the_python_example_passes_every_case_of_its_calls_and_serves_a_set() ->
 }
 
 #[tokio::test]
-async fn the_last_releases_python_example_conforms_and_serves_a_set() -> Result<()> {
+async fn the_python_example_of_0_1_conforms_and_serves_a_set() -> Result<()> {
     let rig = Setup::default().start().await?;
     let protocol = "--descriptor_set_in=proto/released/0.1.binpb";
     let python = Python::set_up(&rig, RELEASED, protocol).await?;
     let provider = serve(&rig, python.provider()).await?;
     let manifest = read(format!("{RELEASED}/machine-set.yaml"))?;
     conforms(&rig, &provider.1, &manifest).await?;
+    serves_a_set(rig, provider, &manifest, async || python.servers().await).await
+}
+
+#[tokio::test]
+async fn the_python_example_of_0_2_serves_a_set() -> Result<()> {
+    let rig = Setup::default().start().await?;
+    let example = "hack/stored/python/0.2";
+    let protocol = "--descriptor_set_in=proto/released/0.2.binpb";
+    let python = Python::set_up(&rig, example, protocol).await?;
+    let provider = serve(&rig, python.provider()).await?;
+    let manifest = read(format!("{example}/machine-set.yaml"))?;
     serves_a_set(rig, provider, &manifest, async || python.servers().await).await
 }
 

@@ -8,3 +8,8 @@ mod v0_1 {
     mod calls;
     mod example;
 }
+
+mod v0_2 {
+    mod calls;
+    mod example;
+}

@@ -44,16 +44,6 @@ fn a_pool_keeps_its_rendered_name() {
             world.put(kind, "given", json!({"spec": spec}));
         }
         world.settle();
-        eprintln!(
-            "DBG {} {:?} {} {}",
-            world.target("worker"),
-            world.rendered("worker").files.keys(),
-            world.get(Kind::Kubelet, "given")["status"],
-            world.get(Kind::Runtime, "given")["status"]
-        );
-        if true {
-            continue;
-        }
         assert_eq!(world.target("worker"), sample["name"]);
     }
 }

@@ -3,7 +3,7 @@
 use machine_api::{MachineSet, fence::Fence, fleet::Report};
 use machine_plan::{
     deployment::{self, Change},
-    join::token::{Key, Token},
+    join::token::{self, Key, Token},
     record::Record,
     round::Write,
     set,
@@ -27,6 +27,19 @@ fn stored_records_open_whole() {
 fn a_machine_keeps_its_token() {
     for (byte, uid, token) in stored::samples::<(u8, String, String)>("bootstrap token") {
         assert_eq!(Token::derive(&Key([byte; 32]), &uid).expose(), token);
+    }
+}
+
+/// Or an upgrade would lose the tokens' key, or the claims on a budget.
+#[test]
+fn shared_objects_keep_their_names() {
+    let names = json!({
+        "join key": format!("{}/{}", token::NAMESPACE, token::KEY_SECRET),
+        "tokens' group": token::GROUP,
+        "claims' Lease": machine_disruption::LEASE,
+    });
+    for stored in stored::samples::<Value>("names that outlive a process") {
+        stored::assert_kept(&stored, &names);
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::{Resource, ResourceExt};
 use machine_api::{
     DeletePolicy, Machine,
-    deployment::{BEFORE_EDIT, CHANGE_CAUSE},
+    deployment::{BEFORE_EDIT, CHANGE_CAUSE, OWN_DELETE_POLICY},
     names::DRAIN_TIMEOUT,
 };
 use machine_plan::{
@@ -317,6 +317,9 @@ fn a_delete_policy_goes_to_every_set_and_each_gets_its_own_back() {
     edit(&mut site, json!({"deletePolicy": "Random"}));
     edit(&mut site, json!({"deletePolicy": "Newest"}));
     assert_eq!(policies(&site), [Some(Newest); 2]);
+    let stored = stored::samples::<Value>("set's own delete policy");
+    let own = site.sets.iter().map(|set| set.annotations()[OWN_DELETE_POLICY].clone());
+    assert_eq!(Vec::from_iter(own), Vec::from_iter(stored.iter().map(Value::to_string)));
     edit(&mut site, json!({"deletePolicy": null}));
     assert_eq!((policies(&site), site.names()), (vec![Some(Oldest), None], machines));
 }
