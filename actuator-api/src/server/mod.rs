@@ -1,15 +1,20 @@
 //! The provider's end of the protocol: listening, health, reflection and a clean stop.
 
 mod service;
+mod silence;
 mod socket;
 
 use std::{io, path::Path, sync::Arc, time::Duration};
 
 use actuator_api_tls::{Acceptor, Identity, Port};
-use futures::FutureExt;
+use futures::{FutureExt, TryStreamExt};
 use tonic::{Request, Status, service::InterceptorLayer};
 
-use self::{service::Service, socket::Socket};
+use self::{
+    service::Service,
+    silence::{LONGEST_SILENCE, PING_AFTER, Timed},
+    socket::Socket,
+};
 use crate::{
     Actuator, Endpoint, TransportError, endpoint::root_cause,
     wire::v1::actuator_server::ActuatorServer,
@@ -103,6 +108,8 @@ async fn answer(
     };
     let router = tonic::transport::Server::builder()
         .timeout(LONGEST_CALL)
+        .http2_keepalive_interval(Some(PING_AFTER))
+        .http2_keepalive_timeout(Some(LONGEST_SILENCE - PING_AFTER))
         .layer(InterceptorLayer::new(move |request| let_in(identity.as_deref(), request)))
         .add_service(ActuatorServer::new(Service(actuator)))
         .add_service(health_service)
@@ -116,10 +123,12 @@ async fn answer(
     }
     .shared();
     let serving = match listener {
-        Listener::Unix(socket) => router.serve_with_incoming_shutdown(socket, stop.clone()).boxed(),
+        Listener::Unix(socket) => {
+            router.serve_with_incoming_shutdown(socket.map_ok(Timed::new), stop.clone()).boxed()
+        }
         Listener::Tls(acceptor, _) => {
             let incoming = futures::stream::unfold(acceptor, |mut acceptor| async move {
-                Some((io::Result::Ok(acceptor.accept().await.0), acceptor))
+                Some((io::Result::Ok(Timed::new(acceptor.accept().await.0)), acceptor))
             });
             router.serve_with_incoming_shutdown(incoming, stop.clone()).boxed()
         }

@@ -1,9 +1,13 @@
 //! Unix sockets, the standard services, and stopping.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
 
 use actuator_api::{server::Server, *};
 use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::timeout,
+};
 use tonic::transport::Channel;
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
@@ -123,5 +127,24 @@ async fn reflection_gives_the_service_and_its_imports() {
     for symbol in [SERVICE, "google.protobuf.Duration"] {
         let answer = ask(MessageRequest::FileContainingSymbol(symbol.into())).await;
         assert!(matches!(answer, MessageResponse::FileDescriptorResponse(_)), "{answer:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_caller_that_goes_silent_is_dropped() {
+    const PREFACE_AND_SETTINGS: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+    let (dir, _server, _client) = connected().await;
+    tokio::time::pause();
+    for sent in [&[][..], &PREFACE_AND_SETTINGS[..9], PREFACE_AND_SETTINGS] {
+        let mut caller = tokio::net::UnixStream::connect(dir.path().join("p.sock")).await.unwrap();
+        caller.write_all(sent).await.unwrap();
+        // The paused clock jumps to the next timer whenever the sockets have nothing to say yet.
+        let mut is_dropped = false;
+        for _ in 0..30 {
+            let mut heard = Vec::new();
+            is_dropped |=
+                timeout(Duration::from_secs(1), caller.read_to_end(&mut heard)).await.is_ok();
+        }
+        assert!(is_dropped, "{}", sent.escape_ascii());
     }
 }

@@ -4,11 +4,13 @@
 //! kubelet ─> /healthz, /readyz
 //! ```
 
+mod connection;
+
 use std::{io, net::SocketAddr, sync::Arc};
 
 use actuator_api_tls::{Acceptor, Connection, Port};
 use anyhow::Context;
-use axum::{Router, http::StatusCode, routing::get};
+use axum::{Router, http::StatusCode, routing::get, serve::Listener};
 
 pub use actuator_api_tls::Identity;
 
@@ -31,20 +33,30 @@ pub async fn serve_probes(
 }
 
 /// Serves `routes` in the background. As in Go, `:8081` means every interface, and `0` means off.
+///
+/// A client that stalls is dropped. Only a route that reads a request's body must limit that itself.
 pub async fn serve(address: &str, routes: Router) -> io::Result<()> {
     if address == "0" {
         return Ok(());
     }
     let listener = reserve(address).await?.open()?;
-    tokio::spawn(axum::serve(listener, routes).into_future());
+    tokio::spawn(accept(listener, routes));
     Ok(())
 }
 
 /// The same over TLS, with a certificate that may change meanwhile.
 pub async fn serve_tls(address: &str, identity: Arc<Identity>, routes: Router) -> io::Result<()> {
     let acceptor = Acceptor::open(reserve(address).await?, identity)?;
-    tokio::spawn(axum::serve(TlsListener(acceptor), routes).into_future());
+    tokio::spawn(accept(TlsListener(acceptor), routes));
     Ok(())
+}
+
+/// `axum::serve` would wait for a stalled client for ever.
+async fn accept(mut listener: impl Listener, routes: Router) {
+    loop {
+        let (stream, _) = listener.accept().await;
+        tokio::spawn(connection::serve(stream, routes.clone()));
+    }
 }
 
 async fn reserve(address: &str) -> io::Result<Port> {
@@ -54,7 +66,7 @@ async fn reserve(address: &str) -> io::Result<Port> {
 
 struct TlsListener(Acceptor);
 
-impl axum::serve::Listener for TlsListener {
+impl Listener for TlsListener {
     type Io = Connection;
     type Addr = SocketAddr;
 
