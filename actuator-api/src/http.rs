@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use reqwest::{Certificate, Client, ClientBuilder, Url, header::HeaderMap, redirect::Policy};
+use reqwest::{
+    Certificate, Client, ClientBuilder, Response, Url, header::HeaderMap, redirect::Policy,
+};
 
 pub use crate::deadline::in_time;
 use crate::{Context, Error, ErrorKind, Lookups, Result, endpoint::root_cause, text};
 
 /// Short enough that a call can still answer, with its checkpoint, within the controller's deadline.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
+
+/// Some clouds list every instance in one reply.
+const LARGEST_REPLY: usize = 128 << 20;
 
 /// A client that trusts the system's certificates and the context's CA bundle, honours `HTTPS_PROXY`
 /// and `NO_PROXY`, and neither retries nor follows a redirect. Making one is slow: see [`Clients`].
@@ -72,6 +77,30 @@ pub fn url(base: &Url, segments: impl IntoIterator<Item: AsRef<str>>) -> Result<
     Ok(url)
 }
 
+/// A reply's body, of at most 128 MiB. A Secret may name any server as the cloud's endpoint.
+pub async fn body(reply: Response) -> Result<Vec<u8>> {
+    body_within(reply, LARGEST_REPLY).await
+}
+
+/// The same as text, with U+FFFD for whatever is not UTF-8.
+pub async fn body_text(reply: Response) -> Result<String> {
+    let text = String::from_utf8(body(reply).await?);
+    Ok(text.unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+}
+
+async fn body_within(mut reply: Response, limit: usize) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = reply.chunk().await.map_err(no_answer)? {
+        if body.len() + chunk.len() > limit {
+            let host = reply.url().host_str().unwrap_or("the cloud");
+            let why = format!("the reply from {host} is larger than {} MiB", limit >> 20);
+            return Err(ErrorKind::Unavailable.because(why));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
 /// The error for a request that got no answer. It names the host, and never the path or query.
 pub fn no_answer(error: reqwest::Error) -> Error {
     let host = error.url().and_then(|url| url.host_str()).unwrap_or("the cloud").to_owned();
@@ -87,6 +116,14 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_reply_is_read_up_to_the_limit() {
+        let reply = |size| Response::from(tonic::codegen::http::Response::new(vec![7u8; size]));
+        assert_eq!(body_within(reply(1 << 20), 1 << 20).await.unwrap(), vec![7; 1 << 20]);
+        let error = body_within(reply((1 << 20) + 1), 1 << 20).await.unwrap_err();
+        assert!(error.message.ends_with("is larger than 1 MiB"), "{error}");
+    }
 
     #[test]
     fn a_segment_stays_one_segment() {

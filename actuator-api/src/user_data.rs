@@ -1,6 +1,8 @@
 //! What an instance boots with: its format, and the errors for user data that cannot be delivered.
 
-use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
 
 use crate::{Error, ErrorKind, Result, Scope, Secret, SecretPurpose, text};
 
@@ -47,7 +49,7 @@ impl UserDataFormat {
         let decoded = text::decode(bytes);
         let text = decoded.as_deref().map_or(bytes, str::as_bytes).trim_ascii_start();
         let head = text[..text.len().min(HEAD_BYTES)].to_ascii_lowercase();
-        let is_ignition = |config: Map<String, Value>| config.contains_key("ignition");
+        let is_ignition = |config: BTreeMap<String, IgnoredAny>| config.contains_key("ignition");
         if bytes.starts_with(b"\x1f\x8b") {
             Self::Gzip
         } else if serde_json::from_slice(text).is_ok_and(is_ignition) {

@@ -1,6 +1,6 @@
 //! The verdict on a providerSpec.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use crate::{AddressClaim, Error, ErrorKind, SecretRef};
 
@@ -20,7 +20,7 @@ pub struct Validation {
 }
 
 /// How much a problem matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 #[display(rename_all = "lowercase")]
 pub enum Severity {
     /// Nothing is wrong, but the reader may want to know.
@@ -33,7 +33,7 @@ pub enum Severity {
 
 /// Something wrong with, or worth knowing about, one field of a spec. It prints with its path from
 /// the root of a Machine.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Problem {
     /// From the root of the providerSpec, such as `blockDevices[0].ebs.iops`; empty for the whole.
     pub path: String,
@@ -72,6 +72,25 @@ impl Problems {
 
     fn add(&mut self, severity: Severity, path: String, message: String) {
         self.0.push(Problem { path, message, severity });
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The first `most` of each severity, and then one that counts the rest.
+    pub(crate) fn at_most(self, most: usize) -> Self {
+        let mut counts = BTreeMap::<Severity, usize>::new();
+        let mut kept = Self::default();
+        for problem in self.0 {
+            let count = counts.entry(problem.severity).or_default();
+            *count += 1;
+            kept.extend((*count <= most).then_some(problem));
+        }
+        for (severity, count) in counts.into_iter().filter(|(_, count)| *count > most) {
+            kept.add(severity, String::new(), format!("has {} more {severity}s", count - most));
+        }
+        kept
     }
 
     /// All of them.

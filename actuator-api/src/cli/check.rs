@@ -1,6 +1,12 @@
 //! `check FILE…`: the call `Check` for each Machine or set, with files in place of a cluster.
 
-use std::{collections::BTreeMap, fmt::Display, io::Write, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    io::Write,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use serde_json::Value;
 
@@ -29,29 +35,32 @@ pub(super) struct Inputs {
 }
 
 /// What the files say of the cluster.
-struct Cluster {
+struct Cluster<'a> {
     objects: Vec<Value>,
     /// The file that each object is from.
-    origins: Vec<PathBuf>,
+    origins: Vec<&'a Path>,
+    /// For each name, where the Secrets of that name are among the objects.
+    secrets: BTreeMap<String, Vec<usize>>,
     id: Option<ClusterId>,
     documents: BTreeMap<String, String>,
 }
 
-impl Cluster {
-    fn read(inputs: &Inputs) -> Result<Self, Failure> {
+impl<'a> Cluster<'a> {
+    fn read(inputs: &'a Inputs) -> Result<Self, Failure> {
         let mut objects = Vec::new();
         let mut origins = Vec::new();
         let mut documents = BTreeMap::new();
+        let mut allowance = manifest::Allowance::default();
         for path in &inputs.files {
             let in_file = |why| format!("{}: {why}", path.display());
-            let found = manifest::read(path).map_err(in_file)?;
+            let found = manifest::read_within(path, &mut allowance).map_err(in_file)?;
             manifest::secrets(&found, "").map_err(in_file)?;
             for object in found.iter().filter(|object| object["kind"] == "Infrastructure") {
                 let text = manifest::infrastructure(object).map_err(in_file)?;
                 documents.insert(documents::INFRASTRUCTURE.to_owned(), text);
             }
             objects.extend(found);
-            origins.resize(objects.len(), path.clone());
+            origins.resize(objects.len(), path.as_path());
         }
         for file in &inputs.document {
             documents.insert(file.name.clone(), file.read()?);
@@ -71,7 +80,12 @@ impl Cluster {
         let name =
             infrastructure.as_ref().and_then(|it| it["status"]["infrastructureName"].as_str());
         let id = inputs.cluster_id.as_deref().or(name).filter(|id| !id.is_empty());
-        Ok(Self { objects, origins, id: id.map(ClusterId::new), documents })
+        let mut secrets = BTreeMap::<_, Vec<_>>::new();
+        for (place, secret) in objects.iter().enumerate().filter(|(_, it)| it["kind"] == "Secret") {
+            let name = secret["metadata"]["name"].as_str().unwrap_or_default();
+            secrets.entry(name.to_owned()).or_default().push(place);
+        }
+        Ok(Self { objects, origins, secrets, id: id.map(ClusterId::new), documents })
     }
 
     /// What the controller would send about `object`, or why it would send nothing.
@@ -91,14 +105,15 @@ impl Cluster {
         let context = Context { cluster_id, documents };
 
         let namespace = manifest::namespace(object);
-        let given = manifest::secrets(&self.objects, namespace).map_err(|why| why.to_string())?;
         let mut secrets = Vec::new();
         for named in spec::validate::<P::Spec>(&spec_json, &context).secrets {
             if let Some(why) = named.outside(namespace) {
                 return Err(why);
             }
             let name = named.name;
-            match given.get(&name).cloned() {
+            let namesakes = self.secrets.get(&name).into_iter().flatten();
+            let given = manifest::secrets(namesakes.map(|place| &self.objects[*place]), namespace);
+            match given.map_err(|why| why.to_string())?.remove(&name) {
                 Some(data) => secrets.push(Secret { name, purpose: named.purpose, data }),
                 None if named.optional || named.purpose == SecretPurpose::UserData => {}
                 None => {
@@ -128,7 +143,7 @@ pub(super) async fn files<P: Provider>(
 
 async fn check_each<P: Provider>(
     provider: &Hosted<P>,
-    cluster: &Cluster,
+    cluster: &Cluster<'_>,
     out: &mut impl Write,
 ) -> Result<bool, Failure> {
     let mut can_all_launch = true;

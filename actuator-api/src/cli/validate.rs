@@ -42,9 +42,9 @@ pub(super) fn files<S: Spec>(files: &[PathBuf], out: &mut impl io::Write) -> io:
     Ok(valid)
 }
 
-/// The object's kind and name.
+/// The object's kind and name. Each finding repeats it, so a name is cut at Kubernetes' limit.
 pub(super) fn subject(object: &Value) -> String {
-    format!("{} {}", object["kind"].as_str().unwrap_or_default(), name(object).unwrap_or("?"))
+    format!("{} {:.253}", object["kind"].as_str().unwrap_or_default(), name(object).unwrap_or("?"))
 }
 
 fn name(object: &Value) -> Option<&str> {

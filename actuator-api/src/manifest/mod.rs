@@ -1,5 +1,7 @@
 //! Reading users' files as kubectl does: YAML or JSON, several documents, Lists.
 
+mod allowance;
+mod json;
 mod scope;
 mod yaml;
 
@@ -7,6 +9,9 @@ use std::{io::Read, path::Path};
 
 use serde_json::Value;
 
+#[doc(hidden)]
+pub use self::allowance::Allowance;
+use self::allowance::weight;
 #[doc(hidden)]
 pub use self::scope::{
     DocumentFile, Secrets, cluster_id, infrastructure, namespace, secrets, strings,
@@ -45,6 +50,12 @@ struct Document {
 
 /// The objects in a file, or on standard input for `-`.
 pub fn read(path: &Path) -> Result<Vec<Value>, Unreadable> {
+    read_within(path, &mut Allowance::default())
+}
+
+/// The same for one of several files whose objects are all kept.
+#[doc(hidden)]
+pub fn read_within(path: &Path, allowance: &mut Allowance) -> Result<Vec<Value>, Unreadable> {
     let mut bytes = Vec::new();
     let limit = MAX_FILE_BYTES as u64 + 1;
     if path == Path::new("-") {
@@ -53,11 +64,15 @@ pub fn read(path: &Path) -> Result<Vec<Value>, Unreadable> {
         std::fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes))
     }
     .map_err(|error| Unreadable(error.to_string()))?;
-    parse(&bytes)
+    parse_within(&bytes, allowance)
 }
 
 /// The objects in a file's bytes, with Lists opened and empty documents left out.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Value>, Unreadable> {
+    parse_within(bytes, &mut Allowance::default())
+}
+
+fn parse_within(bytes: &[u8], allowance: &mut Allowance) -> Result<Vec<Value>, Unreadable> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(Unreadable(format!("is larger than {} MiB", MAX_FILE_BYTES >> 20)));
     }
@@ -69,8 +84,8 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Value>, Unreadable> {
         );
     }
     let mut objects = Vec::new();
-    for Document { line, value } in documents(&text)? {
-        open(value, &mut objects).map_err(|why| Fault { line, why: why.into() })?;
+    for Document { line, value } in documents(&text, allowance)? {
+        open(value, &mut objects, allowance).map_err(|why| Fault { line, why })?;
     }
     Ok(objects)
 }
@@ -96,56 +111,27 @@ pub fn kind_instead(objects: &[Value]) -> String {
     }
 }
 
-fn documents(text: &str) -> Result<Vec<Document>, Fault> {
+fn documents(text: &str, allowance: &mut Allowance) -> Result<Vec<Document>, Fault> {
     if !text.trim_start().starts_with('{') {
-        return yaml::documents(text);
+        return yaml::documents(text, allowance);
     }
+    let unspent = *allowance;
+    let json = match json::documents(text, allowance) {
+        Err(fault) if !allowance.is_overspent() => fault,
+        outcome => return outcome,
+    };
     // What only starts like JSON is flow YAML. If it is neither, it is the one that got further.
-    json_documents(text).or_else(|json| {
-        yaml::documents(text).map_err(|yaml| {
-            let line = text.lines().nth(json.line.saturating_sub(1)).unwrap_or_default();
-            if line.trim_start().starts_with('/') {
-                Fault { why: "JSON has no comments".into(), ..json }
-            } else if yaml.line > json.line {
-                yaml
-            } else {
-                json
-            }
-        })
-    })
-}
-
-/// JSON values may follow each other with no `---`.
-fn json_documents(text: &str) -> Result<Vec<Document>, Fault> {
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
-    let mut documents = Vec::new();
-    let mut line = 1;
-    let mut counted = 0;
-    loop {
-        let start = text.len() - text[stream.byte_offset()..].trim_ascii_start().len();
-        line += text[counted..start].matches('\n').count();
-        counted = start;
-        match stream.next() {
-            None => return Ok(documents),
-            Some(Ok(value)) if depth(&value) > MAX_DEPTH => return Err(too_deep(line)),
-            Some(Ok(value)) => documents.push(Document { line, value }),
-            Some(Err(error)) => {
-                let (line, text) = (error.line(), error.to_string());
-                return Err(match text.split(" at line ").next().unwrap_or_default() {
-                    "recursion limit exceeded" => too_deep(line),
-                    why => Fault { line, why: why.into() },
-                });
-            }
+    *allowance = unspent;
+    yaml::documents(text, allowance).map_err(|yaml| {
+        let line = text.lines().nth(json.line.saturating_sub(1)).unwrap_or_default();
+        if line.trim_start().starts_with('/') {
+            Fault { why: "JSON has no comments".into(), ..json }
+        } else if yaml.line > json.line || allowance.is_overspent() {
+            yaml
+        } else {
+            json
         }
-    }
-}
-
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
+    })
 }
 
 fn too_deep(line: usize) -> Fault {
@@ -153,17 +139,22 @@ fn too_deep(line: usize) -> Fault {
 }
 
 /// To kubectl, a List is whatever has `items`.
-fn open(document: Value, objects: &mut Vec<Value>) -> Result<(), &'static str> {
+fn open(
+    document: Value,
+    objects: &mut Vec<Value>,
+    allowance: &mut Allowance,
+) -> Result<(), String> {
     let mut fields = match document {
         Value::Object(fields) => fields,
         Value::Null => return Ok(()),
-        _ => return Err("expected an object with apiVersion and kind"),
+        _ => return Err("expected an object with apiVersion and kind".into()),
     };
     let items = match fields.remove("items") {
         Some(Value::Array(items)) => items,
         Some(Value::Null) => Vec::new(),
-        Some(_) => return Err("items: expected a list"),
+        Some(_) => return Err("items: expected a list".into()),
         None => {
+            allowance.spend(allowance::SLOT)?;
             objects.push(fields.into());
             return Ok(());
         }
@@ -175,10 +166,13 @@ fn open(document: Value, objects: &mut Vec<Value>) -> Result<(), &'static str> {
             && !item.contains_key("kind")
             && !item.contains_key("apiVersion")
         {
-            item.insert("kind".into(), kind.into());
-            item.insert("apiVersion".into(), fields.get("apiVersion").cloned().into());
+            let version = fields.get("apiVersion").unwrap_or(&Value::Null);
+            let kind = Value::from(kind);
+            allowance.spend(allowance::MAP + weight(&kind) + weight(version))?;
+            item.insert("kind".into(), kind);
+            item.insert("apiVersion".into(), version.clone());
         }
-        open(item, objects)?;
+        open(item, objects, allowance)?;
     }
     Ok(())
 }

@@ -47,8 +47,11 @@ pub fn strings(map: &Value, path: &str) -> Result<BTreeMap<String, String>, Unre
 }
 
 /// The Secrets among `objects`. Of two with one name, that in `namespace` counts, or else the later.
-pub fn secrets(objects: &[Value], namespace: &str) -> Result<Secrets, Unreadable> {
-    let mut objects: Vec<&Value> = objects.iter().filter(|o| o["kind"] == "Secret").collect();
+pub fn secrets<'a>(
+    objects: impl IntoIterator<Item = &'a Value>,
+    namespace: &str,
+) -> Result<Secrets, Unreadable> {
+    let mut objects: Vec<&Value> = objects.into_iter().filter(|o| o["kind"] == "Secret").collect();
     objects.sort_by_key(|o| given(&o["metadata"]["namespace"]).is_none_or(|own| own == namespace));
     let secret = |object: &Value| {
         let name = given(&object["metadata"]["name"])
@@ -76,6 +79,9 @@ fn secret_data(secret: &Value) -> Result<BTreeMap<String, SecretBytes>, Unreadab
 
 /// The context document that stands for OpenShift's Infrastructure.
 pub fn infrastructure(object: &Value) -> Result<String, Unreadable> {
+    if object.to_string().len() > MAX_DOCUMENT_BYTES {
+        return Err(Unreadable("has an Infrastructure that is larger than 1 MiB".into()));
+    }
     let mut parts = json!({"spec": object["spec"], "status": object["status"]});
     spec::drop_nulls(&mut parts);
     if parts == json!({}) {

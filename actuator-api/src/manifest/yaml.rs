@@ -10,16 +10,20 @@ use serde_saphyr::granit_parser::{
     ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag,
 };
 
-use super::{Document, Fault, MAX_DEPTH, too_deep};
+use super::{
+    Document, Fault, MAX_DEPTH,
+    allowance::{Allowance, own_weight, weight},
+    too_deep,
+};
 
 /// The most that anchors and aliases may copy, in bytes of memory.
 const MOST_COPIED: usize = 64 * 1024 * 1024;
 
-pub(super) fn documents(text: &str) -> Result<Vec<Document>, Fault> {
+pub(super) fn documents(text: &str, allowance: &mut Allowance) -> Result<Vec<Document>, Fault> {
     let mut options = Options::default();
     options.set_emit_comments(false);
     let parser = Parser::new_from_str_with_options(text, options);
-    let mut reader = Reader { parser, line: 1, anchors: HashMap::new(), copied: 0 };
+    let mut reader = Reader { parser, line: 1, anchors: HashMap::new(), copied: 0, allowance };
     let mut documents = Vec::new();
     loop {
         match reader.next()? {
@@ -37,6 +41,7 @@ struct Reader<'a> {
     line: usize,
     anchors: HashMap<usize, Value>,
     copied: usize,
+    allowance: &'a mut Allowance,
 }
 
 impl<'a> Reader<'a> {
@@ -63,8 +68,9 @@ impl<'a> Reader<'a> {
             Event::MappingStart(_, anchor, _) => (self.object(depth + 1)?, anchor),
             _ => return Err(self.fault("expected a value")),
         };
+        self.spend(own_weight(&value))?;
         if anchor != 0 {
-            self.charge(weight(&value))?;
+            self.charge_copy(&value)?;
             self.anchors.insert(anchor, value.clone());
         }
         Ok(value)
@@ -73,19 +79,24 @@ impl<'a> Reader<'a> {
     fn alias(&mut self, anchor: usize, depth: usize) -> Result<Value, Fault> {
         let value = self.anchors.get(&anchor).cloned();
         let value = value.ok_or_else(|| self.fault("an alias lies inside its own anchor"))?;
-        if depth + super::depth(&value) > MAX_DEPTH {
+        if depth + depth_of(&value) > MAX_DEPTH {
             return Err(too_deep(self.line));
         }
-        self.charge(weight(&value))?;
+        self.charge_copy(&value)?;
         Ok(value)
     }
 
-    fn charge(&mut self, bytes: usize) -> Result<(), Fault> {
+    fn spend(&mut self, bytes: usize) -> Result<(), Fault> {
+        self.allowance.spend(bytes).map_err(|why| self.fault(why))
+    }
+
+    fn charge_copy(&mut self, value: &Value) -> Result<(), Fault> {
+        let bytes = weight(value);
         self.copied += bytes;
         if self.copied > MOST_COPIED {
             return Err(self.fault(format!("aliases expand to over {} MiB", MOST_COPIED >> 20)));
         }
-        Ok(())
+        self.spend(bytes)
     }
 
     fn list(&mut self, depth: usize) -> Result<Value, Fault> {
@@ -155,18 +166,12 @@ fn syntax(error: ScanError) -> Fault {
     }
 }
 
-/// About how much memory a copy of it takes.
-fn weight(value: &Value) -> usize {
-    size_of::<Value>()
-        + match value {
-            Value::String(text) => text.len(),
-            Value::Array(items) => items.iter().map(weight).sum(),
-            // Even the smallest map allocates a whole tree node.
-            Value::Object(fields) => {
-                512 + fields.iter().map(|(key, field)| key.len() + weight(field)).sum::<usize>()
-            }
-            _ => 0,
-        }
+fn depth_of(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth_of).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth_of).max().unwrap_or(0),
+        _ => 0,
+    }
 }
 
 fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, &'static str> {

@@ -78,7 +78,8 @@ fn object(
             None if value.is_null() => {}
             None => {
                 let names = known.into_iter().flat_map(Map::keys).map(String::as_str);
-                let hint = nearest(&key, names).map(|name| format!("; did you mean {name}?"));
+                let hint = found.has_room_for_hints().then(|| nearest(&key, names)).flatten();
+                let hint = hint.map(|name| format!("; did you mean {name}?"));
                 found.problems.warn(here, format!("unknown field{}", hint.unwrap_or_default()));
             }
         }
@@ -101,7 +102,8 @@ fn string(path: &str, text: String, forms: &[&Value], found: &mut Findings) -> O
     // Go's enums are strings, whose zero value means unset.
     if !text.is_empty() {
         legal.retain(|value| !value.is_empty());
-        let hint = nearest(&text, legal.iter().copied()).map(|v| format!("; did you mean {v}?"));
+        let hint = found.has_room_for_hints().then(|| nearest(&text, legal.iter().copied()));
+        let hint = hint.flatten().map(|v| format!("; did you mean {v}?"));
         let legal = legal.join(", ");
         let hint = hint.unwrap_or_default();
         found.refuse(path, format!("{text:?} is not one of {legal}{hint}"));

@@ -20,6 +20,11 @@ impl Findings {
         self.dropped(path);
     }
 
+    /// A hint costs far more than the reading, and nobody reads thousands of them.
+    pub(super) fn has_room_for_hints(&self) -> bool {
+        self.problems.len() < super::MOST_LISTED
+    }
+
     /// Records that a part was left out, for a reason that has been reported.
     pub(super) fn dropped(&mut self, path: &str) {
         self.dropped.insert(path.to_ascii_lowercase());

@@ -35,7 +35,14 @@ use self::findings::Findings;
 use crate::{AddressClaim, Context, Problems, SecretRef, Validation};
 
 /// The largest providerSpec that is read, as JSON.
-const MAX_SPEC_BYTES: usize = 64 * 1024;
+#[doc(hidden)]
+pub const MAX_SPEC_BYTES: usize = 64 * 1024;
+
+/// The most problems of one severity that `Validate` lists. The controller keeps each reply a while.
+const MOST_LISTED: usize = 100;
+
+/// Each part of a value repeats its parent's path, so a longer path is cut.
+const LONGEST_PATH: usize = 512;
 
 /// A providerSpec. Derive `Default`, `Serialize`, `Deserialize` and `JsonSchema`, give the struct
 /// `#[serde(default)]`, and leave out `apiVersion`, `kind` and `metadata`.
@@ -111,6 +118,7 @@ pub fn validate<S: Spec>(json: &str, context: &Context) -> Validation {
         fields.insert("kind".into(), json!(S::KINDS.first()));
     }
     let defaulted_spec_json = defaulted.to_string();
+    let problems = problems.at_most(MOST_LISTED);
     Validation { problems, defaulted_spec_json, secrets, account, address_claims }
 }
 
@@ -229,5 +237,8 @@ fn take_envelope<S: Spec>(fields: &mut Map<String, Value>, problems: &mut Proble
 
 /// The path of the field `key` in the object at `path`.
 fn member(path: &str, key: &str) -> String {
-    if path.is_empty() { key.into() } else { format!("{path}.{key}") }
+    let key = &key[..key.floor_char_boundary(LONGEST_PATH)];
+    let mut member = if path.is_empty() { key.into() } else { format!("{path}.{key}") };
+    member.truncate(member.floor_char_boundary(LONGEST_PATH));
+    member
 }

@@ -159,3 +159,9 @@ fn any_jumble_is_read_or_refused_with_a_line() {
         }
     }
 }
+
+#[test]
+fn no_key_makes_json_read_a_string_as_more_json() {
+    let object = json!({"a": {"$serde_json::private::RawValue": "[1]"}});
+    assert_eq!(parse(object.to_string()), json!([object]));
+}

@@ -334,3 +334,14 @@ fn null_is_the_empty_string_also_in_a_map_of_text() {
         spec::decode(json!({"a": null, "b": 1}), &mut Problems::default());
     assert_eq!(json!(map), json!({"a": "", "b": "1"}));
 }
+
+#[test]
+fn a_verdict_stays_small_whatever_the_spec() {
+    let problems = validate(&json!({"kind": "Rich", "disks": vec![0; 5000], "x": 1})).problems;
+    let errors: Vec<_> = problems.of(Severity::Error).map(|it| it.message.as_str()).collect();
+    assert_eq!((errors.len(), errors[100]), (101, "has 4901 more errors"));
+    assert_eq!(problems.of(Severity::Warning).count(), 1);
+
+    let problems = validate(&json!({"tags": {"é".repeat(9000): []}})).problems;
+    assert_eq!(problems.iter().map(|problem| problem.path.len()).max(), Some(511));
+}

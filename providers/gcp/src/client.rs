@@ -44,7 +44,7 @@ pub fn path(steps: &[&str]) -> Path {
 
 pub async fn read<T: DeserializeOwned>(reply: Response) -> Result<Answer<T>> {
     let (status, retry_after) = (reply.status(), http::retry_after(reply.headers()));
-    let body = reply.bytes().await.map_err(http::no_answer)?;
+    let body = http::body(reply).await?;
     if !status.is_success() {
         return Ok(Err(Refusal::read(status.as_u16(), retry_after, &body)));
     }

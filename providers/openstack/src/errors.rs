@@ -17,7 +17,7 @@ pub async fn exchange(request: RequestBuilder) -> Result<Reply> {
     let response = request.header("accept", "application/json").send().await;
     let response = response.map_err(http::no_answer)?;
     let (status, headers) = (response.status().as_u16(), response.headers().clone());
-    let bytes = response.bytes().await.map_err(http::no_answer)?;
+    let bytes = http::body(response).await?;
     Ok(Reply { status, headers, body: serde_json::from_slice(&bytes).unwrap_or_default() })
 }
 

@@ -24,12 +24,7 @@ pub fn encoded(spec: &OpenStackSpec, scope: &Scope, machine: &Machine) -> Result
     }
     let encoded = match str::from_utf8(&bytes) {
         Ok(text) if !keys.contains_key("disableTemplating") => {
-            BASE64_STANDARD.encode(render(text, machine, spec).map_err(|line| {
-                given.unusable(format!(
-                    "has a template action on line {line} that is not supported; if it is plain \
-                     text, add the key disableTemplating to its Secret"
-                ))
-            })?)
+            BASE64_STANDARD.encode(render(text, machine, spec).map_err(|why| given.unusable(why))?)
         }
         _ => BASE64_STANDARD.encode(bytes),
     };
@@ -37,12 +32,27 @@ pub fn encoded(spec: &OpenStackSpec, scope: &Scope, machine: &Machine) -> Result
     Ok(Some(encoded).filter(|encoded| !encoded.is_empty()))
 }
 
-/// Fills in actions that name one text field. Gives the line of any other.
-fn render(template: &str, machine: &Machine, spec: &OpenStackSpec) -> Result<String, usize> {
+#[derive(Debug, PartialEq, derive_more::Display)]
+enum Unrendered {
+    #[display(
+        "has a template action on line {_0} that is not supported; if it is plain text, add the \
+         key disableTemplating to its Secret"
+    )]
+    Unsupported(usize),
+    #[display(
+        "is over 1 MiB once its template actions are filled in; Nova takes at most {LONGEST} bytes"
+    )]
+    TooLong,
+}
+
+/// Fills in actions that name one text field.
+fn render(template: &str, machine: &Machine, spec: &OpenStackSpec) -> Result<String, Unrendered> {
     let mut rendered = String::new();
     let mut rest = template;
     while let Some((before, after)) = rest.split_once("{{") {
-        let line = || template[..template.len() - after.len()].split('\n').count();
+        let line = || {
+            Unrendered::Unsupported(template[..template.len() - after.len()].split('\n').count())
+        };
         let (action, after) = after.split_once("}}").ok_or_else(line)?;
         let (trims_before, trims_after) = (action.starts_with("- "), action.ends_with(" -"));
         let name = action.trim_matches(['-', ' ']).replace(".ObjectMeta.", ".");
@@ -62,6 +72,10 @@ fn render(template: &str, machine: &Machine, spec: &OpenStackSpec) -> Result<Str
             ".Token" => "",
             _ => return Err(line()),
         };
+        // Each of thousands of actions may stand for a long field.
+        if rendered.len() > 1 << 20 {
+            return Err(Unrendered::TooLong);
+        }
         rest = if trims_after { after.trim_start() } else { after };
     }
     Ok(rendered + rest)
@@ -73,7 +87,20 @@ mod tests {
 
     fn rendered(template: &str) -> Result<String, usize> {
         let machine = Machine { name: "m".into(), ..Machine::default() };
-        render(template, &machine, &OpenStackSpec::default())
+        render(template, &machine, &OpenStackSpec::default()).map_err(|why| match why {
+            Unrendered::Unsupported(line) => line,
+            Unrendered::TooLong => panic!("{why}"),
+        })
+    }
+
+    #[test]
+    fn filling_in_stops_long_before_memory_runs_out() {
+        let machine = Machine { name: "m".repeat(60_000), ..Machine::default() };
+        let template = "{{.Machine.Name}}".repeat(100);
+        assert_eq!(
+            render(&template, &machine, &OpenStackSpec::default()),
+            Err(Unrendered::TooLong)
+        );
     }
 
     #[test]

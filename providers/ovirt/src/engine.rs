@@ -176,7 +176,8 @@ impl Engine {
         let request = self.sso("/ovirt-engine/sso/oauth/token").form(&form);
         let response = request.send().await.map_err(no_answer)?;
         let status = response.status();
-        let reply: Value = response.json().await.unwrap_or_default();
+        let reply = http::body(response).await.unwrap_or_default();
+        let reply: Value = serde_json::from_slice(&reply).unwrap_or_default();
         let token =
             reply["access_token"].as_str().ok_or_else(|| errors::from_sso(status, &reply))?;
         let sign_out = self.sso("/ovirt-engine/services/sso-logout");
@@ -192,6 +193,6 @@ impl Engine {
 async fn exchange(request: RequestBuilder) -> Result<String> {
     let response = request.send().await.map_err(no_answer)?;
     let (status, headers) = (response.status(), response.headers().clone());
-    let text = response.text().await.map_err(no_answer)?;
+    let text = http::body_text(response).await?;
     if status.is_success() { Ok(text) } else { Err(errors::from_api(status, &headers, &text)) }
 }

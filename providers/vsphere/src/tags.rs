@@ -55,7 +55,7 @@ fn words(messages: &Value) -> String {
 /// The reply's `value`.
 async fn send(request: RequestBuilder) -> Result<Value> {
     let reply = request.send().await.map_err(http::no_answer)?;
-    let (status, bytes) = (reply.status(), reply.bytes().await.map_err(http::no_answer)?);
+    let (status, bytes) = (reply.status(), http::body(reply).await?);
     let body = serde_json::from_slice::<Value>(if bytes.is_empty() { b"{}" } else { &bytes });
     if status.is_success() {
         return Ok(body.map_err(|_| malformed("JSON"))?.get("value").cloned().unwrap_or_default());

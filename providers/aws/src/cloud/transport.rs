@@ -31,7 +31,7 @@ impl Transport {
         }
         let reply = post.send().await.map_err(http::no_answer)?;
         let status = reply.status().as_u16().try_into()?;
-        let body = reply.bytes().await.map_err(http::no_answer)?;
+        let body = http::body(reply).await?;
         Ok(HttpResponse::new(status, SdkBody::from(body)))
     }
 }

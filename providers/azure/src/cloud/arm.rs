@@ -113,7 +113,7 @@ impl Arm<'_> {
         let reply = request.send().await.map_err(http::no_answer)?;
         let (status, delay) = (reply.status(), http::retry_after(reply.headers()));
         tracing::debug!(%method, path, status = status.as_u16(), "asked Azure");
-        let bytes = reply.bytes().await.map_err(http::no_answer)?;
+        let bytes = http::body(reply).await?;
         let body = serde_json::from_slice(&bytes).unwrap_or_default();
         if status.is_success() {
             return Ok(Reply { status, body });

@@ -123,7 +123,8 @@ impl Login {
         let request = client.post(http::url(&self.endpoints.authority, path)?).form(&form);
         let reply = request.send().await.map_err(http::no_answer)?;
         let (status, delay) = (reply.status().as_u16(), http::retry_after(reply.headers()));
-        let body: Value = reply.json().await.unwrap_or_default();
+        let body = http::body(reply).await.unwrap_or_default();
+        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
         if let (200, Some(token)) = (status, body["access_token"].as_str()) {
             let life = Duration::from_secs(body["expires_in"].as_u64().unwrap_or(600).min(86_400));
             return Ok(Grant::new(token.into(), life / 2));

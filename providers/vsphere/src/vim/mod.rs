@@ -123,7 +123,7 @@ impl Session {
         let set = reply.headers().get_all(SET_COOKIE).iter();
         let mut set = set.filter_map(|value| value.to_str().ok()?.split(';').next());
         let cookie = set.find(|pair| pair.starts_with("vmware_soap_session=")).map(Into::into);
-        let (status, text) = (reply.status(), reply.text().await.map_err(http::no_answer)?);
+        let (status, text) = (reply.status(), http::body_text(reply).await?);
 
         let document = xml::parse(&text);
         let body = document.as_ref().ok().and_then(|document| document.root().at("Envelope/Body"));
