@@ -36,16 +36,25 @@ impl Difference {
 /// Every field that differs. A list counts as one.
 pub fn between(from: &impl Serialize, to: &impl Serialize) -> Vec<Difference> {
     let value = |result: serde_json::Result<Value>| result.unwrap_or_default();
+    between_values(&value(serde_json::to_value(from)), &value(serde_json::to_value(to)))
+}
+
+/// The same, with no copy of either side.
+pub fn between_values(from: &Value, to: &Value) -> Vec<Difference> {
     let mut found = Vec::new();
-    compare("", &value(serde_json::to_value(from)), &value(serde_json::to_value(to)), &mut found);
+    compare("", from, to, &mut found);
     found
 }
 
 fn compare(field: &str, from: &Value, to: &Value, found: &mut Vec<Difference>) {
+    // Each difference repeats its path, so an object with a longer path counts as one.
+    const LONGEST_PATH: usize = 256;
     if from == to {
         return;
     }
-    if ![from, to].iter().all(|side| side.is_object() || side.is_null()) {
+    if field.len() > LONGEST_PATH
+        || ![from, to].iter().all(|side| side.is_object() || side.is_null())
+    {
         return found.push(Difference { field: field.into(), from: from.clone(), to: to.clone() });
     }
     let keys = [from, to].into_iter().filter_map(Value::as_object).flat_map(|side| side.keys());

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use actuator_api::manifest::{self, Allowance};
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
@@ -11,9 +12,10 @@ pub fn each_object(
     mut take: impl FnMut(Value) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let mut count = 0;
+    let mut allowance = Allowance::default();
     for path in paths {
         for file in expand(path).with_context(|| path.display().to_string())? {
-            let objects = actuator_api::manifest::read(&file).map_err(anyhow::Error::from);
+            let objects = manifest::read_within(&file, &mut allowance).map_err(anyhow::Error::from);
             let taken = objects.and_then(|objects| {
                 count += objects.len();
                 (1..).zip(objects).try_for_each(|(place, object)| {

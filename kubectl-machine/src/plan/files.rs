@@ -10,6 +10,11 @@ use crate::{
     text::some_of,
 };
 
+/// Each costs two requests, and a place in the simulation.
+const MOST_MANIFESTS: usize = 10_000;
+/// As JSON. It has room for the largest providerSpec, and for all the annotations that Kubernetes allows.
+const LARGEST_MANIFEST: usize = 512 * 1024;
+
 pub struct Manifest {
     pub kind: Kind,
     pub name: String,
@@ -65,11 +70,40 @@ impl Files {
                 "metadata.{field}: may have only lower-case letters, digits, - and ."
             );
         }
+        let size = object.to_string().len();
+        ensure!(
+            size <= LARGEST_MANIFEST,
+            "is {size} bytes as JSON; the limit is {LARGEST_MANIFEST}"
+        );
+        ensure!(
+            self.manifests.len() < MOST_MANIFESTS,
+            "at most {MOST_MANIFESTS} objects are planned at once"
+        );
         // kubectl always has an annotation of its own there, so it never removes others' with the map.
         if object["metadata"]["annotations"].is_null() {
             object["metadata"]["annotations"] = json!({});
         }
         self.manifests.push(Manifest { kind, name, namespace, object });
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn machine(spec: &str) -> Value {
+        let api = Kind::Machine.resource().api_version;
+        json!({"apiVersion": api, "kind": "Machine", "metadata": {"name": "m"}, "spec": spec})
+    }
+
+    #[test]
+    fn too_large_an_object_and_too_many_are_refused() {
+        let mut files = Files::default();
+        let error = files.add(machine(&"x".repeat(LARGEST_MANIFEST))).unwrap_err().to_string();
+        assert!(error.ends_with("as JSON; the limit is 524288"), "{error}");
+        (0..MOST_MANIFESTS).for_each(|_| files.add(machine("")).unwrap());
+        let error = files.add(machine("")).unwrap_err().to_string();
+        assert_eq!(error, "at most 10000 objects are planned at once");
     }
 }

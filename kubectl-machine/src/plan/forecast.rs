@@ -20,6 +20,9 @@ use crate::{
     text::{count, some_of},
 };
 
+/// Of all objects' changes together, as JSON. A tree of values can take over 100 times as much.
+const MOST_LISTED_BYTES: usize = 1 << 20;
+
 #[derive(Default, Serialize)]
 pub struct Forecast {
     pub objects: Vec<Object>,
@@ -34,6 +37,8 @@ pub struct Forecast {
     pub notes: Vec<String>,
     /// What cannot be known in advance.
     pub unknowns: Vec<&'static str>,
+    #[serde(skip)]
+    listed_bytes: usize,
 }
 
 #[derive(Serialize)]
@@ -83,7 +88,7 @@ fn written(raw: &Raw) -> Value {
     let mut annotations = raw.metadata.annotations.clone().unwrap_or_default();
     annotations.remove(LAST_APPLIED);
     let metadata = json!({"labels": raw.metadata.labels, "annotations": annotations});
-    json!({"metadata": metadata, "spec": raw.part::<Value>("spec")})
+    Value::from_iter([("metadata", metadata), ("spec", raw.part::<Value>("spec").into())])
 }
 
 fn owner(object: &impl kube::Resource) -> Option<String> {
@@ -133,20 +138,42 @@ fn autoscaling_notes(applied: &Fleet, end: &Fleet) -> Vec<String> {
 }
 
 impl Forecast {
-    pub fn add_object(&mut self, kind: Kind, Applied { before, after, warnings }: Applied) {
-        let changes = before.map(|before| drift::between(&written(&before), &written(&after)));
+    pub fn add_object(&mut self, kind: Kind, Applied { before, after, mut warnings }: Applied) {
+        let changes =
+            before.map(|before| drift::between_values(&written(&before), &written(&after)));
+        let action = match changes.as_deref() {
+            None => "created",
+            Some([]) => "unchanged",
+            Some(_) => "changed",
+        };
+        let mut changes = changes.unwrap_or_default();
+        let total = changes.len();
+        changes.retain(|change| self.make_room_for(change));
+        changes.shrink_to_fit();
+        if changes.len() < total {
+            let left_out = count(total - changes.len(), "change");
+            warnings.push(format!(
+                "Not listed, since the forecast lists 1 MiB of changes: {left_out}."
+            ));
+        }
         self.objects.push(Object {
             kind,
             namespace: after.metadata.namespace.clone().unwrap_or_default(),
             name: after.name().into(),
-            action: match changes.as_deref() {
-                None => "created",
-                Some([]) => "unchanged",
-                Some(_) => "changed",
-            },
-            changes: changes.unwrap_or_default(),
+            action,
+            changes,
             warnings,
         });
+    }
+
+    /// Counts the change as listed, if it fits.
+    fn make_room_for(&mut self, change: &Difference) -> bool {
+        let with_it = self.listed_bytes + serde_json::to_vec(change).unwrap_or_default().len();
+        let fits = with_it <= MOST_LISTED_BYTES;
+        if fits {
+            self.listed_bytes = with_it;
+        }
+        fits
     }
 
     /// `applied` is the fleet just after the apply, which `simulated` began from.
@@ -268,5 +295,31 @@ impl Forecast {
         !self.obstacles.is_empty()
             || self.budgets.iter().flatten().any(Budget::blocks)
             || self.removed.iter().any(|machine| !machine.hooks.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn changed_to(spec: &Value) -> Applied {
+        let raw = |spec| serde_json::from_str(&json!({"metadata": {}, "spec": spec}).to_string());
+        Applied {
+            before: Some(raw(&json!({})).unwrap()),
+            after: raw(spec).unwrap(),
+            warnings: vec![],
+        }
+    }
+
+    #[test]
+    fn the_changes_that_are_listed_are_bounded_and_the_rest_are_counted() {
+        let mut forecast = Forecast::default();
+        forecast.add_object(Kind::Set, changed_to(&json!({"k".repeat(300): {"a": 1, "b": 2}})));
+        for _ in 0..3 {
+            forecast.add_object(Kind::Set, changed_to(&json!({"a": "x".repeat(400_000), "b": 1})));
+        }
+        let listed = Vec::from_iter(forecast.objects.iter().map(|it| it.changes.len()));
+        assert_eq!(listed, [1, 2, 2, 1]);
+        assert!(forecast.objects[3].warnings[0].ends_with(": 1 change."));
     }
 }

@@ -36,6 +36,7 @@ pub async fn run(
     let files = files::read(&flags.filename)?;
     let cluster = Cluster::connect(connection).await?;
     let mut by_namespace: BTreeMap<String, Vec<Manifest>> = BTreeMap::new();
+    let mut given = BTreeSet::new();
     for mut manifest in files.manifests {
         let subject = format!("{} {}", manifest.kind, manifest.name);
         // kubectl's rule, and not the plugin's own default: it is kubectl that will apply the file.
@@ -47,15 +48,14 @@ pub async fn run(
             (None, None) => cluster.context_namespace(),
         };
         manifest.object["metadata"]["namespace"] = json!(namespace);
-        let others = by_namespace.entry(namespace.into()).or_default();
-        let is_first = others.iter().all(|m| (m.kind, &m.name) != (manifest.kind, &manifest.name));
+        let is_first = given.insert((namespace.to_owned(), subject.clone()));
         ensure!(is_first, "{subject} is given twice; keep one");
-        others.push(manifest);
+        by_namespace.entry(namespace.into()).or_default().push(manifest);
     }
 
     let mut forecast = Forecast::default();
-    for (namespace, manifests) in &by_namespace {
-        predict(&cluster.within(namespace), manifests, flags, &mut forecast).await?;
+    for (namespace, manifests) in by_namespace {
+        predict(&cluster.within(&namespace), manifests, flags, &mut forecast).await?;
     }
     evictions::predict(&cluster, &mut forecast).await?;
     if !files.others.is_empty() {
@@ -70,24 +70,25 @@ pub async fn run(
 
 async fn predict(
     cluster: &Cluster,
-    manifests: &[Manifest],
+    manifests: Vec<Manifest>,
     flags: &flags::Plan,
     forecast: &mut Forecast,
 ) -> anyhow::Result<()> {
     let before = Snapshot::take(cluster).await?.fleet();
     let mut applied = before.clone();
     let mut touched = BTreeSet::new();
+    let has_budget = manifests.iter().any(|manifest| manifest.kind == Kind::DisruptionBudget);
     for manifest in manifests {
         let subject = || format!("{} {}", manifest.kind, manifest.name);
         if let Some(unlisted) = before.unlisted(manifest.kind) {
             bail!("{}: {unlisted}", subject());
         }
-        let outcome = apply::dry_run(cluster, manifest, flags).await.with_context(subject)?;
+        let outcome = apply::dry_run(cluster, &manifest, flags).await.with_context(subject)?;
         applied.put(manifest.kind, &outcome.after);
         touched.extend(outcome.after.metadata.uid.clone());
         forecast.add_object(manifest.kind, outcome);
     }
-    if manifests.iter().any(|manifest| manifest.kind == Kind::DisruptionBudget) {
+    if has_budget {
         // A budget may hold back, or let go, work that other manifests began.
         touched.extend(applied.deployments.iter().map(|it| uid(&**it).to_owned()));
     }

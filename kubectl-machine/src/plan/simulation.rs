@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Time};
 use kit_plan::time::sooner;
 use kube::core::{Selector, SelectorExt};
-use machine_api::{Machine, MachineSet, MachineStatus, Phase, deployment::MachineDeployment};
+use machine_api::{Machine, MachineStatus, Phase, deployment::MachineDeployment};
 use machine_disruption::Hold;
 use machine_plan::{
     conditions::WAITING,
@@ -34,6 +34,8 @@ use crate::{
 
 /// A slip in `replicas` must cost bounded time and memory.
 const MOST_MADE: usize = 10_000;
+/// As JSON, without their providerSpecs, which they share with their sets.
+const MOST_MADE_BYTES: usize = 16 << 20;
 const MOST_ROUNDS: usize = 20_000;
 /// The windows of two budgets may never be open together.
 const MOST_WINDOWS: usize = 100;
@@ -57,6 +59,7 @@ pub struct Simulation {
     /// The UIDs of what the apply has reached. Other sets' unfinished work is left out.
     touched: BTreeSet<String>,
     made: usize,
+    made_bytes: usize,
     now: Timestamp,
 }
 
@@ -72,12 +75,12 @@ pub struct Rollout {
 
 /// `touched` has the UIDs of the objects that were applied.
 pub fn simulate(fleet: Fleet, touched: BTreeSet<String>, now: Timestamp) -> Simulation {
-    let gate = fleet.budget_view().gate(now);
+    let gate = fleet.gate(now);
     let mut simulation = Simulation { fleet, touched, now, ..Simulation::default() };
     for _ in 0..MOST_ROUNDS {
         simulation.extend_touched();
         let has_acted = simulation.rounds();
-        if simulation.made > MOST_MADE {
+        if simulation.is_full() {
             break;
         }
         if !has_acted && !simulation.pass_time() && !simulation.await_window() {
@@ -99,6 +102,10 @@ fn patched<K: Serialize + DeserializeOwned>(object: &K, patch: &Value) -> Option
 }
 
 impl Simulation {
+    fn is_full(&self) -> bool {
+        self.made > MOST_MADE || self.made_bytes > MOST_MADE_BYTES
+    }
+
     fn is_active(&self, object: &impl kube::Resource) -> bool {
         self.touched.contains(uid(object)) && self.fleet.parse_error(object).is_none()
     }
@@ -111,14 +118,14 @@ impl Simulation {
     fn extend_touched(&mut self) {
         let fleet = &self.fleet;
         let touched = &mut self.touched;
+        let selectors = fleet.sets.iter().filter_map(|set| Some((set, set::selector(set).ok()?)));
+        let selectors: Vec<_> = selectors.collect();
         for machine in &fleet.machines {
             if !touched.contains(uid(&**machine)) {
                 continue;
             }
-            let adopts = |set: &&Arc<MachineSet>| {
-                set::selector(set).is_ok_and(|s| set::adopts(set, &s, machine, fleet))
-            };
-            let sets = fleet.sets.iter().filter(adopts).map(|set| uid(&**set));
+            let sets = selectors.iter().filter(|(set, s)| set::adopts(set, s, machine, fleet));
+            let sets = sets.map(|(set, _)| uid(&***set));
             touched.extend(sets.chain(controller(&**machine)).map(Into::into));
         }
         for set in &fleet.sets {
@@ -155,7 +162,7 @@ impl Simulation {
     fn round(&mut self, stages: impl Stages<Fleet>) -> bool {
         let mut round = Round::new(stages);
         let mut has_written = false;
-        loop {
+        while !self.is_full() {
             match round.next(&self.fleet, self.now) {
                 Step::Start(Request::Write(write)) => has_written |= self.write(write).is_some(),
                 Step::Start(Request::Read(Read::Pods { node })) => {
@@ -163,9 +170,10 @@ impl Simulation {
                 }
                 Step::Start(_) => {}
                 Step::Wait => round.finished(Ok(())),
-                Step::End(_) => return has_written,
+                Step::End(_) => break,
             }
         }
+        has_written
     }
 
     fn write(&mut self, write: Write) -> Option<()> {
@@ -174,6 +182,9 @@ impl Simulation {
             Write::CreateMachine { set, name } => {
                 let mut machine = set::new_machine(&set, &name);
                 self.made += 1;
+                let shared = std::mem::take(&mut machine.spec.provider_spec);
+                self.made_bytes += serde_json::to_vec(&machine).unwrap_or_default().len();
+                machine.spec.provider_spec = shared;
                 machine.metadata.uid = Some(format!("foretold/{name}"));
                 // So that `maxAge` never makes it due, and the forecast ends.
                 machine.metadata.creation_timestamp = Some(Time(Timestamp::MAX));
@@ -391,6 +402,23 @@ mod tests {
         put(&mut fleet.sets, serde_json::from_value(set).unwrap());
         let removed = simulate(fleet, ["s".into()].into(), Timestamp::UNIX_EPOCH).removed;
         assert_eq!(Vec::from_iter(removed.iter().map(|machine| name(&**machine))), ["worker"]);
+    }
+
+    #[test]
+    fn many_huge_sets_stop_the_forecast_at_one_limit_for_all() {
+        let mut fleet = Fleet::new("ns");
+        for name in ["a", "b", "c"] {
+            let labels = json!({"pool": name});
+            let metadata = json!({"labels": labels, "annotations": {"a": "x".repeat(1 << 20)}});
+            let spec = json!({
+                "replicas": 100, "selector": {"matchLabels": labels}, "template": {"metadata": metadata},
+            });
+            let set = json!({"metadata": {"name": name, "uid": name}, "spec": spec});
+            put(&mut fleet.sets, serde_json::from_value(set).unwrap());
+        }
+        let touched = ["a", "b", "c"].map(String::from).into();
+        let obstacles = simulate(fleet, touched, Timestamp::UNIX_EPOCH).obstacles;
+        assert_eq!(obstacles, ["The forecast stops short of the end, with 16 Machines made."]);
     }
 
     #[test]
