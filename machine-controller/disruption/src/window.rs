@@ -4,13 +4,17 @@ use std::time::Duration;
 
 use actuator_api::GoDuration;
 use croner::{
-    Cron,
+    Cron, YEAR_UPPER_LIMIT,
     parser::{CronParser, FixedTimeRule, Seconds, Year},
 };
 use jiff::Timestamp;
 use jiff1::{ZonedDateTime, tz::TimeZone};
 use kit_plan::time::{after, sooner};
 use machine_api::budget;
+
+/// The CRD has these limits too, but the webhook can be called without it.
+const MOST_WINDOWS: usize = 32;
+const LONGEST_SCHEDULE: usize = 256;
 
 /// Where a moment stands among a budget's windows.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +28,9 @@ pub struct Opening {
 impl Opening {
     /// `None` if there are no windows. An error names the field.
     pub(crate) fn of(windows: &[budget::Window], now: Timestamp) -> Result<Option<Self>, String> {
+        if windows.len() > MOST_WINDOWS {
+            return Err(format!("spec.windows: has more than {MOST_WINDOWS} entries"));
+        }
         let mut all: Option<Self> = None;
         for (index, window) in windows.iter().enumerate() {
             let own =
@@ -43,8 +50,12 @@ impl Opening {
             GoDuration(length) => length,
         };
         let local = local_time(window.time_zone.as_deref(), now)?;
-        let next = schedule.find_next_occurrence(&local, false).ok().and_then(timestamp);
-        let next = next.ok_or("schedule: names no day that exists")?;
+        let next_after = |time: &_| {
+            let next = schedule.find_next_occurrence(time, false).ok().and_then(timestamp);
+            next.ok_or("schedule: names no day that exists")
+        };
+        next_after(&local_time(window.time_zone.as_deref(), shortly_before_search_ends())?)?;
+        let next = next_after(&local)?;
         let opened = schedule.find_previous_occurrence(&local, true).ok().and_then(timestamp);
         Ok(Self { closes: opened.map(|at| after(at, length)).filter(|end| now < *end), next })
     }
@@ -58,6 +69,9 @@ impl Opening {
 /// As in Vixie cron, a time that a change of the clocks skips comes just after the change, and one that it
 /// repeats comes once.
 fn schedule(text: &str) -> Result<Cron, String> {
+    if text.chars().count() > LONGEST_SCHEDULE {
+        return Err(format!("schedule: is longer than {LONGEST_SCHEDULE} characters"));
+    }
     let parser = CronParser::builder()
         .seconds(Seconds::Disallowed)
         .year(Year::Disallowed)
@@ -66,6 +80,14 @@ fn schedule(text: &str) -> Result<Cron, String> {
     parser.build().parse(text).map_err(|error| {
         format!("schedule: {text:?} is not five cron fields, such as \"0 2 * * SAT\": {error}")
     })
+}
+
+/// croner looks for a day such as 30 February until the year 5000, and every planner would wait for that
+/// each time. Days of the month and of the week repeat after 28 years, so a search from here tells as much.
+fn shortly_before_search_ends() -> Timestamp {
+    const SECONDS_IN_A_YEAR: i64 = 31_556_952;
+    let years = i64::from(YEAR_UPPER_LIMIT) - 30 - 1970;
+    Timestamp::from_second(years * SECONDS_IN_A_YEAR).unwrap_or_default()
 }
 
 fn local_time(zone: Option<&str>, now: Timestamp) -> Result<ZonedDateTime, String> {
@@ -79,4 +101,27 @@ fn local_time(zone: Option<&str>, now: Timestamp) -> Result<ZonedDateTime, Strin
 
 fn timestamp(time: ZonedDateTime) -> Option<Timestamp> {
     Timestamp::from_second(time.timestamp().as_second()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn next(schedule: &str, count: usize) -> Result<String, String> {
+        let window =
+            budget::Window { schedule: schedule.into(), duration: "1h".into(), time_zone: None };
+        Ok(Opening::of(&vec![window; count], Timestamp::UNIX_EPOCH)?.unwrap().next.to_string())
+    }
+
+    #[test]
+    fn the_rarest_day_is_found_and_what_is_beyond_a_limit_is_refused() {
+        for weekday in 0..7 {
+            let found = next(&format!("0 0 * 2 {weekday}#5"), 32).unwrap();
+            assert!(found.ends_with("-02-29T00:00:00Z"), "{found}");
+        }
+        assert!(next("0 0 30 2 *", 1).unwrap_err().ends_with("names no day that exists"));
+        assert!(next("0 0 * * *", 33).unwrap_err().ends_with("has more than 32 entries"));
+        let long = format!("0{} 0 * * *", ",0".repeat(128));
+        assert!(next(&long, 1).unwrap_err().ends_with("is longer than 256 characters"));
+    }
 }

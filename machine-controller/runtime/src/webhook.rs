@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use anyhow::Context;
 use axum::{
     Json, Router,
-    body::Bytes,
+    body::{Bytes, HttpBody},
     extract::{self, DefaultBodyLimit, FromRequest},
     http::StatusCode,
     routing::post,
@@ -17,12 +17,18 @@ use machine_plan::admission::{
     self, Observed, Request, Response, Stage, Step, Verdicts, control_plane,
 };
 use serde_json::Value;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout, timeout_at},
+};
 
 use crate::{cache::Cache, cloud::Providers};
 
 /// An object and its old version, of at most 3 MiB each, and the rest.
 const LARGEST_REQUEST: usize = 7 << 20;
+/// A request that may be larger than this waits its turn, so that many at once cannot exhaust memory.
+const ORDINARY_REQUEST: u64 = 256 << 10;
+static LARGE_REQUESTS: Semaphore = Semaphore::const_new(4);
 /// For a request's body to arrive, for providers, and for reading Machines. The API server waits 10 s.
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -58,10 +64,15 @@ impl Webhook {
             Some("validate") => Stage::Validate,
             _ => return Err((StatusCode::NOT_FOUND, "expected /mutate or /validate".into())),
         };
-        let body = timeout(TIMEOUT, Bytes::from_request(http, &()))
+        let is_large = http.body().size_hint().upper().is_none_or(|size| size > ORDINARY_REQUEST);
+        let receive = async {
+            let turn = if is_large { LARGE_REQUESTS.acquire().await.ok() } else { None };
+            (turn, Bytes::from_request(http, &()).await)
+        };
+        let (_turn, body) = timeout(TIMEOUT, receive)
             .await
-            .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into()))?
-            .map_err(|rejection| (rejection.status(), rejection.body_text()))?;
+            .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into()))?;
+        let body = body.map_err(|rejection| (rejection.status(), rejection.body_text()))?;
         let request = Request::decode(&body).map_err(|why| (StatusCode::BAD_REQUEST, why))?;
         let mut response = self.review(stage, &request).await;
         if let Some(namespace) = control_plane::namespace_to_read(&request, &response) {
@@ -102,6 +113,8 @@ impl Webhook {
                         Err(_) => Err(format!("no reply in {TIMEOUT:?}")),
                     };
                     verdicts.insert(key, verdict);
+                    // A cached verdict comes at once, and the controller shares this thread.
+                    tokio::task::yield_now().await;
                 }
             }
         }

@@ -6,7 +6,6 @@ use std::{
     time::Duration,
 };
 
-use actuator_api::manifest::MAX_FILE_BYTES;
 use kit_runtime::Trigger;
 use kube::core::{ApiResource, GroupVersionKind};
 use serde::Deserialize;
@@ -130,7 +129,7 @@ fn text(cache: &Cache, namespace: &str, name: &str, key: &str) -> Text {
 fn file(path: &Path) -> Text {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+        .and_then(|file| file.take(Text::MOST_BYTES as u64 + 1).read_to_end(&mut bytes));
     let bytes = read.map(|_| Some(bytes)).map_err(|error| error.to_string());
     Text { place: path.display().to_string(), bytes }
 }

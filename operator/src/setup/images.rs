@@ -1,6 +1,6 @@
 //! images.json.
 
-use actuator_api::{manifest::MAX_FILE_BYTES, text::decode};
+use actuator_api::text::decode;
 use serde_json::Value;
 
 use super::{Text, member};
@@ -17,24 +17,15 @@ pub(super) struct Images<'a> {
 
 impl<'a> Images<'a> {
     pub fn read(text: &'a Text) -> Result<Self, String> {
-        let bytes = text.bytes()?.ok_or_else(|| text.problem("is missing"))?;
-        // Much broken JSON is good YAML, with another meaning.
-        if bytes.len() <= MAX_FILE_BYTES
-            && let Ok(json) = decode(bytes)
-            && json.trim_ascii_start().starts_with('{')
-            && let Err(error) = serde_json::from_str::<Value>(&json)
-        {
-            return Err(text.problem(format!("is not JSON: {error}")));
-        }
-        let entries = text.document()?.ok_or_else(|| text.problem("is empty"))?;
+        let entries = document(text)?;
         // The file may be the ConfigMap's manifest.
-        match entries["data"]["images.json"].as_str() {
+        let entries = match entries["data"]["images.json"].as_str() {
             Some(inner) => {
-                let inner = Text { place: text.place.clone(), bytes: Ok(Some(inner.into())) };
-                Ok(Self { text, entries: Images::read(&inner)?.entries })
+                document(&Text { place: text.place.clone(), bytes: Ok(Some(inner.into())) })?
             }
-            None => Ok(Self { text, entries }),
-        }
+            None => entries,
+        };
+        Ok(Self { text, entries })
     }
 
     pub fn get_if_there(&self, key: &str) -> Result<Option<String>, String> {
@@ -49,6 +40,18 @@ impl<'a> Images<'a> {
             _ => Err(problem("is not a string")),
         }
     }
+}
+
+fn document(text: &Text) -> Result<Value, String> {
+    let bytes = text.bytes()?.ok_or_else(|| text.problem("is missing"))?;
+    // Much broken JSON is good YAML, with another meaning.
+    if let Ok(json) = decode(bytes)
+        && json.trim_ascii_start().starts_with('{')
+        && let Err(error) = serde_json::from_str::<Value>(&json)
+    {
+        return Err(text.problem(format!("is not JSON: {error}")));
+    }
+    text.document()?.ok_or_else(|| text.problem("is empty"))
 }
 
 /// Only what can never be pulled is refused. The container runtime knows the whole grammar.

@@ -218,12 +218,20 @@ fn termination_handler(platform: Option<&str>, providers: &[Provider]) -> Option
 }
 
 impl Text {
+    /// As much as a ConfigMap holds.
+    pub const MOST_BYTES: usize = 1 << 20;
+
     fn problem(&self, why: impl std::fmt::Display) -> String {
         format!("{}: {why}", self.place)
     }
 
     fn bytes(&self) -> Result<Option<&[u8]>, String> {
-        self.bytes.as_ref().map(Option::as_deref).map_err(|why| self.problem(why))
+        match self.bytes.as_ref().map_err(|why| self.problem(why))? {
+            Some(bytes) if bytes.len() > Self::MOST_BYTES => {
+                Err(self.problem("is larger than 1 MiB"))
+            }
+            bytes => Ok(bytes.as_deref()),
+        }
     }
 
     /// Its one YAML or JSON document; `None` if it is missing or empty.

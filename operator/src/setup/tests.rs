@@ -57,6 +57,7 @@ fn each_problem_names_its_place_and_its_key_or_line() {
     let settings = |text| sources(AWS, IMAGES, text);
     for (sources, expected) in [
         (images("aws:1\",", "aws:1\""), "images: is not JSON: expected `,` or `}` at line 4"),
+        (images("7", &" ".repeat(1 << 20)), "images: is larger than 1 MiB"),
         (images("7", "7,"), "images: is not JSON: trailing comma at line 6"),
         (images("AWS", "Amazon"), "images: the key clusterAPIControllerAWS is missing"),
         (images("r/mao:1", ""), "images: the key machineAPIOperator is empty"),

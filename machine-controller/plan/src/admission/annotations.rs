@@ -13,6 +13,8 @@ use crate::machine::{
 };
 
 const DOMAIN: &str = "millwright.dev";
+/// Looking for a misspelling is slow, and Kubernetes does not limit a template's annotations.
+const MOST_EXAMINED: usize = 500;
 pub(super) const OWN: &str = "metadata.annotations";
 pub(super) const OF_TEMPLATE: &str = "spec.template.metadata.annotations";
 
@@ -182,7 +184,7 @@ fn of_metadata(
     let labels = labels.map(|Setting { key, belongs, .. }| {
         format!("{path}.labels[{key}]: has no effect, since it is an annotation and not a label. It belongs {belongs}")
     });
-    let annotations = annotations.iter().filter_map(|(key, value)| {
+    let annotations = annotations.iter().take(MOST_EXAMINED).filter_map(|(key, value)| {
         Some(format!("{path}.annotations[{key}]: {}", fault(key, value, place)?))
     });
     annotations.chain(labels).collect()

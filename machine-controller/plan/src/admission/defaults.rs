@@ -3,7 +3,12 @@
 //! The provider's defaulted spec cannot simply replace the user's: it has lost unknown fields, has
 //! its own spellings, and spells out every zero.
 
+use std::collections::HashMap;
+
 use serde_json::{Map, Value, json};
+
+/// Each operation of a patch repeats its path, so nothing is filled in under a longer one.
+const LONGEST_POINTER: usize = 512;
 
 /// Which parts of a spec get defaults.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,6 +24,7 @@ pub(super) enum Fill {
 /// Fills `spec` in from `defaulted`, and gives the JSON Patch that does the same at `pointer`.
 pub(super) fn fill(spec: &mut Value, defaulted: &Value, mode: Fill, pointer: &str) -> Vec<Value> {
     match (spec, defaulted) {
+        _ if pointer.len() > LONGEST_POINTER => Vec::new(),
         (Value::Object(written), Value::Object(defaults)) => {
             fill_fields(written, defaults, mode, pointer)
         }
@@ -47,18 +53,18 @@ fn fill_fields(
     pointer: &str,
 ) -> Vec<Value> {
     let mut patch = Vec::new();
+    let mut spellings = spellings(written);
     for (key, default) in defaults {
         let member = |key: &str| format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
-        let mut spellings = written.iter_mut().filter(|(given, _)| given.eq_ignore_ascii_case(key));
-        match (spellings.next(), spellings.next()) {
-            (Some((given, value)), None) => {
-                patch.extend(fill(value, default, mode, &member(given)));
-            }
-            (Some(_), Some(_)) => {}
-            (None, _) => {
+        let spellings = spellings.entry(key.to_ascii_lowercase()).or_default();
+        match &spellings[..] {
+            [given] => patch.extend(fill(&mut written[given], default, mode, &member(given))),
+            [_, _, ..] => {}
+            [] => {
                 if let Some(value) = without_zeros(default) {
                     patch.push(json!({"op": "add", "path": member(key), "value": value}));
                     written.insert(key.clone(), value);
+                    spellings.push(key.clone());
                 }
             }
         }
@@ -66,18 +72,29 @@ fn fill_fields(
     patch
 }
 
+/// For each key in lower case, how the object spells it.
+fn spellings(fields: &Map<String, Value>) -> HashMap<String, Vec<String>> {
+    let mut spellings = HashMap::<_, Vec<_>>::new();
+    for key in fields.keys() {
+        spellings.entry(key.to_ascii_lowercase()).or_default().push(key.clone());
+    }
+    spellings
+}
+
 /// The paths of the fields outside lists that have a default, have a value in `old`, and that [`fill`]
 /// would fill in `new`. Each path begins with a dot.
 pub(super) fn removed(old: &Value, new: &Value, defaulted: &Value, mode: Fill) -> Vec<String> {
-    fn field<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
-        let mut fields = object.as_object()?.iter();
-        fields.find(|(given, _)| given.eq_ignore_ascii_case(key)).map(|(_, value)| value)
+    /// By their keys in lower case. Of two spellings, the first counts.
+    fn fields(object: &Value) -> HashMap<String, &Value> {
+        let fields = object.as_object().into_iter().flatten().rev();
+        fields.map(|(key, value)| (key.to_ascii_lowercase(), value)).collect()
     }
-    let is_set = |value: &&Value| without_zeros(value).is_some();
+    let (old, new) = (fields(old), fields(new));
     let mut paths = Vec::new();
     for (key, default) in defaulted.as_object().into_iter().flatten().filter(|(_, it)| is_set(it)) {
-        let Some(old) = field(old, key).filter(is_set) else { continue };
-        match field(new, key).filter(|new| mode == Fill::Absent || is_set(new)) {
+        let lower = key.to_ascii_lowercase();
+        let Some(old) = old.get(&lower).filter(|old| is_set(old)) else { continue };
+        match new.get(&lower).filter(|new| mode == Fill::Absent || is_set(new)) {
             Some(new) => {
                 let inner = removed(old, new, default, mode);
                 paths.extend(inner.iter().map(|path| format!(".{key}{path}")));
@@ -88,6 +105,15 @@ pub(super) fn removed(old: &Value, new: &Value, defaulted: &Value, mode: Fill) -
     paths
 }
 
+/// Whether it says more than leaving it out does.
+fn is_set(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.values().any(is_set),
+        Value::Array(items) => !items.is_empty(),
+        _ => !(value.is_null() || *value == false || *value == 0.0 || *value == ""),
+    }
+}
+
 /// `None` if it says no more than leaving it out does.
 pub(super) fn without_zeros(value: &Value) -> Option<Value> {
     match value {
@@ -95,12 +121,11 @@ pub(super) fn without_zeros(value: &Value) -> Option<Value> {
             let kept = fields.iter().filter_map(|(k, v)| Some((k.clone(), without_zeros(v)?)));
             Some(kept.collect::<Map<_, _>>()).filter(|kept| !kept.is_empty()).map(Value::Object)
         }
-        Value::Array(items) if items.is_empty() => None,
+        _ if !is_set(value) => None,
         Value::Array(items) => {
             let item = |item| without_zeros(item).unwrap_or_else(|| item.clone());
             Some(items.iter().map(item).collect())
         }
-        _ if value.is_null() || *value == false || *value == 0.0 || *value == "" => None,
         _ => Some(value.clone()),
     }
 }

@@ -14,7 +14,10 @@ mod replace;
 mod review;
 mod subject;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use actuator_api::{Context, Problem, Severity, Validation, documents, spec};
 use machine_api::RawJson;
@@ -195,10 +198,10 @@ impl Review<'_> {
         let is_as_it_was = self.subject.keeps_provider_spec()
             && old.as_ref().is_some_and(|old| old.fallback_lists() == new.fallback_lists());
         let spec_to_patch =
-            new.provider_spec().filter(|_| !is_as_it_was && !new.has_other_authority());
+            new.readable_provider_spec().filter(|_| !is_as_it_was && !new.has_other_authority());
         let mut warnings = Vec::new();
         for (field, text) in new.fallback_lists() {
-            let list = fallback::List::read(field.clone(), text, new.provider_spec());
+            let list = fallback::List::read(field.clone(), text, new.readable_provider_spec());
             warnings.extend(list.problems);
             let Some(spec) = spec_to_patch else { continue };
             for fallback in list.fallbacks {
@@ -226,7 +229,8 @@ impl Review<'_> {
     ) -> Result<impl Iterator<Item = &'s Problem> + use<'s>, Pending> {
         let id = self.cluster_id().unwrap_or_default();
         let (before, after) = (self.verdict(spec, &id)?, self.verdict(patched, &id)?);
-        Ok(after.problems.iter().filter(|problem| before.problems.iter().all(|it| it != *problem)))
+        let known: HashSet<_> = before.problems.iter().collect();
+        Ok(after.problems.iter().filter(move |problem| !known.contains(problem)))
     }
 
     /// The patch that fills the defaults in. Providers apply them at each call anyway, so leaving
@@ -245,7 +249,7 @@ impl Review<'_> {
         }
         // An update gets back what it merely dropped, as `kubectl replace` does. That may be a
         // default which only an earlier release wrote down, and whose loss would start a rollout.
-        let stored = old.provider_spec().and_then(RawJson::to_value).unwrap_or_default();
+        let stored = old.readable_provider_spec().and_then(RawJson::to_value).unwrap_or_default();
         let restored = self.fill_from(&stored, |filled| *filled == stored)?;
         // A manifest that also changes something gets the defaults that it would get if it were new.
         if restored.is_empty()
@@ -273,7 +277,7 @@ impl Review<'_> {
     /// written down: without it, new instances would silently get the default's size or Secret.
     fn removed_fields(&self, mode: Fill) -> Result<Vec<String>, Pending> {
         let Subject { new, old } = &self.subject;
-        let value = |object: &Object| object.provider_spec()?.to_value();
+        let value = |object: &Object| object.readable_provider_spec()?.to_value();
         match (old.as_ref().and_then(value), value(new)) {
             (Some(old), Some(new)) if !self.subject.may_drop_defaults() => {
                 Ok(defaults::removed(&old, &new, &self.defaulted_spec()?, mode))
@@ -289,7 +293,7 @@ impl Review<'_> {
         is_wanted: impl Fn(&Value) -> bool,
     ) -> Result<Vec<Value>, Pending> {
         let new = &self.subject.new;
-        let Some(spec) = new.provider_spec() else { return Ok(Vec::new()) };
+        let Some(spec) = new.readable_provider_spec() else { return Ok(Vec::new()) };
         let (Some(id), Some(mut filled)) = (self.id_for_defaults()?, spec.to_value()) else {
             return Ok(Vec::new());
         };
@@ -301,9 +305,9 @@ impl Review<'_> {
         }
         // Some defaults depend on others, so adding only some of them may change what the spec means.
         let now = self.verdict(&RawJson::from(&filled), &id)?;
-        let is_known = |problem| written.problems.iter().any(|known| known == problem);
+        let known: HashSet<_> = written.problems.iter().collect();
         let is_same = meaning(now).is_some_and(|now| Some(now) == meaning(written))
-            && now.problems.iter().all(is_known)
+            && now.problems.iter().all(|problem| known.contains(problem))
             && machine::why_disallowed(now, self.namespace).is_none();
         Ok(if is_same { patch } else { Vec::new() })
     }

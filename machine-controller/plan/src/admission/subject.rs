@@ -1,5 +1,8 @@
 //! The object under review, and the rules that need no provider.
 
+use std::collections::HashSet;
+
+use actuator_api::spec::MAX_SPEC_BYTES;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use kube::Resource;
 use machine_api::{
@@ -70,7 +73,7 @@ impl Subject {
     }
 
     pub fn removes_a_finalizer(&self) -> bool {
-        let kept = self.new.meta().finalizers.as_deref().unwrap_or_default();
+        let kept: HashSet<_> = self.new.meta().finalizers.iter().flatten().collect();
         let had = self.old.iter().flat_map(|old| &old.meta().finalizers).flatten();
         had.into_iter().any(|finalizer| !kept.contains(finalizer))
     }
@@ -162,6 +165,11 @@ impl Object {
         }
     }
 
+    /// `None` also for one that no provider reads. As a tree it could take 100 times its size.
+    pub fn readable_provider_spec(&self) -> Option<&RawJson> {
+        self.provider_spec().filter(|spec| spec.as_str().len() <= MAX_SPEC_BYTES)
+    }
+
     pub fn provider_spec_path(&self) -> &'static str {
         match self {
             Self::Machine(_) => "spec.providerSpec.value",
@@ -205,7 +213,8 @@ fn late_hooks(new: &Machine, old: &Machine) -> Vec<String> {
     }
     let mut errors = Vec::new();
     for ((list, hooks), (_, had)) in lists(new).into_iter().zip(lists(old)) {
-        let late = hooks.iter().enumerate().filter(|(_, hook)| !had.contains(hook));
+        let had: HashSet<_> = had.iter().map(|hook| (&hook.name, &hook.owner)).collect();
+        let late = hooks.iter().enumerate().filter(|(_, it)| !had.contains(&(&it.name, &it.owner)));
         errors.extend(late.map(|(index, hook)| {
             format!(
                 "spec.lifecycleHooks.{list}[{index}]: cannot be added or changed while the Machine \
@@ -233,7 +242,7 @@ fn deployment_errors(new: &MachineDeployment, old: &MachineDeployment) -> Vec<St
     if normalized(&old.spec.selector) != normalized(&new.spec.selector) {
         return vec!["spec.selector: cannot be changed; make a new deployment instead".into()];
     }
-    let known = deployment::faults(old);
+    let known: HashSet<_> = deployment::faults(old).into_iter().collect();
     deployment::faults(new).into_iter().filter(|error| !known.contains(error)).collect()
 }
 

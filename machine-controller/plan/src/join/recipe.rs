@@ -1,5 +1,7 @@
 //! One Machine's user data, and all that it is made from.
 
+use std::collections::HashSet;
+
 use actuator_api::{Secret, SecretBytes, SecretPurpose, UserData};
 use k8s_openapi::api::core::v1::Taint;
 use kit_plan::{
@@ -72,7 +74,8 @@ impl Recipe {
 impl Usable {
     /// The recipe for a Machine with these taints, or why no kubelet could register with them.
     pub(crate) fn recipe_with(&self, taints: &[Taint]) -> Result<Recipe, String> {
-        let mut kept = Vec::<Taint>::new();
+        let mut kept = Vec::new();
+        let mut seen = HashSet::new();
         for (index, taint) in taints.iter().enumerate() {
             let refuse = |why| Err(format!("spec.taints[{index}].{why}"));
             if !is_key(&taint.key) {
@@ -83,7 +86,7 @@ impl Usable {
                 return refuse("effect: must be NoSchedule, PreferNoSchedule or NoExecute");
             }
             // The API server refuses a Node that has the same key and effect twice.
-            if !kept.iter().any(|it| it.key == taint.key && it.effect == taint.effect) {
+            if seen.insert((&taint.key, &taint.effect)) {
                 kept.push(Taint { time_added: None, ..taint.clone() });
             }
         }

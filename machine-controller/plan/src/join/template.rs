@@ -7,7 +7,7 @@ use machine_api::join::Format;
 use super::{
     Recipe,
     token::Token,
-    user_data::{cloud_init, ignition, tidy},
+    user_data::{MOST_BYTES, cloud_init, ignition, tidy},
 };
 
 /// No value holds a space, a quote, a backslash or anything else that a shell, YAML or JSON would
@@ -66,6 +66,9 @@ fn fill(template: &str, values: &[(&str, String)]) -> Result<String, String> {
             ));
         };
         filled += value;
+        if filled.len() as u64 > MOST_BYTES {
+            return Err("is larger than 1 MiB once its placeholders are filled in".into());
+        }
         rest = after;
     }
     Ok(filled + rest)

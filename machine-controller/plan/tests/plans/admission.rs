@@ -494,3 +494,19 @@ fn a_set_that_was_taken_over_can_be_replaced_with_its_first_manifest() {
     let (_, response) = World::default().write(Some(&patched(&manifest, &narrowed)), &manifest);
     assert_eq!(response.errors, [""; 0]);
 }
+
+#[test]
+fn a_replace_gets_nothing_back_from_an_oversized_spec_or_under_an_endless_path() {
+    let restored = |key: &str, padding: usize| {
+        let spec = |inner| json!({"network": "n".repeat(padding), key: inner});
+        let (old, new) = (machine(spec(json!({"size": 10}))), machine(spec(json!({}))));
+        let mut world = World::default();
+        let request = decode(&review(Some(&old), &new)).unwrap();
+        let patch = world.respond(Stage::Mutate, &request).patch;
+        (patch.iter().any(|it| it["path"].as_str().unwrap().contains(key)), world.calls)
+    };
+    assert!(restored("boot", 1).0);
+    assert_eq!(restored("boot", 64 * 1024), (false, 0));
+    assert!(restored("other", 1).0);
+    assert!(!restored(&"k".repeat(600), 1).0);
+}

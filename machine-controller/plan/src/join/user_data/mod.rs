@@ -12,7 +12,7 @@ use machine_api::join::Format;
 use crate::Digest;
 
 /// As much as a Secret holds, and more than any cloud takes.
-const MOST_BYTES: u64 = 1 << 20;
+pub(super) const MOST_BYTES: u64 = 1 << 20;
 
 /// Files that only root may read, and a systemd unit to enable and start.
 pub(super) struct Installation {

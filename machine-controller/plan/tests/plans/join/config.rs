@@ -103,6 +103,11 @@ fn what_cannot_work_is_named() {
             None,
             "spec.template: line 2: \"tokn\" is no placeholder",
         ),
+        (
+            json!({"template": format!("#!{}", "{{caBundleBase64}}".repeat(3600))}),
+            None,
+            "spec.template: is larger than 1 MiB once",
+        ),
         (json!({"template": "#!/bin/sh\n{{token"}), None, "spec.template: line 2"),
         (json!({"template": "join {{token}}"}), None, "spec.template: must begin with #!"),
         (
