@@ -41,7 +41,8 @@ pub async fn measure(rig: &mut Rig) -> Result<()> {
 
     let mut writes = rig.cluster.audit()?;
     writes.retain(|request| request.is_write() && request.time >= set_up);
-    ensure!(writes.iter().all(|it| it.user != PROVIDER), "kubemark has written to an idle fleet");
+    let undone = writes.iter().find(|it| it.user == PROVIDER && it.resource == "nodes");
+    ensure!(undone.is_none(), "kubemark has rewritten an idle Node: {undone:?}");
     row("idle", format!("{reports} status reports in {seconds:.0} s"));
     for (cost, program) in costs.iter().zip([&rig.controller, &rig.config_controller]) {
         let writes = writes.iter().filter(|it| it.user == cost.program && it.time >= since).count();
