@@ -89,7 +89,7 @@ fn what_cannot_work_is_named() {
     let ignition = || json!({"format": "Ignition"});
     let replace = br#"{"ignition": {"version": "3.2.0", "config": {"replace": {"source": "data:,hunter2"}}}}"#;
     let bomb = gzip(&vec![b'#'; 2 << 20]);
-    let cases: [(Value, Option<&[u8]>, &str); 19] = [
+    let cases: [(Value, Option<&[u8]>, &str); 20] = [
         (json!({"caBundle": "hunter2"}), None, "InvalidSpec: spec.caBundle: is not PEM"),
         (
             json!({"caBundle": authority().to_owned() + &key}),
