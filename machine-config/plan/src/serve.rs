@@ -6,14 +6,12 @@ use machine_config_api::{
 };
 use serde_json::{Value, json};
 
+pub use crate::ignition::write::Version;
 use crate::{
     Cluster, Config, Source, bootstrap,
     config::File,
     generated::BOOTSTRAP_KUBECONFIG,
-    ignition::{
-        NEWEST_MINOR,
-        write::{self, Version},
-    },
+    ignition::{NEWEST_MINOR, write},
     node::DONE,
     os::Os,
     pool, supplied,
@@ -55,6 +53,34 @@ pub(crate) fn error(cluster: &Cluster, pool: &MachineConfigPool) -> Option<Why> 
 
 /// The Ignition config, or why the client can have none that it accepts.
 pub fn ignition(rendered: &Source, supply: Supply<'_>, accept: &str) -> Result<Value, String> {
+    negotiate(accept, |version| in_version(rendered, supply, version))
+}
+
+/// What `write` makes of the best version in an `Accept` header that it does not refuse. It is given `None` if the
+/// header names no version.
+pub fn negotiate<T>(
+    accept: &str,
+    mut write: impl FnMut(Option<Version>) -> Result<T, String>,
+) -> Result<T, String> {
+    let mut refusal = None;
+    for asked in versions(accept) {
+        let version = version(asked)
+            .ok_or(format!("Ignition {asked:?} is not served; ask for 2.2.0, or 3.0.0 to 3.5.0"));
+        match version.and_then(|version| write(Some(version))) {
+            Ok(written) => return Ok(written),
+            Err(why) => _ = refusal.get_or_insert(why),
+        }
+    }
+    // Ignition also accepts `*/*`, but could read nothing else.
+    refusal.map_or_else(|| write(None), Err)
+}
+
+/// The Ignition config in this version, or else in the oldest 3.x that can say it.
+pub fn in_version(
+    rendered: &Source,
+    supply: Supply<'_>,
+    version: Option<Version>,
+) -> Result<Value, String> {
     let mut config = rendered.config.clone()?;
     let name = rendered.name();
     if let Some(spec) = supply.controller_config {
@@ -78,28 +104,11 @@ pub fn ignition(rendered: &Source, supply: Supply<'_>, accept: &str) -> Result<V
     let file = |value: Value| File::new(value.to_string(), 0o600);
     config.files.insert(SERVED_CONFIG.into(), file(object(rendered.object.spec.clone())));
     config.files.insert(FIRST_ANNOTATIONS.into(), file(annotations));
-    let with_system = |version| {
-        let mut config = config.clone();
-        config.files.insert(ENCAPSULATED.into(), file(object(encapsulated(&config, version))));
-        config
-    };
-
-    let mut refusal = None;
-    for asked in versions(accept) {
-        let written = version(asked)
-            .ok_or(format!("Ignition {asked:?} is not served; ask for 2.2.0, or 3.0.0 to 3.5.0"));
-        let written = written.and_then(|version| {
-            let why =
-                |path| format!("{name} has {path}, which cannot be said in Ignition {version}");
-            write::at_version(&with_system(version), version).map_err(why)
-        });
-        match written {
-            Ok(written) => return Ok(written),
-            Err(why) => _ = refusal.get_or_insert(why),
-        }
-    }
-    // Ignition also accepts `*/*`, but could read nothing else.
-    refusal.map_or_else(|| Ok(write::oldest_fit(&with_system(Version::V3(2)))), Err)
+    let system = encapsulated(&config, version.unwrap_or(Version::V3(2)));
+    config.files.insert(ENCAPSULATED.into(), file(object(system)));
+    let Some(version) = version else { return Ok(write::oldest_fit(&config)) };
+    write::at_version(&config, version)
+        .map_err(|path| format!("{name} has {path}, which cannot be said in Ignition {version}"))
 }
 
 /// RHCOS stops booting if `fips` is left out, and OpenShift's first-boot unit tries again for ever if `config` is.

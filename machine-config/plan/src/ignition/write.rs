@@ -10,7 +10,7 @@ use crate::Config;
 /// Every OpenShift still in use reads it.
 const USUAL_MINOR: u32 = 2;
 
-#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub enum Version {
     #[display("2.2.0")]
     V2_2,

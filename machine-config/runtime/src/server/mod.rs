@@ -1,6 +1,7 @@
 //! `machine-config-server`: gives booting nodes their pool's config.
 
 mod metrics;
+mod offers;
 mod routes;
 mod secrets;
 
@@ -16,6 +17,7 @@ use kit_runtime::{
     metrics::{Endpoint, registry},
     program,
 };
+use tokio::sync::Semaphore;
 use url::{Host, Position, Url};
 
 use crate::{Common, DEFAULT_NAMESPACE};
@@ -63,6 +65,9 @@ struct Server {
     requires_token: bool,
     /// It is watched, so that strangers cause no request to the API server.
     token: Informer<Option<String>>,
+    offers: offers::Offers,
+    /// One for each response that is being sent.
+    turns: Arc<Semaphore>,
     requests: metrics::Requests,
 }
 
@@ -79,8 +84,15 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let api = Api::new(client, Leadership::uncontested(), NAME);
     let requires_token = require_token.unwrap_or(!is_loopback);
     let token = Informer::new::<Secret>(|raw| Some(secrets::read_token(raw)));
-    let server =
-        Arc::new(Server { api, namespace, requires_token, token, requests: Default::default() });
+    let server = Arc::new(Server {
+        api,
+        namespace,
+        requires_token,
+        token,
+        offers: Default::default(),
+        turns: Arc::new(Semaphore::new(routes::MOST_SENT_AT_ONCE)),
+        requests: Default::default(),
+    });
     let scraped = server.clone();
     metrics.serve_or_warn(registry(move |out| scraped.requests.encode(out))).await;
 

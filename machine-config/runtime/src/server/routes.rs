@@ -1,44 +1,45 @@
-//! `/config/POOL`. Objects are read for each request, so a pool is served as soon as it is rendered.
+//! `/config/POOL`: who may have it, and how many are sent it at once.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
+    body::Bytes,
     extract::{Path, State},
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
 };
-use kit_runtime::Failure;
-use machine_config_api::{ControllerConfig, MachineConfig, MachineConfigPool};
-use machine_config_plan::{
-    Source, bootstrap,
-    generated::CONTROLLER_CONFIG,
-    serve::{self, Supply},
+use tokio::{sync::OwnedSemaphorePermit, time::timeout};
+
+use super::{
+    Server,
+    offers::{Refusal, not_yet},
 };
 
-use super::Server;
-use crate::{kind, kubeconfig};
+/// A response that is being sent fills its connection's buffers, in this process and in the kernel.
+pub(super) const MOST_SENT_AT_ONCE: usize = 32;
+/// After this long a response is sent all the same, so that clients which read slowly or not at all keep no node from
+/// booting. Ignition by default waits 10 s for the headers.
+const LONGEST_WAIT_FOR_A_TURN: Duration = Duration::from_secs(5);
+
+/// A body that holds its turn until the last of it has been written, or its connection has closed.
+struct Sending {
+    body: Bytes,
+    _turn: Option<OwnedSemaphorePermit>,
+}
+
+impl AsRef<[u8]> for Sending {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
+}
 
 pub(super) fn all(server: Arc<Server>) -> Router {
     Router::new()
         .route("/config/{pool}", get(config))
         .route("/healthz", get(async || "ok\n"))
         .with_state(server)
-}
-
-/// Ignition tries again after a 5xx, and gives up at a 4xx.
-struct Refusal(StatusCode, String);
-
-impl From<Failure> for Refusal {
-    fn from(failure: Failure) -> Self {
-        tracing::warn!("cannot read the cluster: {failure}");
-        not_yet("the server cannot read the cluster; see its log")
-    }
-}
-
-fn not_yet(why: &str) -> Refusal {
-    Refusal(StatusCode::SERVICE_UNAVAILABLE, why.into())
 }
 
 async fn config(
@@ -60,8 +61,7 @@ async fn config(
     response
 }
 
-async fn answer(server: &Server, pool: &str, headers: &HeaderMap) -> Result<String, Refusal> {
-    let api = &server.api;
+async fn answer(server: &Server, pool: &str, headers: &HeaderMap) -> Result<Bytes, Refusal> {
     let all = |name| {
         headers.get_all(name).iter().filter_map(|it| it.to_str().ok()).collect::<Vec<_>>().join(",")
     };
@@ -80,30 +80,7 @@ async fn answer(server: &Server, pool: &str, headers: &HeaderMap) -> Result<Stri
         }
     }
 
-    let found = api.get(&kind::<MachineConfigPool>(), "", pool).await?;
-    let found =
-        found.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "there is no such pool".into()))?;
-    let name = serve::config_name(&found.read().0).to_owned();
-    let rendered = api.get(&kind::<MachineConfig>(), "", &name).await?;
-    let rendered = rendered.as_ref().map(Source::from).filter(|it| it.intact().is_some());
-    let rendered = rendered
-        .ok_or_else(|| not_yet("the pool has no rendered config yet; see its conditions"))?;
-    let given = api.get(&kind::<ControllerConfig>(), "", CONTROLLER_CONFIG).await?;
-    let given = given.map(|it| it.read::<ControllerConfig>());
-    if let Some((_, Some(error))) = &given {
-        return Err(not_yet(&format!("ControllerConfig {CONTROLLER_CONFIG}: {error}")));
-    }
-    let controller_config = given.as_ref().map(|(it, _)| &it.spec);
-    let kubeconfig = kubeconfig::find(api, &server.namespace, controller_config).await?;
-    let kubeconfig = kubeconfig.map_err(|why| not_yet(&why))?;
-    let lack = |config| bootstrap::lack(config, controller_config, kubeconfig.is_some());
-    if let Some(why) = rendered.intact().and_then(lack) {
-        return Err(not_yet(&why));
-    }
-
-    let supply = Supply { controller_config, kubeconfig: kubeconfig.as_deref() };
-    let served = serve::ignition(&rendered, supply, &all(header::ACCEPT));
-    let served = served.map_err(|why| Refusal(StatusCode::NOT_ACCEPTABLE, why))?;
-    tracing::info!(pool, config = name, version = served["ignition"]["version"].as_str(), "served");
-    Ok(served.to_string())
+    let body = server.offers.body(server, pool, &all(header::ACCEPT)).await?;
+    let turn = timeout(LONGEST_WAIT_FOR_A_TURN, server.turns.clone().acquire_owned()).await;
+    Ok(Bytes::from_owner(Sending { body, _turn: turn.ok().and_then(Result::ok) }))
 }

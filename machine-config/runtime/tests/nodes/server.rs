@@ -112,3 +112,29 @@ async fn pools_are_served_in_the_version_asked_to_those_who_have_the_token() -> 
     rig.patch(&secret, json!({"data": {"token": BASE64_STANDARD.encode(utf16)}})).await?;
     until(200, url, "Bearer own").await.map(drop)
 }
+
+#[tokio::test]
+async fn nodes_that_boot_at_once_are_all_served_and_the_next_gets_what_has_changed() -> Result<()> {
+    let rig = Rig::start(None).await?;
+    let url = format!("http://127.0.0.1:{}", lab::free_port()?);
+    let _server = rig.server(&["--listen", &url]).await?;
+    let client = Client::builder().no_proxy().build()?;
+    let fetch = async || {
+        let reply = client.get(format!("{url}/config/worker")).send().await?;
+        anyhow::Ok(reply.error_for_status()?.text().await?)
+    };
+    let first = rig.wait("a config", fetch).await?;
+    let all = futures::future::try_join_all((0..100).map(|_| fetch())).await?;
+    assert!(all.iter().all(|body| *body == first));
+
+    let secret = ["secret", "generic", "machine-config-bootstrap", "--from-literal=kubeconfig=own"];
+    rig.cluster.kubectl(&[&["-n", NAMESPACE, "create"], &secret[..]].concat()).await?;
+    let path = "\"/etc/kubernetes/kubeconfig\"";
+    assert_eq!([first.contains(path), fetch().await?.contains(path)], [false, true]);
+
+    let old = rig.until_updated("worker", 0, "").await?;
+    rig.config("50-file", "worker", files(&[file("/etc/a", "a")])).await?;
+    rig.until_updated("worker", 0, &old).await?;
+    assert!(fetch().await?.contains("\"/etc/a\""));
+    Ok(())
+}
