@@ -15,7 +15,9 @@ use machine_config_api::{
 };
 use machine_disruption::{CONTROL_PLANE, NodeFacts, Outage};
 
-use crate::{Config, config::Contents, gates::Fleet, node::Node, pods::NodePods, render};
+use crate::{
+    Config, config::Contents, gates::Fleet, node::Node, pods::NodePods, render, tracker::Focus,
+};
 
 #[derive(Clone, Default)]
 pub struct Cluster {
@@ -46,6 +48,8 @@ pub struct Cluster {
     pub policy: Policy,
     /// Whether all this has just been listed from the API server, and so does not depend on a watch.
     pub is_fresh: bool,
+    /// `None` if everything is to be planned. Otherwise `fleets` holds only what the gate needs for this.
+    pub focus: Option<Focus>,
 }
 
 /// Passes if the object's spec could be parsed. A bad status does no harm, since the controller writes a new one.
@@ -124,19 +128,46 @@ impl Source {
 impl Cluster {
     /// A cluster of nothing but these, and what follows from their Machines.
     pub fn with_fleets(fleets: BTreeMap<String, Fleet>) -> Self {
-        let machines = || fleets.values().flat_map(|fleet| &fleet.machines);
-        let keys = |test: fn(&Machine) -> bool| {
-            machines().filter(|it| test(it)).map(|it| it.key()).collect()
-        };
-        let last_node =
-            |it: &Machine| it.node_ref().and_then(|to| to.name.clone()).unwrap_or_default();
-        let control_plane = machines().filter(|it| machine_disruption::counts_for_quorum(it));
-        Self {
-            in_repair: keys(|machine| machine_disruption::is_in_repair(&machine.metadata)),
-            ignore_quorum: keys(machine_disruption::ignores_quorum),
-            control_plane: control_plane.map(|it| (it.key(), last_node(it))).collect(),
-            fleets,
-            ..Self::default()
+        let mut cluster = Self::default();
+        for machine in fleets.values().flat_map(|fleet| &fleet.machines) {
+            cluster.note_machine(&machine.key(), Some(machine));
+        }
+        Self { fleets, ..cluster }
+    }
+
+    /// Records what follows from one Machine, or from its absence.
+    pub(crate) fn note_machine(&mut self, key: &str, machine: Option<&Machine>) {
+        self.in_repair.remove(key);
+        self.ignore_quorum.remove(key);
+        self.control_plane.remove(key);
+        let Some(machine) = machine else { return };
+        if machine_disruption::is_in_repair(&machine.metadata) {
+            self.in_repair.insert(key.into());
+        }
+        if machine_disruption::ignores_quorum(machine) {
+            self.ignore_quorum.insert(key.into());
+        }
+        if machine_disruption::counts_for_quorum(machine) {
+            let last_node = machine.node_ref().and_then(|to| to.name.clone());
+            self.control_plane.insert(key.into(), last_node.unwrap_or_default());
+        }
+    }
+
+    /// The Nodes that this pass plans for.
+    pub(crate) fn nodes_in_focus(&self) -> impl Iterator<Item = &Node> {
+        self.focus.as_ref().map_or(&self.nodes, |focus| &focus.nodes).iter().map(AsRef::as_ref)
+    }
+
+    pub(crate) fn control_plane_nodes(&self) -> impl Iterator<Item = &Node> {
+        let all = self.focus.as_ref().map_or(&self.nodes, |focus| &focus.control_plane);
+        all.iter().map(AsRef::as_ref).filter(|node| self.is_control_plane(node))
+    }
+
+    /// The configs that any Node has or is to have.
+    pub(crate) fn named_configs(&self) -> BTreeSet<&str> {
+        match &self.focus {
+            Some(focus) => focus.named_configs.iter().map(String::as_str).collect(),
+            None => self.nodes.iter().flat_map(|node| node.configs()).collect(),
         }
     }
 
@@ -153,6 +184,10 @@ impl Cluster {
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {
+        self.shared_node(name).map(AsRef::as_ref)
+    }
+
+    pub(crate) fn shared_node(&self, name: &str) -> Option<&Arc<Node>> {
         Some(&self.nodes[self.nodes.binary_search_by(|node| node.name().cmp(name)).ok()?])
     }
 
@@ -184,8 +219,9 @@ impl Cluster {
 
     /// A Machine of the control plane that has lost its Node, as in a fencing. etcd still counts it.
     pub fn missing_member(&self) -> Option<&str> {
+        let nodes = Vec::from_iter(self.control_plane_nodes());
         let has_node = |machine: &str, last: &str| {
-            self.nodes.iter().any(|it| it.name() == last || it.machine() == machine)
+            nodes.iter().any(|it| it.name() == last || it.machine() == machine)
         };
         let missing = self.control_plane.iter().find(|(machine, last)| !has_node(machine, last));
         missing.map(|(machine, _)| machine.as_str())

@@ -43,16 +43,7 @@ impl Outcome {
 }
 
 pub fn need(cluster: &Cluster, node: &Node) -> Option<Need> {
-    let request = node.annotation(names::DESIRED_DRAIN);
-    let is_met = request == node.annotation(names::APPLIED_DRAIN);
-    let is_marked = !node.annotation(names::CORDON).is_empty() || node.drain_began().is_some();
-    let is_away = node.drained_at().is_some();
-    let is_due = if node.wants_drain() {
-        !(is_met && (node.is_cordoned || node.is_cordon_waived()))
-    } else {
-        is_marked || is_away || !is_met
-    };
-    if !is_due {
+    if !node.is_drain_step_due() {
         return None;
     }
     let wait = |reason, message: &str| Some(Need::Known(Outcome::wait(reason, message)));
@@ -61,7 +52,7 @@ pub fn need(cluster: &Cluster, node: &Node) -> Option<Need> {
     }
     if !node.wants_drain() {
         let unready = "it is not Ready after its update, and stays cordoned. Look at its kubelet";
-        return match is_away && !node.is_ready {
+        return match node.drained_at().is_some() && !node.is_ready {
             true => wait("NodeNotReady", unready),
             false => Some(Need::Known(Outcome::Write(uncordon(node).into()))),
         };
@@ -70,10 +61,11 @@ pub fn need(cluster: &Cluster, node: &Node) -> Option<Need> {
     if let Some(wait) = missing_member(cluster, node) {
         return Some(Need::Known(Outcome::Wait(wait)));
     }
-    let mut others =
-        cluster.nodes.iter().filter(|it| cluster.is_control_plane(it) && it.name() != node.name());
-    let outage = others.find_map(|it| Some(format!("{} {}", it.name(), cluster.outage(it)?)));
-    if let Some(outage) = outage.filter(|_| cluster.needs_quorum(node)) {
+    let mut others = cluster.control_plane_nodes().filter(|it| it.name() != node.name());
+    if cluster.needs_quorum(node)
+        && let Some(outage) =
+            others.find_map(|it| Some(format!("{} {}", it.name(), cluster.outage(it)?)))
+    {
         return wait("ControlPlaneBusy", &format!("it is not drained while {outage}"));
     }
     let is_draining = node.is_cordoned && node.has_begun() && !cluster.has_one_node();

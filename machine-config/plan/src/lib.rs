@@ -7,6 +7,7 @@
 //! ```
 //!
 //! [`pass::Pass`] puts the controller's work in order, and [`daemon::State`] the daemon's.
+//! [`tracker::Tracker`] narrows each pass to the pools that may need something.
 //! Nothing here does I/O, reads a clock or draws a random number.
 
 pub mod bootstrap;
@@ -37,6 +38,7 @@ pub mod serve;
 mod settings;
 mod step;
 pub mod supplied;
+pub mod tracker;
 pub mod tree;
 mod unit;
 pub mod user_data;

@@ -7,7 +7,8 @@ use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::Obje
 use kit_plan::{Raw, meta};
 pub use machine_api::names::config::WORKING;
 use machine_config_api::names;
-use machine_disruption::NodeFacts;
+use machine_disruption::{CONTROL_PLANE, NodeFacts};
+use serde::Deserialize;
 
 use crate::{cluster::annotation, layout::Layout};
 
@@ -22,6 +23,7 @@ static NONE: BTreeMap<String, String> = BTreeMap::new();
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
+    /// Its labels and annotations must not be edited, since `summary` is made from them.
     pub metadata: ObjectMeta,
     pub taints: Vec<core::Taint>,
     pub is_cordoned: bool,
@@ -34,19 +36,52 @@ pub struct Node {
     pub since: Option<Timestamp>,
     /// Such as 34, for a kubelet of Kubernetes 1.34.
     pub kubelet_minor: Option<u32>,
+    summary: Summary,
+}
+
+/// What a pass asks of each Node many times over. Looking it up each time would be half the cost of a large pool.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Summary {
+    machine: String,
+    current: String,
+    desired: String,
+    state: String,
+    has_control_plane_label: bool,
+    is_updating: bool,
+    has_drain_marks: bool,
+}
+
+/// The parts of a Node's status that matter here. Most of its bytes are its list of images.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    conditions: Option<Vec<core::NodeCondition>>,
+    node_info: Option<core::NodeSystemInfo>,
 }
 
 impl From<core::Node> for Node {
     fn from(node: core::Node) -> Self {
-        let spec = node.spec.unwrap_or_default();
-        let status = node.status.unwrap_or_default();
+        let core::NodeStatus { conditions, node_info, .. } = node.status.unwrap_or_default();
+        Self::new(node.metadata, node.spec.unwrap_or_default(), Status { conditions, node_info })
+    }
+}
+
+impl From<&Raw> for Node {
+    fn from(raw: &Raw) -> Self {
+        let (spec, status) = (raw.part("spec"), raw.part("status"));
+        Self::new(raw.metadata.clone(), spec.unwrap_or_default(), status.unwrap_or_default())
+    }
+}
+
+impl Node {
+    fn new(metadata: ObjectMeta, spec: core::NodeSpec, status: Status) -> Self {
         let version = status.node_info.unwrap_or_default().kubelet_version;
         let conditions = status.conditions.unwrap_or_default();
         let is_terminating =
             conditions.iter().any(|it| it.type_ == "Terminating" && it.status == "True");
         let ready = conditions.into_iter().find(|it| it.type_ == "Ready").unwrap_or_default();
-        Self {
-            metadata: ObjectMeta { managed_fields: None, ..node.metadata },
+        let node = Self {
+            metadata: ObjectMeta { managed_fields: None, ..metadata },
             taints: spec.taints.unwrap_or_default(),
             is_cordoned: spec.unschedulable == Some(true),
             is_ready: ready.status == "True",
@@ -54,17 +89,39 @@ impl From<core::Node> for Node {
             is_terminating,
             since: ready.last_transition_time.map(|time| time.0),
             kubelet_minor: version.split('.').nth(1).and_then(|minor| minor.parse().ok()),
+            summary: Summary::default(),
+        };
+        Self { summary: node.summarize(), ..node }
+    }
+
+    fn summarize(&self) -> Summary {
+        let [machine, current, desired, state] =
+            [machine_api::names::NODE_MACHINE, names::CURRENT, names::DESIRED, names::STATE]
+                .map(|key| self.annotation(key).to_owned());
+        Summary {
+            machine,
+            desired: if desired.is_empty() { current.clone() } else { desired },
+            current,
+            state,
+            has_control_plane_label: CONTROL_PLANE
+                .iter()
+                .any(|role| self.labels().contains_key(*role)),
+            is_updating: machine_disruption::is_updating(self.annotations()),
+            has_drain_marks: self.wants_drain()
+                || self.annotation(names::DESIRED_DRAIN) != self.annotation(names::APPLIED_DRAIN)
+                || !self.annotation(names::CORDON).is_empty()
+                || self.drain_began().is_some()
+                || self.drained_at().is_some(),
         }
     }
-}
 
-impl From<&Raw> for Node {
-    fn from(raw: &Raw) -> Self {
-        raw.read::<core::Node>().0.into()
+    /// Whether more than the resourceVersion differs, which is all that a kubelet's routine report changes.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        let mut other = other.clone();
+        other.metadata.resource_version.clone_from(&self.metadata.resource_version);
+        *self != other
     }
-}
 
-impl Node {
     pub fn name(&self) -> &str {
         meta::name(&self.metadata)
     }
@@ -84,31 +141,41 @@ impl Node {
 
     /// Its Machine, as `namespace/name`.
     pub fn machine(&self) -> &str {
-        self.annotation(machine_api::names::NODE_MACHINE)
+        &self.summary.machine
     }
 
     /// Not every Node of the control plane has one: see [`crate::Cluster::is_control_plane`].
     pub fn has_control_plane_label(&self) -> bool {
-        machine_disruption::CONTROL_PLANE.iter().any(|role| self.labels().contains_key(*role))
+        self.summary.has_control_plane_label
     }
 
     /// Empty if it has had no config.
     pub fn current(&self) -> &str {
-        self.annotation(names::CURRENT)
+        &self.summary.current
     }
 
     pub fn desired(&self) -> &str {
-        Some(self.annotation(names::DESIRED)).filter(|it| !it.is_empty()).unwrap_or(self.current())
+        &self.summary.desired
+    }
+
+    /// The config that it has, and the one that it is to have.
+    pub(crate) fn configs(&self) -> [&str; 2] {
+        [self.current(), self.desired()]
     }
 
     /// Empty until a daemon has reported.
     pub fn state(&self) -> &str {
-        self.annotation(names::STATE)
+        &self.summary.state
     }
 
     /// `None` until a daemon has reported it.
     pub fn layout(&self) -> Option<Layout> {
         meta::json_annotation(&self.metadata, names::LAYOUT)
+    }
+
+    /// Its layout and its kubelet's version, unparsed. Most Nodes share them, so what follows from them is worked out once.
+    pub(crate) fn set_up(&self) -> (&str, Option<u32>) {
+        (self.annotation(names::LAYOUT), self.kubelet_minor)
     }
 
     /// What its daemon says is wrong.
@@ -126,12 +193,22 @@ impl Node {
             && self.annotation(names::APPLIED_DRAIN) == drain_request(config)
     }
 
+    /// Whether its daemon has a request that is not met, or it has something of a drain that is to be removed.
+    pub(crate) fn is_drain_step_due(&self) -> bool {
+        let is_drained = || {
+            self.wants_drain()
+                && self.annotation(names::DESIRED_DRAIN) == self.annotation(names::APPLIED_DRAIN)
+                && (self.is_cordoned || self.is_cordon_waived())
+        };
+        self.summary.has_drain_marks && !is_drained()
+    }
+
     pub(crate) fn has_our_cordon(&self) -> bool {
         self.annotation(names::CORDON) == OUR_CORDON
     }
 
     pub(crate) fn is_cordon_waived(&self) -> bool {
-        self.annotation(names::CORDON) == WAIVED
+        self.summary.has_drain_marks && self.annotation(names::CORDON) == WAIVED
     }
 
     pub(crate) fn drain_began(&self) -> Option<Timestamp> {
@@ -158,7 +235,7 @@ impl Node {
     }
 
     pub fn is_updating(&self) -> bool {
-        machine_disruption::is_updating(self.annotations())
+        self.summary.is_updating
     }
 
     pub fn facts(&self) -> NodeFacts {

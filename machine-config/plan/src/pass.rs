@@ -24,6 +24,7 @@ use crate::{
     pool::{self, Obstacles, Pool, Rollout},
     render,
     retention::Retention,
+    tracker::Due,
 };
 
 /// The pull secret is not watched, and time alone can make a reboot overdue or open a window.
@@ -154,14 +155,26 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// After [`Next::Rest`], what may need another pass even if no object of its own changes: it waits for the time,
+    /// for pods, for the gate or for other pools' Nodes. `None` stands for all that this pass planned.
+    pub fn unfinished(&self) -> Option<Due> {
+        let cluster = self.cluster;
+        let has_work = |node: &&Node| {
+            node.is_updating() || node.is_drain_step_due() || cluster.pods.contains_key(node.name())
+        };
+        let pools = self.pools.iter().filter(|pool| pool.is_unfinished(cluster));
+        self.obstacles.refusals.is_empty().then(|| Due {
+            pools: pools.map(|pool| pool.name().into()).collect(),
+            nodes: cluster.nodes_in_focus().filter(has_work).map(|it| it.name().into()).collect(),
+        })
+    }
+
     /// A watch that has stalled could hide that another control-plane Node is down. Taking a second one
     /// out would then cost etcd its quorum.
     fn needs_fresh_read(&self, step: &Step) -> bool {
-        let is_written =
-            |node: &Node| node.name() == step.name() && self.cluster.is_control_plane(node);
         !self.cluster.is_fresh
             && step.kind == Kind::Node
-            && self.cluster.nodes.iter().any(|node| is_written(node))
+            && self.cluster.node(step.name()).is_some_and(|it| self.cluster.is_control_plane(it))
     }
 
     fn queue_drains(&mut self) {

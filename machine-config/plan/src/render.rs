@@ -60,6 +60,11 @@ pub(crate) fn sources<'a>(
     Ok(sources)
 }
 
+/// The start of the names of the pool's rendered configs.
+pub(crate) fn name_prefix(pool: &MachineConfigPool) -> String {
+    format!("{PREFIX}{}-", name(pool))
+}
+
 pub fn render(cluster: &Cluster, pool: &Parsed<MachineConfigPool>) -> Result<Rendered, String> {
     require_readable(pool)?;
     let sources = sources(cluster, pool)?;
@@ -89,7 +94,7 @@ pub fn render(cluster: &Cluster, pool: &Parsed<MachineConfigPool>) -> Result<Ren
         .extend(sources.is_empty().then(|| "spec.machineConfigSelector: selects nothing".into()));
 
     let config = config.settled();
-    let name = format!("{PREFIX}{}-{}", name(&**pool), config.digest());
+    let name = name_prefix(pool) + &config.digest();
     if !cluster.configs.contains_key(&name) {
         let size = json!(config.to_spec()).to_string().len();
         if size > MOST_STORED {

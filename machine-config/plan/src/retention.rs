@@ -1,9 +1,6 @@
 //! A finalizer keeps a rendered config while a pool or a Node names it. Afterwards it is deleted.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kit_plan::Event;
@@ -22,15 +19,13 @@ pub struct Retention(BTreeMap<String, Arc<Source>>);
 
 impl Retention {
     pub fn steps(&mut self, cluster: &Cluster, pools: &[Pool<'_>]) -> Vec<Step> {
-        let of_pools = pools.iter().flat_map(|pool| {
-            [
-                pool.target(),
-                last_good(pool.object),
-                pool.rendered.as_ref().map_or("", |it| &it.name),
-            ]
-        });
-        let of_nodes = cluster.nodes.iter().flat_map(|node| [node.current(), node.desired()]);
-        let in_use: BTreeSet<&str> = of_pools.chain(of_nodes).collect();
+        let mut in_use = cluster.named_configs();
+        for pool in &cluster.pools {
+            in_use.extend([pool.spec.configuration.name.as_str(), last_good(pool)]);
+        }
+        in_use.extend(
+            pools.iter().filter_map(|pool| Some(pool.rendered.as_ref().ok()?.name.as_str())),
+        );
 
         let rendered = || cluster.configs.values().filter(|it| it.is_rendered());
         self.0.extend(

@@ -8,7 +8,7 @@ mod tls;
 mod tuning;
 mod verdict;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use kit_plan::Event;
@@ -28,7 +28,8 @@ use crate::{
 
 /// The writes that are due. The other configs build on the base ones, and so come after them.
 pub fn steps(cluster: &Cluster, pools: &[Pool<'_>]) -> Vec<Step> {
-    let base = templates::steps(cluster);
+    // Whatever they are made from makes a pass a whole one when it changes.
+    let base = if cluster.focus.is_none() { templates::steps(cluster) } else { Vec::new() };
     if base.is_empty() { tuning_steps(cluster, pools) } else { base }
 }
 
@@ -36,6 +37,21 @@ fn tuning_steps(cluster: &Cluster, pools: &[Pool<'_>]) -> Vec<Step> {
     let mut steps = tuning::steps::<KubeletConfig>(cluster, pools);
     steps.extend(tuning::steps::<ContainerRuntimeConfig>(cluster, pools));
     steps
+}
+
+/// Whether a change of this config may change what is generated, even for a pool that does not select it.
+pub(crate) fn bears_on_generation(source: &Source) -> bool {
+    source.is_inherited()
+        || templates::is_base_name(source.name())
+        || tuning::is_generated::<KubeletConfig>(source)
+        || tuning::is_generated::<ContainerRuntimeConfig>(source)
+}
+
+/// For each KubeletConfig and ContainerRuntimeConfig, the names of the pools that it selects.
+pub(crate) fn pools_tuned_together(cluster: &Cluster) -> Vec<BTreeSet<String>> {
+    let mut all = tuning::selections::<KubeletConfig>(cluster);
+    all.extend(tuning::selections::<ContainerRuntimeConfig>(cluster));
+    all
 }
 
 /// Which KubeletConfigs and ContainerRuntimeConfigs are in force.

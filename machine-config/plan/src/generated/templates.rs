@@ -38,6 +38,10 @@ pub(super) fn steps(cluster: &Cluster) -> Vec<Step> {
     [MASTER, WORKER].into_iter().filter_map(step).collect()
 }
 
+pub(super) fn is_base_name(name: &str) -> bool {
+    name.strip_prefix("00-").is_some_and(|role| [MASTER, WORKER].contains(&role))
+}
+
 /// Why the base configs, or the nodes' CA, do not follow the ControllerConfig.
 pub fn error(cluster: &Cluster) -> Option<String> {
     let of_ca = || supplied::check(&cluster.controller_config.as_ref()?.spec).err();
@@ -49,8 +53,7 @@ pub fn error(cluster: &Cluster) -> Option<String> {
 pub(crate) fn warn_of_gaps(cluster: &Cluster, pool: &mut Pool<'_>) {
     let Ok(rendered) = &mut pool.rendered else { return };
     let is_base = |name: &String| {
-        let is_named_so = [MASTER, WORKER].iter().any(|role| *name == format!("00-{role}"));
-        is_named_so && cluster.configs.get(name).is_some_and(|it| it.is_ours())
+        is_base_name(name) && cluster.configs.get(name).is_some_and(|it| it.is_ours())
     };
     if !rendered.sources.iter().any(is_base) {
         return;

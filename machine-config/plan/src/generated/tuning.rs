@@ -91,17 +91,19 @@ fn generated_name<T: Tuning>(pool: &Pool<'_>) -> String {
 }
 
 /// One that is being deleted counts as gone: OpenShift's finalizer may hold it for ever.
-pub(super) fn entries<T: Tuning>(cluster: &Cluster) -> Vec<Entry<'_, T>> {
-    let all = T::all(cluster).unwrap_or_default().iter();
-    all.filter(|it| it.meta().deletion_timestamp.is_none()).map(Entry::new).collect()
+fn present<'a, T: Tuning + 'a>(cluster: &'a Cluster) -> impl Iterator<Item = &'a Parsed<T>> {
+    T::all(cluster).unwrap_or_default().iter().filter(|it| it.meta().deletion_timestamp.is_none())
+}
+
+fn read_selector<T: Tuning>(object: &Parsed<T>) -> Result<Selector, String> {
+    require_readable(object)?;
+    let selector = render::selector("spec.machineConfigPoolSelector", object.selector())?;
+    selector.ok_or(format!("{SELECTS_NONE}, since it is empty"))
 }
 
 impl<'a, T: Tuning> Entry<'a, T> {
     fn new(object: &'a Parsed<T>) -> Self {
-        let selector = require_readable(object).and_then(|()| {
-            let selector = render::selector("spec.machineConfigPoolSelector", object.selector())?;
-            selector.ok_or(format!("{SELECTS_NONE}, since it is empty"))
-        });
+        let selector = read_selector(object);
         let request = selector.clone().and_then(|_| object.read());
         Self { object, title: format!("{} {}", T::kind(&()), name(&**object)), selector, request }
     }
@@ -111,13 +113,37 @@ impl<'a, T: Tuning> Entry<'a, T> {
     }
 }
 
+/// For each object, the names of the pools that it selects.
+pub(super) fn selections<T: Tuning>(cluster: &Cluster) -> Vec<BTreeSet<String>> {
+    let pools_of = |selector: Selector| {
+        let pools = cluster.pools.iter().filter(|pool| selector.matches(pool.labels()));
+        pools.map(|pool| pool.name_any()).collect()
+    };
+    present::<T>(cluster).flat_map(read_selector).map(pools_of).collect()
+}
+
+/// Every object, or in a narrowed pass those that can bear on its pools.
+pub(super) fn entries<'a, T: Tuning>(
+    cluster: &'a Cluster,
+    pools: &[Pool<'_>],
+) -> Vec<Entry<'a, T>> {
+    let bears = |object: &&Parsed<T>| match (&cluster.focus, read_selector(object)) {
+        (Some(_), Ok(selector)) => pools.iter().any(|pool| selector.matches(pool.object.labels())),
+        _ => true,
+    };
+    present::<T>(cluster).filter(bears).map(Entry::new).collect()
+}
+
 pub(super) fn steps<T: Tuning>(cluster: &Cluster, pools: &[Pool<'_>]) -> Vec<Step> {
     if T::all(cluster).is_none() {
         return Vec::new();
     }
-    let entries = entries::<T>(cluster);
+    let entries = entries::<T>(cluster, pools);
     let ours = cluster.configs.values().filter(|it| it.is_ours() && is_generated::<T>(it));
     let mut unwanted = BTreeMap::from_iter(ours.map(|it| (it.name(), it)));
+    if cluster.focus.is_some() {
+        unwanted.retain(|name, _| pools.iter().any(|pool| *name == generated_name::<T>(pool)));
+    }
     let mut steps = Vec::new();
     for pool in pools {
         let plan = Plan::new(cluster, pool, &entries);

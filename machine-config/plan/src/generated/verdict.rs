@@ -46,7 +46,7 @@ struct Judge<'a, T> {
 
 impl Report {
     pub(super) fn add<T: Tuning>(&mut self, cluster: &Cluster, pools: &[Pool<'_>], now: Timestamp) {
-        let entries = tuning::entries::<T>(cluster);
+        let entries = tuning::entries::<T>(cluster, pools);
         let plans: Vec<Plan> =
             pools.iter().map(|pool| Plan::new(cluster, pool, &entries)).collect();
         let mut judge = Judge { cluster, entries: &entries, found: BTreeMap::new() };
@@ -82,7 +82,7 @@ impl Report {
 
 /// What keeps objects of this kind out of the generated configs.
 pub(super) fn refusals<T: Tuning>(cluster: &Cluster, pools: &[Pool<'_>]) -> BTreeSet<String> {
-    let entries = tuning::entries::<T>(cluster);
+    let entries = tuning::entries::<T>(cluster, pools);
     let plans: Vec<Plan> = pools.iter().map(|pool| Plan::new(cluster, pool, &entries)).collect();
     let refusal = |entry: &Entry<'_, T>| {
         let mut own = pools.iter().zip(&plans).filter(|(pool, _)| entry.selects(pool)).peekable();
@@ -141,8 +141,12 @@ impl<T: Tuning> Judge<'_, T> {
             return Verdict::Refused(format!("pool {name}: {why}"));
         }
         if let Some(target) = cluster.config(pool.target()) {
-            let mut obstacles =
-                pool.members.iter().map(|node| (node, T::obstacle(node, target, &wanted)));
+            let mut seen = BTreeSet::new();
+            let unlike = pool
+                .members
+                .iter()
+                .filter(|it| it.reported_error().is_some() || seen.insert(it.set_up()));
+            let mut obstacles = unlike.map(|node| (node, T::obstacle(node, target, &wanted)));
             if let Some((node, Some(why))) = obstacles.find(|(_, why)| why.is_some()) {
                 return Verdict::Refused(format!(
                     "it is not in force on Node {}: {why}",
@@ -161,7 +165,10 @@ impl<T: Tuning> Judge<'_, T> {
         }
         let mut behind = pool.members.iter().filter(|node| lacking.contains(node.current()));
         let refusal = behind.find_map(|node| {
-            let why = node.reported_error().map(Into::into).or(pool.refusal_of(cluster, node))?;
+            let why = node
+                .reported_error()
+                .map(Into::into)
+                .or(pool.refusal_of(node).map(String::from))?;
             Some(format!("Node {}: {why}", node.name()))
         });
         let problem = match (&pool.rendered, halt(pool.object)) {

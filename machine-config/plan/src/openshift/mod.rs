@@ -17,7 +17,7 @@ use crate::Cluster;
 pub const MANAGED_NAMESPACE: &str = "openshift-config-managed";
 
 /// What the controller has read of OpenShift's own objects.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observed {
     /// Each image mirror's location, with the object that names it.
     pub mirrors: Vec<(String, String)>,

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use kit_plan::{Why, text::some_of};
-use kube::core::SelectorExt;
 use machine_config_api::names;
 use machine_disruption::{CONTROL_PLANE, Hold, Outage, Shortfall, has_control_plane_role};
 
 use super::{
-    Pool, WORKER,
+    Membership, Pool, WORKER,
     admission::{Denial, MOST_PASSED_OVER, OnRefusal},
     rollout::{Rollout, set_desired},
     stuck::{MadeWay, is_stuck},
@@ -17,6 +16,7 @@ use super::{
 use crate::{
     Cluster,
     change::Disruption,
+    cluster::name,
     forecast::Obstacle,
     gates::Gates,
     node::{Node, WORKING},
@@ -25,7 +25,6 @@ use crate::{
 /// What all pools share in one pass.
 pub(super) struct Advance<'a> {
     pub cluster: &'a Cluster,
-    pub pools: &'a [Pool<'a>],
     pub gates: Gates<'a>,
     pub now: Timestamp,
     control_plane_out: Vec<&'a Node>,
@@ -41,6 +40,14 @@ struct Unavailable<'a> {
     nodes: Vec<&'a Node>,
     /// The owners of Machines that are about to join the pool in place of others, and how many each lacks.
     lacking: Vec<(String, usize)>,
+}
+
+/// Why the pool's limit or the control plane keeps a Node from going.
+enum NoRoom {
+    InRepair,
+    MaxUnavailable,
+    MissingMember(Why),
+    ControlPlaneBusy,
 }
 
 /// What keeps a pool's Nodes from starting.
@@ -77,24 +84,17 @@ impl Waits<'_> {
 }
 
 impl<'a> Advance<'a> {
-    pub fn new(
-        cluster: &'a Cluster,
-        pools: &'a [Pool<'a>],
-        gates: Gates<'a>,
-        now: Timestamp,
-    ) -> Self {
+    pub fn new(cluster: &'a Cluster, gates: Gates<'a>, now: Timestamp) -> Self {
         let mut advance = Self {
             cluster,
-            pools,
             gates,
             now,
             control_plane_out: Vec::new(),
             started: BTreeSet::new(),
             drains: BTreeMap::new(),
         };
-        let control_plane =
-            cluster.nodes.iter().map(AsRef::as_ref).filter(|it| cluster.is_control_plane(it));
-        advance.control_plane_out = control_plane.filter(|node| advance.is_out(node)).collect();
+        advance.control_plane_out =
+            cluster.control_plane_nodes().filter(|node| advance.is_out(node)).collect();
         advance
     }
 
@@ -114,14 +114,14 @@ impl<'a> Advance<'a> {
         let mut behind: Vec<&Node> =
             pool.members.iter().copied().filter(|it| it.desired() != target).collect();
         // Updating one that is out of service already costs nothing.
-        behind.sort_by_key(|node| !self.is_out(node));
+        behind.sort_by_cached_key(|node| !self.is_out(node));
         let mut out = self.unavailable(pool)?;
 
         let mut waits = Waits::default();
         // The Nodes that have made way for others.
         let mut last = Vec::new();
         for &node in &behind {
-            let may_go = !is_paused && pool.refusal_of(cluster, node).is_none();
+            let may_go = !is_paused && pool.refusal_of(node).is_none();
             if node.desired() != node.current() {
                 let next = self.turn(node, may_go.then_some(target));
                 rollout.steps.extend(next.map(|config| set_desired(node, config)));
@@ -213,8 +213,8 @@ impl<'a> Advance<'a> {
         waits: &mut Waits<'a>,
         rollout: &mut Rollout,
     ) {
-        if let Err(why) = self.require_room(node, out, &self.control_plane_out) {
-            waits.no_room = waits.no_room.take().or(why);
+        if let Err(no_room) = self.require_room(node, out, &self.control_plane_out) {
+            waits.no_room = waits.no_room.take().or_else(|| self.explain(no_room, node, out));
             return waits.queued.extend((!self.cluster.is_in_repair(node)).then_some(node));
         }
         // A change that needs no drain takes no Node out, and so is held by nothing.
@@ -240,9 +240,13 @@ impl<'a> Advance<'a> {
 
     fn unavailable(&self, pool: &Pool<'a>) -> Option<Unavailable<'a>> {
         let lacking = self.gates.shortfalls().filter(|it| self.joins(it, pool));
+        let mut nodes =
+            Vec::from_iter(pool.members.iter().copied().filter(|node| self.is_out(node)));
+        // For each waiting Node, `blocked_by` looks for one that is just updating. So those come first.
+        nodes.sort_by_cached_key(|node| self.abnormal_outage(node).is_some());
         Some(Unavailable {
             most: pool.max_unavailable().ok()?,
-            nodes: pool.members.iter().copied().filter(|node| self.is_out(node)).collect(),
+            nodes,
             lacking: lacking.map(|it| (it.title.into(), it.count)).collect(),
         })
     }
@@ -261,62 +265,77 @@ impl<'a> Advance<'a> {
         if is_control_plane {
             labels.extend(CONTROL_PLANE.map(|key| (key.into(), String::new())));
         }
-        let selects = |pool: &&Pool<'_>| {
-            pool.node_selector().ok().flatten().is_some_and(|it| it.matches(&labels))
-        };
-        match self.pools.iter().filter(selects).max_by_key(|it| it.rank()) {
-            Some(chosen) => chosen.name() == pool.name(),
+        match Membership::new(self.cluster).strongest(&labels).last() {
+            Some(chosen) => name(&*self.cluster.pools[*chosen]) == pool.name(),
             None => pool.name() == WORKER && !is_control_plane,
         }
     }
 
-    /// Passes if the pool's limit and the control plane let the Node go. A wait that is normal has no reason.
+    /// Passes if the pool's limit and the control plane let the Node go.
     fn require_room(
         &self,
         node: &'a Node,
         out: &Unavailable<'a>,
         control_plane_out: &[&'a Node],
-    ) -> Result<(), Option<Why>> {
-        let most = out.most;
-        let others = |all: &[&'a Node]| -> Vec<_> {
-            all.iter().copied().filter(|it| it.name() != node.name()).collect()
-        };
-        let lacking: usize = out.lacking.iter().map(|(_, count)| count).sum();
-        let is_counted = out.nodes.iter().any(|it| it.name() == node.name());
+    ) -> Result<(), NoRoom> {
+        let is_it = |other: &&Node| other.name() == node.name();
+        let taken = out.nodes.len() + out.lacking.iter().map(|(_, count)| count).sum::<usize>();
+        // A Node that is out already has one of the places.
+        let is_full = taken > out.most || (taken == out.most && !out.nodes.iter().any(is_it));
         if self.cluster.is_in_repair(node) || self.gates.outage(node) == Some(Outage::ScaledDown) {
-            Err(self.blocked_by("NodeInRepair", &[node], &[], "It is updated once it is back"))
-        } else if out.nodes.len() + lacking - usize::from(is_counted) >= most {
-            let way_out = format!(
-                "spec.maxUnavailable allows {most}. Bring Nodes back, delete them, or raise it"
-            );
-            Err(self.blocked_by("MaxUnavailable", &others(&out.nodes), &out.lacking, &way_out))
+            Err(NoRoom::InRepair)
+        } else if is_full {
+            Err(NoRoom::MaxUnavailable)
         } else if let Some(missing) = crate::drain::missing_member(self.cluster, node) {
-            Err(Some(missing))
-        } else if self.cluster.needs_quorum(node) && !others(control_plane_out).is_empty() {
-            let way_out =
-                "The control plane is updated one Node at a time, with all others in service";
-            Err(self.blocked_by("ControlPlaneBusy", &others(control_plane_out), &[], way_out))
+            Err(NoRoom::MissingMember(missing))
+        } else if self.cluster.needs_quorum(node) && !control_plane_out.iter().all(is_it) {
+            Err(NoRoom::ControlPlaneBusy)
         } else {
             Ok(())
         }
     }
 
-    /// The wait for the Nodes in `by`, unless one of them is just updating, which is normal in a rollout.
-    fn blocked_by(
-        &self,
-        reason: &'static str,
-        by: &[&Node],
-        lacking: &[(String, usize)],
-        way_out: &str,
-    ) -> Option<Why> {
-        let describe = |node: &&Node| {
-            let is_stuck = !node.is_updating() || self.cluster.is_in_repair(node);
-            let outage = self.cluster.outage(node).or(self.gates.outage(node));
-            outage.filter(|_| is_stuck).map(|outage| format!("Node {} {outage}", node.name()))
+    /// `None` for a wait that is normal.
+    fn explain(&self, no_room: NoRoom, node: &'a Node, out: &Unavailable<'a>) -> Option<Why> {
+        let is_other = |other: &&Node| other.name() != node.name();
+        let (reason, stuck, way_out) = match no_room {
+            NoRoom::MissingMember(why) => return Some(why),
+            NoRoom::InRepair => (
+                "NodeInRepair",
+                self.blocked_by([node].into_iter())?,
+                "It is updated once it is back".into(),
+            ),
+            NoRoom::MaxUnavailable => {
+                let mut stuck = self.blocked_by(out.nodes.iter().copied().filter(is_other))?;
+                stuck.extend(
+                    out.lacking.iter().map(|(owner, _)| format!("{owner} waits for a new Machine")),
+                );
+                let most = out.most;
+                let way_out = format!(
+                    "spec.maxUnavailable allows {most}. Bring Nodes back, delete them, or raise it"
+                );
+                ("MaxUnavailable", stuck, way_out)
+            }
+            NoRoom::ControlPlaneBusy => {
+                let others = self.control_plane_out.iter().copied().filter(is_other);
+                let way_out =
+                    "The control plane is updated one Node at a time, with all others in service";
+                ("ControlPlaneBusy", self.blocked_by(others)?, way_out.into())
+            }
         };
-        let mut stuck = by.iter().map(describe).collect::<Option<Vec<_>>>()?;
-        stuck.extend(lacking.iter().map(|(owner, _)| format!("{owner} waits for a new Machine")));
         Some(Why::new(reason, format!("{}. {way_out}", some_of(stuck, ", "))))
+    }
+
+    /// Why each of these Nodes is out, unless one of them is just updating, which is normal in a rollout.
+    fn blocked_by(&self, nodes: impl Iterator<Item = &'a Node>) -> Option<Vec<String>> {
+        nodes.map(|it| Some(format!("Node {} {}", it.name(), self.abnormal_outage(it)?))).collect()
+    }
+
+    fn abnormal_outage(&self, node: &Node) -> Option<Outage> {
+        if node.is_updating() && !self.cluster.is_in_repair(node) {
+            return None;
+        }
+        self.cluster.outage(node).or(self.gates.outage(node))
     }
 
     /// Where pods hold many Nodes up, more are read at a time, or finding a free one would take a pass each.

@@ -2,22 +2,20 @@
 
 mod admission;
 mod advance;
+mod membership;
 mod rollout;
 mod status;
 mod stuck;
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use kit_plan::{Parsed, Portion, time::after};
-use kube::core::SelectorExt;
 use machine_config_api::{MachineConfigPool, names};
-use machine_disruption::{CONTROL_PLANE, LONGEST_REBOOT};
+use machine_disruption::LONGEST_REBOOT;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::membership::Membership;
 pub use self::{
     rollout::{Rollout, roll},
     status::{Obstacles, statuses},
@@ -38,6 +36,8 @@ pub struct Pool<'a> {
     pub members: Vec<&'a Node>,
     /// The Nodes that it selects as strongly as another pool does, each with that pool.
     contested: Vec<(&'a str, &'a str)>,
+    /// By name, the members that cannot go to the target, and why.
+    refusals: BTreeMap<&'a str, String>,
     pub rendered: Result<Rendered, String>,
     /// OpenShift configured it, and the administrator has not handed it over.
     pub is_inherited: bool,
@@ -63,32 +63,29 @@ pub fn last_good(pool: &MachineConfigPool) -> &str {
     pool.status.as_ref().map_or("", |status| &status.configuration.name)
 }
 
-/// Renders each pool, and finds its Nodes.
+/// Renders each pool that is in focus, and finds its Nodes.
 pub fn resolve(cluster: &Cluster) -> Vec<Pool<'_>> {
-    let mut pools: Vec<Pool<'_>> = cluster.pools.iter().map(|it| Pool::new(cluster, it)).collect();
-    let selectors: Vec<_> = pools.iter().map(|pool| pool.node_selector().ok().flatten()).collect();
-    for node in &cluster.nodes {
-        if node.labels().get("kubernetes.io/os").is_some_and(|os| os == "windows") {
-            continue;
-        }
-        let labels = labels_for_selectors(cluster, node);
-        let mut ranked: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        for (place, selector) in selectors.iter().enumerate() {
-            if selector.as_ref().is_some_and(|it| it.matches(&labels)) {
-                ranked.entry(pools[place].rank()).or_default().push(place);
-            }
-        }
-        match &ranked.pop_last().unwrap_or_default().1[..] {
-            [only] => pools[*only].members.push(node),
-            rivals => {
-                for (place, rival) in rivals.iter().zip(rivals.iter().cycle().skip(1)) {
-                    let rival = pools[*rival].name();
-                    pools[*place].contested.push((node.name(), rival));
-                }
+    let mut pools = Vec::from_iter(cluster.pools.iter().map(|object| {
+        let rendered = match &cluster.focus {
+            Some(focus) => focus.pools.get(name(&**object))?.clone(),
+            None => render::render(cluster, object),
+        };
+        Some(Pool::new(cluster, object, rendered))
+    }));
+    let membership = Membership::new(cluster);
+    for node in cluster.nodes_in_focus() {
+        let rivals = membership.pools_of(cluster, node);
+        for (place, rival) in rivals.iter().zip(rivals.iter().cycle().skip(1)) {
+            match &mut pools[*place] {
+                Some(pool) if place == rival => pool.members.push(node),
+                Some(pool) => pool.contested.push((node.name(), name(&*cluster.pools[*rival]))),
+                None => {}
             }
         }
     }
+    let mut pools = Vec::from_iter(pools.into_iter().flatten());
     for pool in &mut pools {
+        pool.refusals = pool.refusals_of_members(cluster);
         if let Some(why) = pool.refusal(cluster) {
             pool.rendered = Err(why);
         }
@@ -102,25 +99,15 @@ pub fn resolve(cluster: &Cluster) -> Vec<Pool<'_>> {
 pub(crate) fn managed_nodes<'a>(cluster: &'a Cluster, pools: &[Pool<'a>]) -> Vec<&'a Node> {
     let inherited = pools.iter().filter(|pool| pool.is_inherited).flat_map(|pool| &pool.members);
     let inherited: BTreeSet<&str> = inherited.map(|node| node.name()).collect();
-    cluster.nodes.iter().map(AsRef::as_ref).filter(|it| !inherited.contains(it.name())).collect()
-}
-
-/// A selector cannot ask for either of two labels, so the older `master` implies `control-plane`. So does any
-/// other sign of the control plane, while the Node has no role.
-fn labels_for_selectors<'a>(
-    cluster: &Cluster,
-    node: &'a Node,
-) -> Cow<'a, BTreeMap<String, String>> {
-    let mut labels = Cow::Borrowed(node.labels());
-    let has_role = labels.keys().any(|key| key.starts_with("node-role.kubernetes.io/"));
-    if node.has_control_plane_label() || (!has_role && cluster.is_control_plane(node)) {
-        labels.to_mut().entry(CONTROL_PLANE[0].into()).or_default();
-    }
-    labels
+    cluster.nodes_in_focus().filter(|it| !inherited.contains(it.name())).collect()
 }
 
 impl<'a> Pool<'a> {
-    fn new(cluster: &'a Cluster, object: &'a Parsed<MachineConfigPool>) -> Self {
+    fn new(
+        cluster: &'a Cluster,
+        object: &'a Parsed<MachineConfigPool>,
+        rendered: Result<Rendered, String>,
+    ) -> Self {
         let is_managed = crate::openshift::is_hand_over_asked(object);
         let newest = cluster.configs.get(&object.spec.configuration.name).map(AsRef::as_ref);
         let mut all =
@@ -129,10 +116,11 @@ impl<'a> Pool<'a> {
             object,
             members: Vec::new(),
             contested: Vec::new(),
-            rendered: render::render(cluster, object),
+            refusals: BTreeMap::new(),
+            rendered,
             is_inherited: !is_managed && all.any(|source| source.is_inherited()),
         };
-        if let Err(error) = pool.node_selector().and(pool.max_unavailable()) {
+        if let Err(error) = membership::node_selector(object).and(pool.max_unavailable()) {
             pool.rendered = Err(error);
         }
         pool
@@ -142,18 +130,23 @@ impl<'a> Pool<'a> {
         name(&**self.object)
     }
 
-    /// Master prevails over a custom pool, and that over worker.
-    fn rank(&self) -> (bool, bool) {
-        (self.name() == MASTER, self.name() != WORKER)
-    }
-
     /// The newest rendered config that was good, or empty.
     pub fn target(&self) -> &'a str {
         &self.object.spec.configuration.name
     }
 
-    fn node_selector(&self) -> Result<Option<kube::core::Selector>, String> {
-        render::selector("spec.nodeSelector", self.object.spec.node_selector.as_ref())
+    /// Whether it must be planned again even if neither it nor its Nodes change.
+    pub(crate) fn is_unfinished(&self, cluster: &Cluster) -> bool {
+        let target = self.target();
+        let is_held = self.is_inherited || self.object.spec.paused || halt(self.object).is_some();
+        let is_rolling =
+            !is_held && !target.is_empty() && self.members.iter().any(|it| it.desired() != target);
+        // Only a pass that plans the pool knows that this config is in use.
+        let holds_a_render = self
+            .rendered
+            .as_ref()
+            .is_ok_and(|it| it.name != target && cluster.configs.contains_key(&it.name));
+        is_rolling || holds_a_render
     }
 
     pub fn max_unavailable(&self) -> Result<usize, String> {
@@ -166,8 +159,8 @@ impl<'a> Pool<'a> {
         let rendered = self.rendered.as_ref().ok().filter(|it| it.name != self.target())?;
         let baseline = cluster.configs.get(self.target())?.intact()?;
         let currents = self.members.iter().filter(|node| !node.state().is_empty());
-        let mut had: Vec<_> = currents.filter_map(|node| cluster.config(node.current())).collect();
-        had.dedup_by(|a, b| std::ptr::eq(*a, *b));
+        let currents = BTreeSet::from_iter(currents.map(|node| node.current()));
+        let mut had = Vec::from_iter(currents.into_iter().filter_map(|name| cluster.config(name)));
         had.push(baseline);
         let refusals = had.into_iter().map(|old| change::refusal(old, &rendered.config));
         let why = refusals.collect::<Option<Vec<_>>>()?.pop()?;
@@ -188,11 +181,27 @@ impl<'a> Pool<'a> {
     }
 
     /// Why this Node cannot go to the target, as far as the controller knows what it has.
-    pub fn refusal_of(&self, cluster: &Cluster, node: &Node) -> Option<String> {
-        let target = cluster.configs.get(self.target())?.intact()?;
-        let is_known = !node.state().is_empty() && node.current() != self.target();
-        let current = cluster.config(node.current()).filter(|_| is_known)?;
-        change::refusal(current, target).or_else(|| crate::layout::refusal(node, current, target))
+    pub fn refusal_of(&self, node: &Node) -> Option<&str> {
+        self.refusals.get(node.name()).map(String::as_str)
+    }
+
+    fn refusals_of_members(&self, cluster: &Cluster) -> BTreeMap<&'a str, String> {
+        let target = cluster.configs.get(self.target()).and_then(|it| it.intact());
+        let refusal = |node: &Node| {
+            let (current, target) = cluster.config(node.current()).zip(target)?;
+            change::refusal(current, target)
+                .or_else(|| crate::layout::refusal(node, current, target))
+        };
+        let mut known = BTreeMap::new();
+        let mut refusals = BTreeMap::new();
+        for &node in &self.members {
+            if node.current() != self.target() && !node.state().is_empty() {
+                let why =
+                    known.entry((node.current(), node.set_up())).or_insert_with(|| refusal(node));
+                refusals.extend(why.clone().map(|why| (node.name(), why)));
+            }
+        }
+        refusals
     }
 
     /// Why the Node's update to the target has failed.

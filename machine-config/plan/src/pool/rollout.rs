@@ -41,9 +41,9 @@ impl Rollout {
 /// `cluster` must show every step of the last call that was taken.
 pub fn roll<'a>(cluster: &'a Cluster, pools: &'a [Pool<'a>], now: Timestamp) -> Rollout {
     let mut rollout = Rollout::default();
-    // The gates look at every Machine, so they are set up only if some Node is behind.
+    // The gates look at many Machines, so they are set up only if some Node is behind.
     let mut advance = None;
-    let set_up = || Advance::new(cluster, pools, Gates::new(cluster, now), now);
+    let set_up = || Advance::new(cluster, Gates::new(cluster, now), now);
     for pool in pools {
         if pool.is_inherited {
             rollout.waits.insert(pool.name().into(), inherited(pool));
@@ -61,9 +61,11 @@ pub fn roll<'a>(cluster: &'a Cluster, pools: &'a [Pool<'a>], now: Timestamp) -> 
             }
         }
     }
+    let written = rollout.steps.iter().filter(|step| step.kind == Kind::Node);
+    let written = BTreeSet::from_iter(written.map(|step| step.name().to_owned()));
     for node in managed_nodes(cluster, pools) {
         let is_admission_due = drain::need(cluster, node) == Some(drain::Need::Admission);
-        if (is_admission_due || node.is_yet_to_begin()) && !rollout.writes(node) {
+        if (is_admission_due || node.is_yet_to_begin()) && !written.contains(node.name()) {
             advance.get_or_insert_with(set_up).admit(node, is_admission_due, &mut rollout);
         }
     }

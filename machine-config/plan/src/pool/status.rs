@@ -1,6 +1,6 @@
 //! A pool's counts and conditions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use kit_plan::{Event, Why, patch, text::some_of};
@@ -74,7 +74,8 @@ fn status(
             if target.is_empty() { String::new() } else { format!(". The pool keeps {target}") };
         Why::new("RenderFailed", format!("{error}{stays}"))
     });
-    let degraded = degraded_nodes(cluster, pool, halt.as_ref());
+    let degraded = degraded_nodes(pool, halt.as_ref());
+    let degraded_names = BTreeSet::from_iter(degraded.iter().map(|(node, _)| *node));
     let node_error = degraded.first().map(|(_, first)| {
         Why::new(first.reason, some_of(degraded.iter().map(|(_, it)| &it.message), ". "))
     });
@@ -88,9 +89,7 @@ fn status(
         updated_machine_count: number(updated),
         ready_machine_count: number(count(&|it| has_it(it) && !cluster.is_unavailable(it))),
         unavailable_machine_count: number(count(&|it| cluster.is_unavailable(it))),
-        degraded_machine_count: number(count(&|it| {
-            degraded.iter().any(|(node, _)| *node == it.name())
-        })),
+        degraded_machine_count: number(count(&|it| degraded_names.contains(it.name()))),
         ..old.clone()
     };
     if is_updated {
@@ -144,11 +143,7 @@ fn status(
 }
 
 /// Why the pool is degraded. Each reason comes with the name of the Node that it is about.
-fn degraded_nodes<'a>(
-    cluster: &Cluster,
-    pool: &Pool<'a>,
-    halt: Option<&'a Halt>,
-) -> Vec<(&'a str, Why)> {
+fn degraded_nodes<'a>(pool: &Pool<'a>, halt: Option<&'a Halt>) -> Vec<(&'a str, Why)> {
     let halted = halt.map(|Halt { config, node, reason }| {
         let pool = pool.name();
         let key = names::HALTED;
@@ -165,7 +160,7 @@ fn degraded_nodes<'a>(
         {
             return Some((name, Why::new("NodeDegraded", format!("Node {name}: {why}"))));
         }
-        let why = pool.refusal_of(cluster, node)?;
+        let why = pool.refusal_of(node)?;
         let message = format!("Node {name} cannot take {}: {why}. Replace it", pool.target());
         Some((name, Why::new("Unreconcilable", message)))
     };

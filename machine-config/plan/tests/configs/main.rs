@@ -9,6 +9,7 @@ mod generated;
 mod grub;
 mod layout;
 mod membership;
+mod narrowing;
 mod openshift;
 mod reading;
 mod released;

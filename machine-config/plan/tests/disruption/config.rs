@@ -1,6 +1,8 @@
 //! Machine config's controller: its real passes, carried out as `runtime/src/controller/reconciler.rs` does.
 //! All others may act between any two of its requests.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use kit_plan::Failure;
 use machine_config_plan::{
@@ -9,13 +11,14 @@ use machine_config_plan::{
     pass::{Next, Pass},
     pods::{NodePods, Readings},
     retention::Retention,
+    tracker::{Changes, Tracker},
 };
 use machine_disruption::{ACT_WITHIN, Claims};
 use machine_plan::budget::Budgets;
 
 use crate::{
     checks::Ticket,
-    store::{KINDS, Kind, Store, all, parsed, refresh},
+    store::{KINDS, Kind, Store, Table, all, parsed, refresh},
     world::{Request, Safeguard, World},
 };
 
@@ -24,11 +27,26 @@ pub struct Config {
     pub cache: Store,
     /// The kinds whose watches deliver nothing, and until when.
     pub stalls: Vec<(Kind, Timestamp)>,
+    tracker: Tracker,
+    /// The Machines and Nodes that the tracker was last told of.
+    tracked: Store,
     retention: Retention,
     pods: Readings,
     must_relist: bool,
     /// Since when passes have only read what the next needs.
     reading_since: Option<Ticket>,
+}
+
+/// Brings `known` up to date, and gives what differed.
+fn changed<T>(
+    known: &mut Table<T>,
+    now: &Table<T>,
+) -> impl Iterator<Item = (String, Option<Arc<T>>)> + use<T> {
+    let before = std::mem::replace(known, now.clone());
+    let differs =
+        |name: &&String| before.get(*name).map(Arc::as_ptr) != now.get(*name).map(Arc::as_ptr);
+    let names = before.keys().chain(now.keys()).filter(differs);
+    Vec::from_iter(names.map(|name| (name.clone(), now.get(name).cloned()))).into_iter()
 }
 
 impl World {
@@ -51,25 +69,32 @@ impl World {
         claims
     }
 
-    fn cluster(&mut self) -> Cluster {
+    fn cluster(&mut self) -> Arc<Cluster> {
         let listed = std::mem::take(&mut self.config.must_relist).then(|| self.relist());
-        let Config { cache, pods, .. } = &self.config;
+        let Config { cache, pods, tracker, tracked, .. } = &mut self.config;
         let is_fresh = listed.is_some();
         let fleets = Fleet::by_namespace(Everywhere {
-            machines: all(&cache.machines),
+            machines: Vec::new(),
             sets: all(&cache.sets),
             deployments: all(&cache.deployments),
             budgets: cache.budgets_in("ns"),
             claims: vec![listed.unwrap_or_else(|| cache.claims.clone())],
         });
-        Cluster {
+        let rest = Cluster {
             pools: vec![parsed(&cache.pool)],
             configs: cache.configs.clone(),
-            nodes: cache.nodes.values().map(|node| node.of_config.clone()).collect(),
             pods: pods.all(),
             is_fresh,
-            ..Cluster::with_fleets(fleets)
-        }
+            fleets,
+            ..Cluster::default()
+        };
+        let nodes = changed(&mut tracked.nodes, &cache.nodes);
+        let machines = changed(&mut tracked.machines, &cache.machines);
+        let changes = Changes {
+            nodes: nodes.map(|(name, it)| (name, it.map(|it| it.of_config.clone()))).collect(),
+            machines: machines.map(|(name, it)| (format!("ns/{name}"), it)).collect(),
+        };
+        tracker.observe(rest, changes, self.now)
     }
 
     pub fn config_pass(&mut self) {
@@ -123,7 +148,8 @@ impl World {
                 Next::Evict(node) => {
                     pass.drain_reached(node, drain::drained(node, &Default::default(), self.now))
                 }
-                Next::Again | Next::Rest(_) => return,
+                Next::Again => return,
+                Next::Rest(_) => return self.config.tracker.rested(pass.unfinished(), began),
             }
         }
     }

@@ -181,12 +181,7 @@ impl World {
     pub fn budget_status(&self, name: &str) -> MachineDisruptionBudgetStatus {
         let api = &self.api;
         let sets = all(&api.sets);
-        let seen = budget::Observed {
-            namespace: "ns",
-            sets: &sets,
-            nodes: api,
-            budgets: api,
-        };
+        let seen = budget::Observed { namespace: "ns", sets: &sets, nodes: api, budgets: api };
         let report = budget::report(&parsed(&api.budgets[name]), seen, self.now);
         patched(&*api.budgets[name], &report.patch.expect("a status")).status.expect("a status")
     }

@@ -1,11 +1,11 @@
 //! All that the controller reads, but for pods and their PodDisruptionBudgets.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{self as core, ObjectReference, Secret};
 use kit_plan::{Parsed, Raw, names::is_object_name};
-use kit_runtime::{Api, Failure, Informer, Need, Trigger, Watch, Watches};
+use kit_runtime::{Api, Change, Failure, Informer, Need, Trigger, Watch, Watches};
 use kube::ResourceExt;
 use machine_api::{
     Machine, MachineSet, budget::MachineDisruptionBudget, deployment::MachineDeployment,
@@ -20,6 +20,7 @@ use machine_config_plan::{
     gates::{Everywhere, Fleet},
     generated::CONTROLLER_CONFIG,
     node::Node,
+    tracker::Changes,
 };
 use machine_disruption::{Claims, LEASE};
 use parking_lot::Mutex;
@@ -27,6 +28,8 @@ use parking_lot::Mutex;
 use crate::{kind, secret_entry};
 
 const PULL_SECRET_KEY: &str = ".dockerconfigjson";
+/// A page is held whole, and each may have 1.5 MB.
+const CONFIGS_IN_A_PAGE: u32 = 20;
 
 pub(super) struct Cache {
     pub pools: Informer<Parsed<MachineConfigPool>>,
@@ -45,6 +48,10 @@ pub(super) struct Cache {
     pub changed: Trigger,
     /// When an object that pools are rendered from last changed.
     pub source_changed_at: Mutex<Option<Instant>>,
+    /// The keys of those that have changed since [`Self::changes`] was last called. The program has one thread, so
+    /// a key is here as soon as its informer shows the change.
+    changed_nodes: Mutex<BTreeSet<String>>,
+    changed_machines: Mutex<BTreeSet<String>>,
 }
 
 /// A Machine without its bulky parts, which neither the gate nor the quorum rule reads.
@@ -53,6 +60,13 @@ fn slim_machine(raw: &Raw) -> Option<Arc<Machine>> {
     machine.spec.provider_spec.value = None;
     machine.status.iter_mut().for_each(|status| status.provider_status = None);
     Some(machine.into())
+}
+
+/// Whether more than the resourceVersion differs.
+fn machines_differ(old: &Machine, new: &Machine) -> bool {
+    let mut new = new.clone();
+    new.metadata.resource_version.clone_from(&old.metadata.resource_version);
+    *old != new
 }
 
 impl Cache {
@@ -73,18 +87,27 @@ impl Cache {
             claims: Informer::new::<Lease>(|raw| Some(raw.metadata.clone().into())),
             changed: Trigger::default(),
             source_changed_at: Mutex::default(),
+            changed_nodes: Mutex::default(),
+            changed_machines: Mutex::default(),
         });
         let all = Watches::new(client.clone());
         let required = |what| Watch::new(what, "", Need::Required);
         let optional = |what| Watch::new(what, "", Need::Optional);
         let controller_config = optional("the ControllerConfig").named(CONTROLLER_CONFIG);
         cache.watch(&all, &cache.pools, required("MachineConfigPools"), |_| false);
-        cache.watch(&all, &cache.configs, required("MachineConfigs"), |it| !it.is_ours());
+        let configs = required("MachineConfigs").page_size(CONFIGS_IN_A_PAGE);
+        cache.watch(&all, &cache.configs, configs, |it| !it.is_ours());
         cache.watch(&all, &cache.kubelets, optional("KubeletConfigs"), |_| true);
         cache.watch(&all, &cache.runtimes, optional("ContainerRuntimeConfigs"), |_| true);
         cache.watch(&all, &cache.controller_config, controller_config, |_| true);
-        cache.watch(&all, &cache.nodes, required("Nodes"), |_| false);
-        cache.watch(&all, &cache.machines, optional("Machines"), |_| false);
+        let own = cache.clone();
+        all.start(&cache.nodes, required("Nodes"), move |change| {
+            own.note(&own.changed_nodes, &change, |old, new| old.differs_from(new));
+        });
+        let own = cache.clone();
+        all.start(&cache.machines, optional("Machines"), move |change| {
+            own.note(&own.changed_machines, &change, |old, new| machines_differ(old, new));
+        });
         cache.watch(
             &all,
             &cache.policy,
@@ -122,14 +145,48 @@ impl Cache {
         });
     }
 
-    /// Lists the kinds that the controller writes, and all that the gate counts. Nodes come last, so they are
-    /// newest. Gives the claims as they were first: the watch may bring later ones, about changes not yet read.
+    /// A new resourceVersion alone wakes nothing, but the next pass must have it for its writes.
+    fn note<T>(
+        &self,
+        keys: &Mutex<BTreeSet<String>>,
+        change: &Change<'_, T>,
+        differ: fn(&T, &T) -> bool,
+    ) {
+        keys.lock().insert(change.key.into());
+        if change.old.zip(change.new).is_none_or(|(old, new)| differ(old, new)) {
+            self.changed.wake();
+        }
+    }
+
+    /// Has the next [`Self::changes`] give every Node and Machine.
+    pub fn repeat_changes(&self) {
+        let nodes = self.nodes.all_in("");
+        self.changed_nodes.lock().extend(nodes.iter().map(|it| kit_plan::key(&it.metadata)));
+        self.changed_machines.lock().extend(self.machines.all_in("").iter().map(|it| it.key()));
+    }
+
+    /// The Nodes and Machines that have changed since the last call.
+    pub fn changes(&self) -> Changes {
+        let [nodes, machines] = [&self.changed_nodes, &self.changed_machines]
+            .map(|keys| std::mem::take(&mut *keys.lock()).into_iter());
+        let node = |key: String| (key.trim_start_matches('/').into(), self.nodes.get_by_key(&key));
+        let machine = |key: String| (key.clone(), self.machines.get_by_key(&key));
+        Changes { nodes: nodes.map(node).collect(), machines: machines.map(machine).collect() }
+    }
+
+    /// Lists the kinds that pools are rendered from, which only a write with no reply calls for. MachineConfigs may
+    /// be large, and no Node is taken out on the strength of one: a rendered config never changes under its name.
+    pub async fn relist_sources(&self, api: &Api) -> Result<(), Failure> {
+        api.relist(&self.configs, "").await?;
+        api.relist(&self.kubelets, "").await?;
+        api.relist(&self.runtimes, "").await
+    }
+
+    /// Lists the pools, and all that the gate counts. Nodes come last, so they are newest. Gives the claims as they
+    /// were first: the watch may bring later ones, about changes not yet read.
     pub async fn relist(&self, api: &Api) -> Result<Vec<Claims>, Failure> {
         api.relist(&self.claims, "").await?;
         let claims = self.claims.all_in("");
-        api.relist(&self.configs, "").await?;
-        api.relist(&self.kubelets, "").await?;
-        api.relist(&self.runtimes, "").await?;
         api.relist(&self.pools, "").await?;
         api.relist(&self.policy, "").await?;
         api.relist(&self.budgets, "").await?;
@@ -139,7 +196,7 @@ impl Cache {
         api.relist(&self.nodes, "").await.map(|()| claims)
     }
 
-    /// `listed` is what [`Self::relist`] has just given, if it has.
+    /// All but the Nodes and Machines. `listed` is what [`Self::relist`] has just given, if it has.
     pub async fn cluster(
         &self,
         api: &Api,
@@ -153,14 +210,12 @@ impl Cache {
         };
         let is_fresh = listed.is_some();
         let fleets = Fleet::by_namespace(Everywhere {
-            machines: self.machines.all_in(""),
+            machines: Vec::new(),
             sets: self.sets.all_in(""),
             deployments: self.deployments.all_in(""),
             budgets: self.budgets.all_in(""),
             claims: listed.unwrap_or_else(|| self.claims.all_in("")),
         });
-        let mut nodes = self.nodes.all_in("");
-        nodes.sort_by(|a, b| a.name().cmp(b.name()));
         Ok(Cluster {
             pull_secret,
             controller_config,
@@ -168,14 +223,14 @@ impl Cache {
             runtimes: self.runtimes.is_served().then(|| by_name(&self.runtimes)),
             pools: by_name(&self.pools),
             configs: self.configs.all_in("").into_iter().map(|it| (it.name().into(), it)).collect(),
-            nodes,
             policy: self
                 .policy
                 .only()
                 .map(|it| it.spec.node_disruption_policy.clone())
                 .unwrap_or_default(),
             is_fresh,
-            ..Cluster::with_fleets(fleets)
+            fleets,
+            ..Cluster::default()
         })
     }
 }

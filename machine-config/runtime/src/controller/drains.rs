@@ -40,7 +40,7 @@ impl<'a> Drains<'a> {
     /// A Node's next drain must not begin with what its last one remembers.
     pub fn forget_ended(&mut self, cluster: &Cluster) {
         self.under_way.retain(|name, _| {
-            let node = cluster.nodes.iter().find(|node| node.name() == name);
+            let node = cluster.node(name);
             node.and_then(|node| drain::need(cluster, node)) == Some(Need::Evictions)
         });
     }

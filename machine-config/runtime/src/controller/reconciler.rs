@@ -11,6 +11,7 @@ use machine_config_plan::{
     pass::{Next, Pass},
     pods::Readings,
     retention::Retention,
+    tracker::Tracker,
 };
 use machine_disruption::ACT_WITHIN;
 
@@ -26,11 +27,14 @@ const LONGEST_WAIT_FOR_QUIET: Duration = Duration::from_secs(10);
 pub(super) struct Controller<'a> {
     api: &'a Api,
     cache: &'a Cache,
+    tracker: Tracker,
     retention: Retention,
     drains: Drains<'a>,
     supplies: Supplies<'a>,
     /// Set when the planner asks, and when a write may have been made though no reply said so.
     must_relist: bool,
+    /// Set when such a write was not to a Node or a pool.
+    must_relist_sources: bool,
     pods: Readings,
     /// Whether the last pass only read what the next needs.
     has_read: bool,
@@ -44,11 +48,18 @@ impl Reconciler for Controller<'_> {
         if !std::mem::take(&mut self.has_read) {
             self.pods.expire(Timestamp::now());
         }
+        if self.must_relist_sources {
+            self.cache.relist_sources(self.api).await?;
+            self.must_relist_sources = false;
+        }
         let listed = if self.must_relist { Some(self.cache.relist(self.api).await?) } else { None };
         self.must_relist = false;
         let cluster = self.cache.cluster(self.api, listed).await?;
+        // With no wait in between, so that the Machines and Nodes are of the same moment as the sets.
+        let changes = self.cache.changes();
         let cluster = self.supplies.add_to(cluster).await;
         let cluster = Cluster { pods: self.pods.all(), ..cluster };
+        let cluster = self.tracker.observe(cluster, changes, Timestamp::now());
         self.drains.forget_ended(&cluster);
         let began = Instant::now();
         let mut pass = Pass::new(&cluster, &mut self.retention, Timestamp::now());
@@ -86,7 +97,10 @@ impl Reconciler for Controller<'_> {
                     return Ok(AGAIN);
                 }
                 Next::Again => return Ok(AGAIN),
-                Next::Rest(longest) => return Ok(Requeue::after(longest)),
+                Next::Rest(longest) => {
+                    self.tracker.rested(pass.unfinished(), Timestamp::now());
+                    return Ok(Requeue::after(longest));
+                }
             }
         }
     }
@@ -104,13 +118,17 @@ impl<'a> Controller<'a> {
         own_pod: Option<&'a str>,
     ) -> Self {
         let drains = Drains::new(api, own_pod);
+        // After a panic, an earlier controller has had them.
+        cache.repeat_changes();
         Self {
             api,
             cache,
+            tracker: Tracker::default(),
             retention: Retention::default(),
             drains,
             supplies: Supplies::new(api, cache, namespace),
             must_relist: false,
+            must_relist_sources: false,
             pods: Readings::default(),
             has_read: false,
         }
@@ -135,10 +153,12 @@ impl<'a> Controller<'a> {
         };
         // A write that timed out, here or in the API server, may have been made. If the cache did not
         // show it, the next pass could take out one Node more than `maxUnavailable` allows.
-        self.must_relist |= match &written {
+        let may_be_made = match &written {
             Err(Failure::Refused(status)) => status.code >= 500,
             other => matches!(other, Err(Failure::Other(_))),
         };
+        self.must_relist |= may_be_made;
+        self.must_relist_sources |= may_be_made && !matches!(step.kind, Kind::Node | Kind::Pool);
         match written {
             Ok(()) | Err(Failure::Stale) => pass.changed(),
             Err(failure @ Failure::Other(_)) => return Err(failure),
