@@ -6,7 +6,7 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use machine_api::names::{DO_NOT_DISRUPT, IGNORE_QUORUM, NODE_MACHINE, REMEDIATION_REQUEST, ROLE};
 use machine_config_api::names;
-use machine_disruption::{Claim, LEASE, Target};
+use machine_disruption::{Claim, Claims, LEASE, Target};
 use serde_json::{Value, json};
 
 use super::{History, store::Sort};
@@ -15,15 +15,15 @@ use crate::world::file;
 /// Each names a pool, a MachineSet, and a label of its Machines.
 const GROUPS: [&str; 5] = ["a", "b", "c", "master", "worker"];
 
-fn role(group: &str) -> String {
+pub fn role(group: &str) -> String {
     format!("node-role.kubernetes.io/{group}")
 }
 
-fn annotations(all: Value) -> Value {
+pub fn annotations(all: Value) -> Value {
     json!({"metadata": {"annotations": all}})
 }
 
-fn labels(all: Value) -> Value {
+pub fn labels(all: Value) -> Value {
     json!({"metadata": {"labels": all}})
 }
 
@@ -76,7 +76,7 @@ impl History {
     }
 
     /// The sets of `c` have no deployment.
-    fn scale(&mut self, set: &str, group: &str, replicas: u8) {
+    pub(super) fn scale(&mut self, set: &str, group: &str, replicas: u8) {
         let template = json!({"metadata": {"labels": {"group": group}}, "spec": {"metadata": {"labels": {role(group): ""}}}});
         let spec = json!({"replicas": replicas, "selector": {}, "template": template});
         let metadata = json!({"ownerReferences": owned_by(Sort::Deployment, group)});
@@ -103,10 +103,24 @@ impl History {
         self.store.patch(Sort::Machine, &name, machine);
     }
 
-    fn set_ready(&mut self, node: &str, is_ready: bool) {
+    pub(super) fn set_ready(&mut self, node: &str, is_ready: bool) {
         let status = if is_ready { "True" } else { "False" };
         let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": self.now});
         self.store.patch(Sort::Node, node, json!({"status": {"conditions": [ready]}}));
+    }
+
+    /// As the machine controller does before it scales a set down.
+    pub(super) fn claim(&mut self, machine: &str, set: &str) {
+        let version = &self.store.get(Sort::Set, set)["metadata"]["resourceVersion"];
+        let target = Target::MachineSet(set.into());
+        let claim = Claim::new(machine, target, version.as_str().unwrap_or_default(), self.now);
+        self.store.patch(Sort::Lease, LEASE, json!(Claims::default().lease("ns", &[claim])));
+    }
+
+    pub(super) fn edit_config(&mut self, role: &str, text: u8) {
+        let spec = file("/etc/a", &text.to_string());
+        let config = json!({"metadata": {"labels": {names::ROLE: role}}, "spec": spec});
+        self.store.patch(Sort::Config, &format!("50-{role}"), config);
     }
 
     /// Each daemon that has something to do takes one step.
@@ -190,14 +204,7 @@ impl History {
             6 => self.store.remove(Sort::Machine, &machine),
             7 => self.scale(group, group, 3 + number / 2),
             8 => self.scale(&format!("{group}-new"), group, number / 2),
-            9 => {
-                let version = &self.store.get(Sort::Set, group)["metadata"]["resourceVersion"];
-                let target = Target::MachineSet(group.into());
-                let claim =
-                    Claim::new(&machine, target, version.as_str().unwrap_or_default(), self.now);
-                let lease = machine_disruption::Claims::default().lease("ns", &[claim]);
-                self.store.patch(Sort::Lease, LEASE, json!(lease));
-            }
+            9 => self.claim(&machine, group),
             _ => {
                 let groups = json!({"key": "group", "operator": "In", "values": [group, other]});
                 let spec =
@@ -260,11 +267,8 @@ impl History {
             }
             12 => self.refusing = if is_on { config } else { self.any(Sort::Node) },
             13 => self.refusing.clear(),
-            _ => {
-                let role = if event == 14 { "all" } else { group };
-                let config = json!({"metadata": {"labels": {names::ROLE: role}}, "spec": file("/etc/a", &number.to_string())});
-                self.store.patch(Sort::Config, &format!("50-{role}"), config);
-            }
+            14 => self.edit_config("all", number),
+            _ => self.edit_config(group, number),
         }
         event
     }

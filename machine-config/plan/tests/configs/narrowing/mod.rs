@@ -1,6 +1,7 @@
 //! A pass that the tracker has narrowed plans the same as a whole one. `SEEDS=FROM..TO` runs other histories.
 
 mod events;
+mod scenarios;
 mod store;
 
 use std::{ops::Range, time::Duration};
