@@ -1,7 +1,7 @@
 # One component's image, on Debian. docs/images.md compares it with what hack/images builds.
 #
-#   podman build --target operator --tag localhost/millwright/machine-api-operator:0.1.0 .
-#   podman build --build-arg NAME=aws --tag localhost/millwright/actuator-aws:0.1.0 .
+#   podman build --target operator --tag localhost/millwright/machine-api-operator:0.2.0 .
+#   podman build --build-arg NAME=aws --tag localhost/millwright/actuator-aws:0.2.0 .
 ARG BUILDER=docker.io/library/rust:1.95-bookworm
 ARG BASE=docker.io/library/debian:bookworm-slim
 

@@ -2,7 +2,7 @@
 apiVersion: v2
 name: millwright
 description: Runs the machines under a Kubernetes cluster
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 # The suffix lets in versions such as v1.33.2-eks-1.
 kubeVersion: ">=1.30.0-0"

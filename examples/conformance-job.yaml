@@ -61,7 +61,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: conformance
-          image: localhost/millwright/actuator-conformance:0.1.0
+          image: localhost/millwright/actuator-conformance:0.2.0
           imagePullPolicy: IfNotPresent
           args:
             - --provider=https://actuator-kubemark.openshift-machine-api.svc:9443

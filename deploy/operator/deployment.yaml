@@ -16,7 +16,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: machine-api-operator
-          image: localhost/millwright/machine-api-operator:0.1.0
+          image: localhost/millwright/machine-api-operator:0.2.0
           args: [start, "--health-addr=:9440"]
           env:
             - name: COMPONENT_NAMESPACE
