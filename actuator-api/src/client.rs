@@ -71,6 +71,33 @@ impl Client {
         Self { deadline, ..self }
     }
 
+    /// `List`, holding only what `keep` makes of each row as its page arrives.
+    #[doc(hidden)]
+    pub async fn list_as<T>(&self, scope: Scope, keep: fn(Listed) -> T) -> Result<Vec<T>> {
+        let message = v1::ListRequest { scope: Some(scope.into()) };
+        let read_all = |mut grpc: ActuatorClient<_>, r| async move {
+            let mut pages = grpc.list(r).await?.into_inner();
+            let mut rows = Vec::new();
+            while let Some(page) = pages.message().await? {
+                if rows.len() + page.instances.len() > MOST_ROWS {
+                    return Err(Status::out_of_range(format!("over {MOST_ROWS} instances listed")));
+                }
+                let read: Result<Vec<T>> = match page.error {
+                    Some(error) => Err(error.into()),
+                    None => {
+                        page.instances.into_iter().map(|row| row.try_into().map(keep)).collect()
+                    }
+                };
+                match read {
+                    Ok(page) => rows.extend(page),
+                    Err(error) => return Ok(tonic::Response::new(Err(error))),
+                }
+            }
+            Ok(tonic::Response::new(Ok(rows)))
+        };
+        self.send(message, read_all).await?
+    }
+
     /// Whether the error says that the provider itself, and not its cloud, failed to answer.
     #[doc(hidden)]
     pub fn is_unreachable(error: &Error) -> bool {
@@ -145,26 +172,7 @@ impl Actuator for Client {
     }
 
     async fn list(&self, scope: Scope) -> Result<Vec<Listed>> {
-        let message = v1::ListRequest { scope: Some(scope.into()) };
-        let read_all = |mut grpc: ActuatorClient<_>, r| async move {
-            let mut pages = grpc.list(r).await?.into_inner();
-            let mut all = v1::ListResponse::default();
-            while all.error.is_none()
-                && let Some(page) = pages.message().await?
-            {
-                all.instances.extend(page.instances);
-                all.error = page.error;
-                if all.instances.len() > MOST_ROWS {
-                    return Err(Status::out_of_range(format!("over {MOST_ROWS} instances listed")));
-                }
-            }
-            Ok(tonic::Response::new(all))
-        };
-        let all = self.send(message, read_all).await?;
-        match all.error {
-            Some(error) => Err(error.into()),
-            None => all.instances.into_iter().map(Listed::try_from).collect(),
-        }
+        self.list_as(scope, |row| row).await
     }
 
     async fn capacity(&self, scope: Scope) -> Result<Resources> {

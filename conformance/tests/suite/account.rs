@@ -38,8 +38,9 @@ const ENDLESS: &str = "--yes --only update_completes --not-after 1s";
 impl Rig {
     fn starting(&self, flags: &str) -> Command {
         self.write("provider.sh", PROVIDER);
-        let mut command = self.program(SUITE);
-        command.arg(START).args(FILES).args(flags.split_whitespace());
+        // Under `nohup hack/test`, it would inherit an ignored SIGHUP.
+        let mut command = self.program("env");
+        command.args(["--default-signal", SUITE, START]).args(FILES).args(flags.split_whitespace());
         command
     }
 

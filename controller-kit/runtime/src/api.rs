@@ -26,6 +26,8 @@ use crate::{Failure, Informer, catch_up::number, election::Leadership, events::E
 const MOST_AT_ONCE: usize = 48;
 const DEADLINE: Duration = Duration::from_secs(20);
 const PAGE: u32 = 250;
+/// A listing is quicker than [catching up](Api::catch_up), but its cost grows with the cluster.
+const MOST_LISTED: usize = 32;
 /// A selector's listing of this many objects takes less time than [catching up](Api::catch_up) does.
 const MOST_LISTED_BY_SELECTOR: usize = 1000;
 
@@ -186,14 +188,14 @@ impl Api {
         Ok(())
     }
 
-    /// Brings the cache up to date for a whole namespace, or for all with an empty one. A cache of more than
-    /// a page costs only its latest changes, and a second or two.
+    /// Brings the cache up to date for a whole namespace, or for all with an empty one. A large cache
+    /// costs only its latest changes, and a second or two.
     pub async fn relist<T: Clone>(
         &self,
         cache: &Informer<T>,
         namespace: &str,
     ) -> Result<(), Failure> {
-        let is_large = cache.store().len() > PAGE as usize;
+        let is_large = cache.store().len() > MOST_LISTED;
         match cache.subscription().filter(|_| is_large) {
             Some(watch) => self.catch_up(cache, watch).await,
             None => self.list_all(cache, namespace).await.map(drop),

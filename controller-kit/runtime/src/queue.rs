@@ -3,7 +3,7 @@
 //! Each object has a worker of its own, so there is no shared queue of keys. Any number of wake-ups that
 //! come while a worker is busy count as one.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use tokio::sync::{mpsc, watch};
 
@@ -53,8 +53,8 @@ impl Wakeups {
 #[derive(Clone)]
 pub struct WorkItem<T> {
     /// `namespace/name`, or `/name` for a cluster-scoped object.
-    pub key: String,
-    pub uid: String,
+    pub key: Arc<str>,
+    pub uid: Arc<str>,
     pub wakeups: Wakeups,
     pub cache: Informer<T>,
 }
@@ -67,11 +67,11 @@ impl<T: Clone> WorkItem<T> {
 }
 
 /// An object that has no worker yet: its key, its UID, and that worker's wake-ups.
-pub(crate) type Arrival = (String, String, Wakeups);
+pub(crate) type Arrival = (Arc<str>, Arc<str>, Wakeups);
 
 /// The triggers of one kind's workers, by key, each with its object's UID.
 pub(crate) struct Workers {
-    triggers: HashMap<String, (String, Trigger)>,
+    triggers: HashMap<Arc<str>, (Arc<str>, Trigger)>,
     arrivals: mpsc::UnboundedSender<Arrival>,
 }
 
@@ -84,11 +84,12 @@ impl Workers {
     /// Wakes the object's worker, or asks for one.
     pub fn changed(&mut self, key: &str, uid: &str, generation: Option<i64>) {
         match self.triggers.get(key) {
-            Some((known, trigger)) if known == uid => drop(trigger.0.send_replace(generation)),
+            Some((known, trigger)) if **known == *uid => drop(trigger.0.send_replace(generation)),
             _ => {
                 let trigger = Trigger(watch::Sender::new(generation));
-                let _ = self.arrivals.send((key.into(), uid.into(), trigger.subscribe()));
-                self.triggers.insert(key.into(), (uid.into(), trigger));
+                let (key, uid) = (Arc::<str>::from(key), Arc::<str>::from(uid));
+                let _ = self.arrivals.send((key.clone(), uid.clone(), trigger.subscribe()));
+                self.triggers.insert(key, (uid, trigger));
             }
         }
     }

@@ -48,6 +48,9 @@ pub struct Watch {
 }
 
 impl Watch {
+    /// A [page size](Self::page_size) for Nodes, whose statuses take 10 to 20 kB each.
+    pub const NODES_IN_A_PAGE: u32 = 100;
+
     /// An empty `namespace` means all, or a cluster-scoped kind.
     pub fn new(what: &'static str, namespace: &str, need: Need) -> Self {
         Self {

@@ -118,7 +118,7 @@ impl<'a> Gates<'a> {
     /// Passes unless one of the Node's pods protects it.
     pub(crate) fn check_pods(&self, node: &Node) -> Result<(), Hold> {
         let pod = self.cluster.pods.get(node.name()).and_then(|pods| pods.protector.as_deref());
-        let by = NodeState::protector(node.name(), &BTreeMap::new(), pod);
+        let by = NodeState::protector(node.name(), |_| None, pod);
         by.map_or(Ok(()), |by| Err(Hold::Protected { by }))
     }
 
@@ -164,6 +164,6 @@ fn state(cluster: &Cluster, node: &Node) -> NodeState {
         facts: node.facts(),
         ready_since: node.is_ready.then(|| node.since.unwrap_or_default()),
         zone: node.labels().get(NodeState::ZONE_LABEL).cloned(),
-        protected_by: NodeState::protector(node.name(), node.annotations(), pod),
+        protected_by: NodeState::protector(node.name(), |key| node.annotations().get(key), pod),
     }
 }

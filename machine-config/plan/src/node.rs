@@ -106,7 +106,7 @@ impl Node {
             has_control_plane_label: CONTROL_PLANE
                 .iter()
                 .any(|role| self.labels().contains_key(*role)),
-            is_updating: machine_disruption::is_updating(self.annotations()),
+            is_updating: machine_disruption::is_updating(|key| self.annotations().get(key)),
             has_drain_marks: self.wants_drain()
                 || self.annotation(names::DESIRED_DRAIN) != self.annotation(names::APPLIED_DRAIN)
                 || !self.annotation(names::CORDON).is_empty()

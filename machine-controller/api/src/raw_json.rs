@@ -17,6 +17,11 @@ impl RawJson {
         self.0.get()
     }
 
+    /// Whether a clone of it exists. Clones share the text.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     /// `None` if it is nested too deeply.
     pub fn to_value(&self) -> Option<Value> {
         serde_json::from_str(self.as_str()).ok()

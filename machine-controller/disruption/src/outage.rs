@@ -1,6 +1,6 @@
 //! The one definition of "out of service".
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use machine_api::{
@@ -99,8 +99,8 @@ pub fn is_in_repair(machine: &ObjectMeta) -> bool {
 }
 
 /// Whether a Node with these annotations is on its way to a machine config, ours or OpenShift's.
-pub fn is_updating(annotations: &BTreeMap<String, String>) -> bool {
-    let value = |key| annotations.get(key).map_or("", String::as_str);
+pub fn is_updating<'a>(annotation: impl Fn(&str) -> Option<&'a String>) -> bool {
+    let value = |key| annotation(key).map_or("", String::as_str);
     !["", value(config::CURRENT)].contains(&value(config::DESIRED))
         || value(config::STATE) == config::WORKING
         || value(config::DESIRED_DRAIN).starts_with("drain-")

@@ -5,7 +5,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -57,12 +57,12 @@ impl NodeState {
     pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
     /// `pod` is the Node's [`protecting_pod`](crate::protecting_pod), as far as that is known.
-    pub fn protector(
+    pub fn protector<'a>(
         name: &str,
-        annotations: &BTreeMap<String, String>,
+        annotation: impl Fn(&str) -> Option<&'a String>,
         pod: Option<&str>,
     ) -> Option<String> {
-        let own = protecting_annotation(annotations).map(|_| format!("Node {name}"));
+        let own = protecting_annotation(annotation).map(|_| format!("Node {name}"));
         own.or(pod.map(|pod| format!("Pod {pod} on Node {name}")))
     }
 }
@@ -245,7 +245,7 @@ impl Survey {
             None | Some(Outage::Starting) if is_claimed => Some(Outage::Claimed),
             outage => outage.or(available_at.map(|_| Outage::Starting)),
         };
-        let own = protecting_annotation(machine.annotations());
+        let own = protecting_annotation(|key| machine.annotations().get(key));
         let (zone, protected_by) = node.map(|it| (it.zone, it.protected_by)).unwrap_or_default();
         Member {
             machine: machine.clone(),

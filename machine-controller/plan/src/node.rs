@@ -17,6 +17,15 @@ use crate::{
     conditions::{INSTANCE_EXISTS, INSTANCE_MISSING},
 };
 
+/// A Node's labels or annotations, in a sorted list. A tree would take twice the memory.
+pub type Entries = litemap::LiteMap<String, String>;
+
+fn entries(map: Option<BTreeMap<String, String>>) -> Entries {
+    let mut sorted = Vec::from_iter(map.unwrap_or_default());
+    sorted.shrink_to_fit();
+    Entries::from_sorted_store_unchecked(sorted)
+}
+
 /// What the controller needs of a Node: a small part, and none that changes with a heartbeat.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -25,8 +34,8 @@ pub struct Node {
     pub resource_version: String,
     pub created: Option<Timestamp>,
     pub deleting: bool,
-    pub labels: BTreeMap<String, String>,
-    pub annotations: BTreeMap<String, String>,
+    pub labels: Entries,
+    pub annotations: Entries,
     pub provider_id: Option<String>,
     pub internal_ips: Vec<String>,
     pub taints: Vec<Taint>,
@@ -68,8 +77,8 @@ impl From<core::Node> for Node {
             resource_version: node.metadata.resource_version.unwrap_or_default(),
             created: node.metadata.creation_timestamp.map(|time| time.0),
             deleting: node.metadata.deletion_timestamp.is_some(),
-            labels: node.metadata.labels.unwrap_or_default(),
-            annotations: node.metadata.annotations.unwrap_or_default(),
+            labels: entries(node.metadata.labels),
+            annotations: entries(node.metadata.annotations),
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),
             internal_ips: internal_ips(&status.addresses.unwrap_or_default())
                 .map(canonical_address)
@@ -119,7 +128,7 @@ impl Node {
             is_cordoned: self.cordoned,
             is_deleting: self.deleting,
             is_terminating: self.is_terminating(),
-            is_updating: machine_disruption::is_updating(&self.annotations),
+            is_updating: machine_disruption::is_updating(|key| self.annotations.get(key)),
         }
     }
 
@@ -131,7 +140,7 @@ impl Node {
             facts: self.facts(),
             ready_since: if let Health::Ready { since } = self.health { Some(since) } else { None },
             zone: self.labels.get(NodeState::ZONE_LABEL).cloned(),
-            protected_by: NodeState::protector(&self.name, &self.annotations, pod),
+            protected_by: NodeState::protector(&self.name, |key| self.annotations.get(key), pod),
         }
     }
 

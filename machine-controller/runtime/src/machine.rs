@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use actuator_api::{ErrorKind, Reply};
-use futures::{StreamExt, stream::BoxStream};
+use futures::{StreamExt, future::BoxFuture, stream::BoxStream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kit_plan::{Event, Parsed, meta};
@@ -111,8 +111,7 @@ impl Worker {
                 slot = controller.request_slots.acquire().await.ok();
             } else {
                 drop(slot.take_if(|_| !is_request));
-                // This future is large, and a Machine spends its life at rest or in a queue.
-                Box::pin(self.take(step, &machine)).await;
+                self.take(step, &machine).await;
                 (lock, slot) = (None, None);
                 steps += 1;
                 if steps > STEPS_IN_A_ROW {
@@ -176,23 +175,31 @@ impl Worker {
         self.memory.next(seen, now)
     }
 
-    async fn take(&mut self, step: Step, machine: &Machine) {
+    /// The future is boxed, since a Machine spends its life at rest or in a queue.
+    fn take<'a>(&'a mut self, step: Step, machine: &'a Machine) -> BoxFuture<'a, ()> {
+        match step {
+            // After a restart every Machine waits for a verdict at once, so this future must be small.
+            Step::Validate { provider, key, spec, context } => Box::pin(async move {
+                let providers = &self.controller.cloud.providers;
+                let verdict = providers.validate(provider, key, spec, context).await;
+                self.memory.validated(key, verdict, Timestamp::now());
+            }),
+            Step::Call(call) => {
+                self.call = Some((call.verb, self.controller.cloud.call(call, self.permit.take())));
+                Box::pin(async {})
+            }
+            _ => Box::pin(self.ask_api_server(step, machine)),
+        }
+    }
+
+    async fn ask_api_server(&mut self, step: Step, machine: &Machine) {
         let controller = self.controller.clone();
         let Controller { api, cache, cloud, rights, .. } = &*controller;
         let request = step.request();
         let meta = &machine.metadata;
         let mut events = Vec::new();
         let outcome = match step {
-            Step::Rest { .. } => return,
-            Step::Validate { provider, key, spec, context } => {
-                let verdict = cloud.providers.validate(provider, key, spec, context).await;
-                return self.memory.validated(key, verdict, Timestamp::now());
-            }
-            Step::Call(call) => {
-                self.call =
-                    Some((call.verb, tokio::spawn(cloud.clone().call(call, self.permit.take()))));
-                return;
-            }
+            Step::Rest { .. } | Step::Validate { .. } | Step::Call(_) => return,
             Step::Evict { pods, grace_seconds } => {
                 for (pod, outcome) in drain::evict(api, pods, grace_seconds).await {
                     self.memory.drain.evicted(&pod, outcome, Timestamp::now());

@@ -30,7 +30,7 @@ pub(crate) async fn work<
     stages: fn(Subject) -> S,
     amend: impl Fn(&Parsed<K>, &mut Report),
 ) {
-    let subject = Subject { key: item.key.clone(), uid: item.uid.clone() };
+    let subject = Subject { key: item.key.to_string(), uid: item.uid.to_string() };
     let round = Mutex::new(Round::new(stages(subject)));
     let reader = &Reader::new(&controller.cache, &item);
     let runner = Runner { controller, reader, item: &item, round: &round };

@@ -77,7 +77,7 @@ async fn with_template<K: Templated, S: Stages<Reader>>(
 
 async fn health_check(controller: Arc<Controller>, item: WorkItem<Parsed<MachineHealthCheck>>) {
     rounds::work(&controller, item.clone(), HealthRound::new, |_, _| {}).await;
-    controller.cache.external.lock().remove(&item.uid);
+    controller.cache.external.lock().remove(&*item.uid);
     controller.cache.forget_held_repairs(kit_plan::namespace_of(&item.key), &item.uid);
     controller.metrics.forget_check(&item.uid);
 }

@@ -17,8 +17,8 @@ use crate::world::{World, file, ignition, read, spec};
 
 fn packed(bytes: &[u8]) -> Value {
     let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
-    packer.write_all(bytes).unwrap();
-    let data = BASE64_STANDARD.encode(packer.finish().unwrap());
+    packer.write_all(bytes).expect("a write to memory");
+    let data = BASE64_STANDARD.encode(packer.finish().expect("a write to memory"));
     json!({"source": format!("data:;base64,{data}"), "compression": "gzip"})
 }
 

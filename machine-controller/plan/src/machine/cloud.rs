@@ -372,8 +372,7 @@ impl<'a> Planner<'a> {
         annotations.remove(machine_api::fence::PROGRESS);
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         // A short wait is not written down, so the latest status may be only in memory.
-        let latest =
-            self.memory.calls.instance().and_then(|instance| instance.provider_status.clone());
+        let latest = self.memory.calls.details().and_then(|it| it.provider_status());
         actuator_api::Machine {
             namespace: self.namespace().into(),
             name: self.name().into(),

@@ -45,7 +45,7 @@ pub use claims::Claims;
 pub(crate) use cloud::{invalidity, why_disallowed};
 pub(crate) use fence::awaits_new_node;
 pub(crate) use finalizer::dropped_by_replace;
-pub use memory::{Found, Memory};
+pub use memory::{Found, Memory, without_details};
 pub use ownership::Machines;
 pub use status::report_unreadable;
 pub use step::{Call, Observed, Request, Step, Verb};

@@ -90,17 +90,16 @@ impl Planner<'_> {
         let is_settled = matches!(record, Some(Record { state: State::Settled { .. }, .. }));
         let instance = self.memory.calls.instance().filter(|_| is_settled);
         let [mut labels, mut annotations, mut node_labels] = [const { BTreeMap::new() }; 3];
-        if let Some(instance) = instance {
-            let mut wanted = instance.annotations.clone();
+        if let Some((instance, details)) = instance.zip(self.memory.calls.details()) {
+            [labels, annotations, node_labels] = details.metadata();
             if !instance.cloud_state.is_empty() {
-                wanted.insert(names::INSTANCE_STATE.into(), instance.cloud_state.clone());
+                annotations.insert(names::INSTANCE_STATE.into(), instance.cloud_state.clone());
             }
-            annotations = lacking(wanted, self.machine.metadata.annotations.as_ref());
-            labels = lacking(instance.labels.clone(), self.machine.metadata.labels.as_ref());
+            annotations = lacking(annotations, self.machine.metadata.annotations.as_ref());
+            labels = lacking(labels, self.machine.metadata.labels.as_ref());
             // The set would release a Machine that stopped matching, and make another, without end.
             labels.retain(|key, _| !self.seen.set.is_some_and(|set| set::selects_by(set, key)));
-            node_labels =
-                lacking(instance.node_labels.clone(), Some(&self.machine.spec.metadata.labels));
+            node_labels = lacking(node_labels, Some(&self.machine.spec.metadata.labels));
         }
         if let Some(record) = record.as_ref().filter(|_| record != self.record) {
             annotations.insert(names::ATTEMPT.into(), record.encode());
@@ -158,8 +157,9 @@ impl Planner<'_> {
                     record = Some(Record { state, home, join, ..self.own_record() });
                 }
             }
-            if let Some(record) = &mut record {
-                record.node_labels.extend(instance.node_labels.keys().cloned());
+            if let Some((record, details)) = record.as_mut().zip(self.memory.calls.details()) {
+                let [_, _, node_labels] = details.metadata();
+                record.node_labels.extend(node_labels.into_keys());
             }
             if let Some(join) = record.as_mut().and_then(|record| record.join.as_mut()) {
                 join.recipe.take_if(|_| is_synced);

@@ -130,7 +130,7 @@ impl Planner<'_> {
                 states.for_each(|(_, state)| *state = "Unknown".into());
                 value
             }),
-            _ => self.memory.calls.instance().and_then(|instance| instance.provider_status.clone()),
+            _ => self.memory.calls.details().and_then(|it| it.provider_status()),
         };
         let latest = self.with_refusal(latest.or_else(stored));
         if latest != stored() {

@@ -106,7 +106,10 @@ fn the_new_node_gets_what_is_safe_of_the_old_one_s_metadata() {
         .map(|(key, value)| (key.into(), value.into())),
     );
     assert_in_service(&mut world);
-    assert_eq!((node(&world).uid.as_str(), node(&world).labels["rack"].as_str()), ("node-2", "7"));
+    assert_eq!(
+        (node(&world).uid.as_str(), node(&world).labels[&"rack".into()].as_str()),
+        ("node-2", "7")
+    );
     assert_eq!(
         Vec::from_iter(node(&world).annotations.keys()),
         [
@@ -139,7 +142,7 @@ fn a_crash_at_any_step_costs_no_second_power_cycle() {
         world.suffer(Fault::Crash);
         assert_in_service(&mut world);
         assert_eq!((stops(&world), node(&world).uid.as_str()), (1, "node-2"));
-        assert_eq!(node(&world).labels["rack"], "7");
+        assert_eq!(node(&world).labels[&"rack".into()], "7");
     });
 }
 
@@ -209,7 +212,7 @@ fn a_second_try_at_a_node_that_never_came_back_still_restores_its_labels() {
     assert_eq!(world.waiting(), Some("FenceAwaitingNode"));
     annotate(&mut world, ANNOTATION, "requested");
     assert_in_service(&mut world);
-    assert_eq!((stops(&world), node(&world).labels["rack"].as_str()), (2, "7"));
+    assert_eq!((stops(&world), node(&world).labels[&"rack".into()].as_str()), (2, "7"));
 }
 
 #[test]

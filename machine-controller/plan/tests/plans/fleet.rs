@@ -129,7 +129,8 @@ fn only_a_live_instance_with_a_uid_and_no_owner_is_an_orphan() {
     world.rows[4].machine_uid = None;
     world.rows[5].instance.state = InstanceState::Terminated;
     world.machines.push(machine("new-uid", Some("id-restored")));
-    let annotations = [("machine.openshift.io/machine".into(), "theirs/elsewhere".into())].into();
+    let annotations =
+        [("machine.openshift.io/machine".into(), "theirs/elsewhere".into())].into_iter().collect();
     let provider_id = Some("id-elsewhere".into());
     world.nodes.push(Node { provider_id, annotations, ..Node::default() }.into());
 
@@ -188,7 +189,9 @@ fn an_orphan_that_is_a_ready_node_of_the_control_plane_is_not_deleted() {
     let mut world = World::with(vec![row("a")]);
     world.nodes.push(Arc::new(Node {
         provider_id: Some("id-a".into()),
-        labels: [(machine_disruption::CONTROL_PLANE[0].into(), String::new())].into(),
+        labels: [(machine_disruption::CONTROL_PLANE[0].into(), String::new())]
+            .into_iter()
+            .collect(),
         health: machine_plan::node::Health::Ready { since: at(0) },
         ..Node::default()
     }));

@@ -104,7 +104,7 @@ fn of_two_nodes_of_one_instance_the_ready_one_is_taken() {
 
 #[test]
 fn a_node_is_not_taken_from_a_machine_that_exists() {
-    let annotations = [(names::NODE_MACHINE.into(), "ns/other".into())].into();
+    let annotations = [(names::NODE_MACHINE.into(), "ns/other".into())].into_iter().collect();
     let mut nodes = Nodes::from_iter([Node { annotations, ..node("n", Some(ID)) }]);
     assert_eq!(outcome(&machine(json!({})), &nodes), "n");
     nodes.machines.push("ns/other".into());
@@ -136,7 +136,7 @@ fn a_later_node_with_the_same_name_and_address_is_not_cordoned() {
 #[test]
 fn control_plane_nodes_are_cordoned_one_at_a_time() {
     let master = |name, id, cordoned| Node {
-        labels: [("node-role.kubernetes.io/master".into(), String::new())].into(),
+        labels: [("node-role.kubernetes.io/master".into(), String::new())].into_iter().collect(),
         cordoned,
         ..node(name, Some(id))
     };

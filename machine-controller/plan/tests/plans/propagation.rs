@@ -148,7 +148,7 @@ impl Site {
 
     fn on_node(&self) -> String {
         let node = Node::from(self.node.clone());
-        spelt(&node.labels, &node.taints)
+        spelt(&node.labels.clone().into_iter().collect(), &node.taints)
     }
 
     fn on_machine(&self) -> String {

@@ -28,7 +28,7 @@ fn beside_a_control_plane_node(replicas: i32) -> Fleet {
     let mut fleet = Fleet::of(replicas, 0);
     let name = "master".into();
     let provider_id = Some("master".into());
-    let labels = [(CONTROL_PLANE[0].into(), String::new())].into();
+    let labels = [(CONTROL_PLANE[0].into(), String::new())].into_iter().collect();
     fleet.nodes = [Node { name, provider_id, labels, ..Node::default() }].into_iter().collect();
     fleet
 }

@@ -5,6 +5,7 @@ mod held_repairs;
 mod index;
 mod joins;
 mod reader;
+mod specs;
 mod view;
 mod wake;
 
@@ -80,7 +81,7 @@ impl Cache {
         let node = |raw: &Raw| Some(Arc::new(raw.read_node().into()));
         let stored = |raw: &Raw| Some(Stored { metadata: raw.metadata.clone(), data: raw.data() });
         Arc::new(Self {
-            machines: (Informer::parsed().scoped())
+            machines: (Informer::new::<Machine>(|raw| Some(specs::parse_machine(raw))).scoped())
                 .indexed_by(index::machine_terms)
                 .indexed_by(index::unreadable),
             sets: Informer::parsed().indexed_by(index::unreadable),
@@ -121,7 +122,11 @@ impl Cache {
         self.watch(&self.budgets, if_permitted("MachineDisruptionBudgets"), wake::budget);
         let claims = if_permitted("the claims of planned work").named(machine_disruption::LEASE);
         self.watch(&self.disruption_claims, claims, wake::disruption_claims);
-        self.watch(&self.nodes, Watch::new("Nodes", "", Need::Required), wake::node);
+        self.watch(
+            &self.nodes,
+            Watch::new("Nodes", "", Need::Required).page_size(Watch::NODES_IN_A_PAGE),
+            wake::node,
+        );
         self.watch(&self.claims, optional("IPAddressClaims"), wake::claim);
         self.watch(&self.secrets, required("Secrets").metadata_only(), wake::secret);
 

@@ -1,29 +1,28 @@
 //! Calls to providers: with their Secrets, in their turn, measured, and shared where they can be.
 
 mod checks;
+mod listing;
 mod providers;
 mod queue;
 mod secrets;
 mod survey;
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use actuator_api::{
-    Actuator, Client, Deletion, Listed, Lookups, Power, Presence, Reply, Result, Scope, Secret,
-    SecretPurpose, SecretRef,
+    Actuator, Client, Deletion, Power, Presence, Reply, Result, Scope, Secret, SecretPurpose,
+    SecretRef,
 };
+use futures::FutureExt;
 use jiff::Timestamp;
 use kit_runtime::Api;
 use machine_plan::{
     machine::{Call, Found, Memory, Verb, fallback::Misses},
-    pace::{Account, Ticket},
+    pace::Ticket,
     place::Access,
 };
 use parking_lot::Mutex;
+use tokio::task::JoinHandle;
 
 pub(crate) use self::{
     checks::Check,
@@ -45,7 +44,7 @@ pub(crate) struct Shared {
     misses: Mutex<HashMap<String, Misses>>,
     secrets: secrets::Secrets,
     checks: checks::Checks,
-    listings: Lookups<(Account, Timestamp), Arc<[Listed]>>,
+    listings: listing::Listings,
 }
 
 impl Cloud {
@@ -58,7 +57,7 @@ impl Cloud {
             misses: Mutex::default(),
             secrets: secrets::Secrets::default(),
             checks: checks::Checks::default(),
-            listings: Lookups::new(Duration::from_secs(5)),
+            listings: listing::Listings::default(),
         }))
     }
 
@@ -69,13 +68,16 @@ impl Cloud {
         all.retain(|_, misses| misses.expire(now));
     }
 
-    /// Makes the call. Without a permit it waits for one.
-    pub async fn call(self, call: Box<Call>, permit: Option<Permit>) -> Reply<Found> {
+    /// Makes the call in a task of its own. Without a permit it waits for one.
+    pub fn call(&self, call: Box<Call>, permit: Option<Permit>) -> JoinHandle<Reply<Found>> {
         if call.verb == Verb::List {
-            return self.find_in_listing(call).await.into();
+            let Call { ticket, request, secrets, listed_since, .. } = *call;
+            let access = Access { account: ticket.account, scope: request.scope, secrets };
+            let row = self.find_in_listing(access, listed_since, request.machine.provider_id);
+            return tokio::spawn(row.map(Reply::from));
         }
-        // Every Machine awaits a listing at once, so their futures must not have room for this one.
-        Box::pin(self.send(call, permit)).await
+        let cloud = self.clone();
+        tokio::spawn(async move { cloud.send(call, permit).await })
     }
 
     async fn send(&self, call: Box<Call>, permit: Option<Permit>) -> Reply<Found> {
@@ -112,15 +114,6 @@ impl Cloud {
         }
         reply.outcome = self.conclude(&verb.to_string(), sent, reply.outcome);
         reply
-    }
-
-    async fn find_in_listing(&self, call: Box<Call>) -> Result<Found> {
-        let Call { ticket: Ticket { account, .. }, request, secrets, listed_since, .. } = *call;
-        let rows =
-            self.listing(Access { account, scope: request.scope, secrets }, listed_since).await?;
-        let id = request.machine.provider_id;
-        let found = rows.binary_search_by(|row| row.instance.provider_id.cmp(&id));
-        Ok(found.map_or(Found::Nothing, |at| Found::Instance(Box::new(rows[at].instance.clone()))))
     }
 
     /// Fills in the Secrets, and returns when the call may go out.

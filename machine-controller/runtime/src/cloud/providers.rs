@@ -78,13 +78,14 @@ impl Providers {
         spec: RawJson,
         context: Context,
     ) -> Result<Arc<Validation>> {
-        let fetch = async {
+        let fetch = async || {
             let began = Instant::now();
             let outcome = self.quick_client(index).validate(spec.as_str(), &context).await;
             self.measure(index, "Validate", began, outcome.as_ref().err());
             outcome.map(Arc::new)
         };
-        self.verdicts.get(key, fetch).await
+        // Boxed only by the one that fetches.
+        self.verdicts.get(key, async { Box::pin(fetch()).await }).await
     }
 
     pub fn seen(&self) -> Arc<[Provider]> {

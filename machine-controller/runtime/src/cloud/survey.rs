@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use actuator_api::{Actuator, Deletion, Description, Listed, Reply, Request, Resources, Result};
-use jiff::Timestamp;
+use actuator_api::{Actuator, Deletion, Description, Reply, Request, Resources, Result};
 use machine_plan::{
     Blocked, Digest,
     machine::Verb,
@@ -40,23 +39,6 @@ impl Cloud {
         self.conclude("Capacity", sent, client.capacity(scope).await)
     }
 
-    /// The rows, by provider ID. All who ask about an account with the same `tick` share one call.
-    pub async fn listing(&self, access: Access, tick: Timestamp) -> Result<Arc<[Listed]>> {
-        // Boxed only by the one that fetches.
-        let key = (access.account, tick);
-        self.listings.get(key, async { Box::pin(self.list(access)).await }).await
-    }
-
-    async fn list(&self, access: Access) -> Result<Arc<[Listed]>> {
-        let ticket = ticket(&access, Purpose::Call(Verb::List));
-        let Access { account, mut scope, secrets } = access;
-        let sent = self.prepare(&mut scope, &secrets, ticket, None).await?;
-        let client = self.providers.client(account.provider);
-        let mut rows = self.conclude("List", sent, client.list(scope).await)?;
-        rows.sort_by(|a, b| a.instance.provider_id.cmp(&b.instance.provider_id));
-        Ok(rows.into())
-    }
-
     pub async fn delete_orphan(&self, access: Access, request: Request) -> Reply<Deletion> {
         let ticket = ticket(&access, Purpose::Call(Verb::Delete));
         let Access { account, mut scope, secrets } = access;
@@ -72,6 +54,6 @@ impl Cloud {
     }
 }
 
-fn ticket(access: &Access, purpose: Purpose) -> Ticket {
+pub(super) fn ticket(access: &Access, purpose: Purpose) -> Ticket {
     Ticket::new(access.account, purpose, Digest::of([&access.scope.spec_json]))
 }

@@ -75,7 +75,8 @@ impl OldNode {
     /// Leaves out what the Machine gives each of its Nodes anyway.
     pub fn of(node: &Node, machine: &Machine) -> Self {
         let given = &machine.spec.metadata;
-        let (mut labels, mut annotations) = (node.labels.clone(), node.annotations.clone());
+        let [mut labels, mut annotations] =
+            [&node.labels, &node.annotations].map(|it| BTreeMap::from_iter(it.clone()));
         labels.retain(|key, _| !given.labels.contains_key(key));
         annotations.retain(|key, _| !given.annotations.contains_key(key) && outlives_node(key));
         let mut room = MOST_BYTES;

@@ -6,7 +6,7 @@ use actuator_api::{Error, ErrorKind, Instance, InstanceState};
 use jiff::Timestamp;
 use kit_plan::time::{after, backoff};
 
-use super::Found;
+use super::{Found, details::Details};
 use crate::{
     Digest,
     machine::{Verb, fence},
@@ -54,7 +54,9 @@ pub(in crate::machine) struct Sent {
 #[derive(Clone, Debug)]
 pub(in crate::machine) struct Answer {
     pub to: Sent,
+    /// The instance is without its `details`.
     pub found: Found,
+    details: Option<Details>,
     pub at: Timestamp,
     /// How many answers in a row the same verb has had. Polling slows as they mount.
     streak: u32,
@@ -107,6 +109,11 @@ impl Calls {
     /// The instance in the latest answer.
     pub fn instance(&self) -> Option<&Instance> {
         self.answer.as_ref()?.found.instance()
+    }
+
+    /// That instance's labels, annotations and status.
+    pub fn details(&self) -> Option<&Details> {
+        self.answer.as_ref()?.details.as_ref()
     }
 
     pub fn failure(&self, verb: Verb) -> Option<&Failure> {
@@ -168,7 +175,7 @@ impl Calls {
         Some(sent)
     }
 
-    pub(super) fn succeeded(&mut self, sent: Sent, found: Found, now: Timestamp) {
+    pub(super) fn succeeded(&mut self, sent: Sent, mut found: Found, now: Timestamp) {
         let instance = found.instance();
         if let Some(cause) = sent.launch_failure(&found) {
             // The next attempt must back off as if this create had been refused.
@@ -197,8 +204,12 @@ impl Calls {
             None => backoff(Duration::from_millis(500), Duration::from_secs(15), streak),
         };
         self.needs_read = false;
+        let details = match &mut found {
+            Found::Instance(instance) => Some(Details::take_from(instance)),
+            Found::Nothing => None,
+        };
         self.answer =
-            Some(Answer { to: sent, found, at: now, streak, again_at: after(now, delay) });
+            Some(Answer { to: sent, found, details, at: now, streak, again_at: after(now, delay) });
     }
 
     pub(super) fn failed(&mut self, sent: Sent, error: Error, now: Timestamp) {

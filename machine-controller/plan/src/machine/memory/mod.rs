@@ -5,6 +5,7 @@
 
 mod calls;
 mod creates;
+mod details;
 mod history;
 mod last_read;
 mod refusals;
@@ -17,6 +18,7 @@ use kit_plan::drain::Drain;
 use machine_api::Machine;
 
 pub(super) use self::calls::{Sent, is_at_rest, launch_failure};
+pub use self::details::without_details;
 use self::{
     calls::Calls, creates::Creates, history::History, last_read::LastRead, refusals::Refusals,
 };

@@ -182,7 +182,7 @@ impl Planner<'_> {
         let of_provider = self.record.as_ref().map(|record| record.node_labels.clone());
         let label_keys = wanted.labels.map(|template| {
             let mut keys = self.starting_from(old.labels.as_ref(), &labels, template);
-            let node = on_node(|node| node.labels.clone());
+            let node = on_node(|node| node.labels.clone().into_iter().collect());
             keys.follow(template, &mut labels, &node, &of_provider.unwrap_or_default());
             keys
         });

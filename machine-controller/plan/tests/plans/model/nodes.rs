@@ -170,8 +170,14 @@ impl Nodes {
     pub(super) fn patch(&mut self, uid: &str, patch: &Value) -> bool {
         let node = &mut self.hosts.iter_mut().find(|h| h.node.uid == uid).expect("a Node").node;
         let before = node.clone();
-        merge(&mut node.labels, &patch["metadata"]["labels"]);
-        merge(&mut node.annotations, &patch["metadata"]["annotations"]);
+        for (entries, field) in
+            [(&mut node.labels, "labels"), (&mut node.annotations, "annotations")]
+        {
+            let mut merged = entries.clone().into_iter().collect();
+            merge(&mut merged, &patch["metadata"][field]);
+            *entries = merged.into_iter().collect();
+        }
+
         node.cordoned |= patch["spec"]["unschedulable"] == true;
         *node != before
     }
