@@ -95,7 +95,9 @@ fn check<S: Spec>(object: &Value) -> Option<Vec<Finding>> {
     let cluster_id = manifest::cluster_id(object).unwrap_or_default();
     let context = Context { cluster_id, ..Context::default() };
     let validation = spec::validate::<S>(&json, &context);
-    let problems = validation.problems.iter().filter(|problem| !foreign || problem.path == "kind");
+    // A spec that is too large or too deep has one finding, about the whole of it.
+    let matters = |path: &str| !foreign || matches!(path, "kind" | "");
+    let problems = validation.problems.iter().filter(|problem| matters(&problem.path));
     findings.extend(problems.map(|problem| (problem.severity, format!("{prefix}{problem}"))));
 
     if let Some(own) = object["metadata"]["namespace"].as_str() {

@@ -100,6 +100,16 @@ async fn validate_prints_each_finding_and_fails_only_on_errors() {
 }
 
 #[tokio::test]
+async fn validate_refuses_a_spec_that_is_too_large_whatever_its_kind() {
+    for kind in ["FolderMachineProviderConfig", "Other"] {
+        let large = format!("{kind}, padding: {}", "x".repeat(64 * 1024));
+        let set = SET.replace("FolderMachineProviderConfig", &large);
+        let (code, said) = run(&["validate", "-"], &set).await;
+        assert!(code == 1 && said.contains("bytes; the limit is 65536"), "{said}");
+    }
+}
+
+#[tokio::test]
 async fn validate_reads_a_deployment_as_it_reads_a_set() {
     for set in [SET, &SET.replace("instanceType", "instanceTyp")] {
         let as_deployment = |text: &str| text.replace("MachineSet", "MachineDeployment");
