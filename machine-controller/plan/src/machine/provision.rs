@@ -201,7 +201,13 @@ impl Planner<'_> {
         Err(self.annotate(json!({names::ATTEMPT: record}), self.fallback_warning()))
     }
 
-    fn abandon_attempt(&self, cloud: &Cloud, spec: RawJson, rejected: Option<Rejection>) -> Stop {
+    fn abandon_attempt(
+        &mut self,
+        cloud: &Cloud,
+        spec: RawJson,
+        rejected: Option<Rejection>,
+    ) -> Stop {
+        self.memory.creates.propose_abandoning();
         let state = State::Abandoned { spec, rejected };
         self.store(&Record { state, home: Some(cloud.home.clone()), ..self.own_record() })
     }

@@ -435,6 +435,23 @@ fn an_attempt_that_another_leader_abandoned_unseen_gets_its_visibility_window() 
     assert!(is_abandoned(&world) && record(&world).number == 2);
 }
 
+/// The other leader renewed the stamp, sent a create and gave up, while this one's watch was stalled.
+#[test]
+fn a_known_attempt_that_another_leader_abandoned_gets_a_new_visibility_window() {
+    let mut world = world(Traits { window: 600, ..Traits::default() });
+    world.mishaps.push_back(Mishap::Refused(ErrorKind::Quota, false));
+    world.mishaps.extend((0..100).map(|_| Mishap::Refused(ErrorKind::Quota, true)));
+    world.run(700);
+    world.mishaps.clear();
+    let open = record(&world);
+    let spec = open.frozen_spec().expect("an open attempt").clone();
+    let abandoned = Record { state: State::Abandoned { spec, rejected: None }, ..open };
+    world.edit(json!({"metadata": {"annotations": {names::ATTEMPT: abandoned.encode()}}}));
+    world.run(500);
+    assert!(is_abandoned(&world));
+    world.run_to(|world| world.is_in(Phase::Running));
+}
+
 #[test]
 fn a_run_of_short_waits_is_explained() {
     let traits = Traits { lacks_tokens: true, window: 3, ..Traits::default() };

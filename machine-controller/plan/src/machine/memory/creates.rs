@@ -11,7 +11,10 @@
 //!
 //! A new leader finds a stamp that it did not write, and treats it as in step 1.
 
-use std::time::Duration;
+use std::{
+    mem::{replace, take},
+    time::Duration,
+};
 
 use actuator_api::{Error, ErrorKind};
 use jiff::Timestamp;
@@ -26,6 +29,10 @@ pub(in crate::machine) struct Creates {
     attempt: u32,
     /// The stamp in the write that is under way.
     proposed: Option<Timestamp>,
+    /// Whether the write that is under way abandons the attempt.
+    is_abandoning: bool,
+    /// Whether the record says `abandoned`, and all that was sent before then has been counted.
+    has_counted_abandoned: bool,
     /// The stamp that this process stored. It sends a create under no other.
     own: Option<Timestamp>,
     /// The latest stamp of another process that has been counted in `unanswered`.
@@ -63,14 +70,20 @@ impl Creates {
         *self.proposed.insert(wanted.max(after(replaced, Duration::from_millis(1))))
     }
 
+    /// The next write abandons the attempt. It is conditional, so it succeeds only if no stamp was missed.
+    pub fn propose_abandoning(&mut self) {
+        self.is_abandoning = true;
+    }
+
     /// Planning begins anew, so the write that was proposed has failed or was never made.
     pub fn withdraw_proposal(&mut self) {
-        self.proposed = None;
+        (self.proposed, self.is_abandoning) = (None, false);
     }
 
     /// A patch of the Machine has succeeded. If it proposed a stamp, creates may now go out under that.
-    pub(super) fn stamp_stored(&mut self) {
+    pub(super) fn proposal_stored(&mut self) {
         self.own = self.proposed.take().or(self.own);
+        self.has_counted_abandoned |= take(&mut self.is_abandoning);
     }
 
     pub(super) fn call_ended(&mut self, verb: Verb, error: Option<&Error>, now: Timestamp) {
@@ -90,9 +103,11 @@ impl Creates {
         self.unanswered = None;
     }
 
-    /// Notes the record's attempt number, and says whether it has changed.
-    pub(super) fn is_new_attempt(&mut self, number: u32) -> bool {
-        std::mem::replace(&mut self.attempt, number) != number
+    /// Notes the record's attempt, and says whether it is news that another process has abandoned it.
+    pub(super) fn was_abandoned_unseen(&mut self, number: u32, is_abandoned: bool) -> bool {
+        let is_new_attempt = replace(&mut self.attempt, number) != number;
+        let was_counted = replace(&mut self.has_counted_abandoned, is_abandoned);
+        is_abandoned && (is_new_attempt || !was_counted)
     }
 
     /// Counts the record's stamp as unanswered if another process wrote it. Says whether that is news.
@@ -105,8 +120,8 @@ impl Creates {
         is_news
     }
 
-    /// Another leader has abandoned an attempt that this process never saw open. That leader's create and
-    /// its `Delete` may both be recent.
+    /// Another leader has abandoned the attempt, perhaps under a stamp that this process never saw. That
+    /// leader's create and its `Delete` may both be recent.
     pub(super) fn inherit_abandoned(&mut self, now: Timestamp) {
         self.started_by = Some(now);
         self.deletes_until = Some(after(now, LONGEST_CALL));

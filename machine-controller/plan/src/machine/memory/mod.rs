@@ -108,7 +108,7 @@ impl Memory {
             Request::WriteToken | Request::DeleteToken => {
                 self.joining.token_requested(outcome.is_ok())
             }
-            Request::Patch if outcome.is_ok() => self.creates.stamp_stored(),
+            Request::Patch if outcome.is_ok() => self.creates.proposal_stored(),
             Request::FetchNodes if outcome.is_ok() => self.deletion.nodes_fetched(),
             _ => {}
         }
@@ -177,8 +177,10 @@ impl Memory {
 
     /// Counts every create that another process may have sent, going by the attempt record.
     fn observe_record(&mut self, machine: &Machine, record: Option<&Record>, now: Timestamp) {
-        let is_new_attempt = self.creates.is_new_attempt(record.map_or(0, |record| record.number));
-        match record.map(|record| &record.state) {
+        let (number, state) = (record.map_or(0, |it| it.number), record.map(|it| &it.state));
+        let is_abandoned = matches!(state, Some(State::Abandoned { .. }));
+        let was_abandoned_unseen = self.creates.was_abandoned_unseen(number, is_abandoned);
+        match state {
             Some(State::Open { not_after, .. } | State::Lost { not_after }) => {
                 if self.creates.inherit_stamp(*not_after) {
                     self.distrust_earlier_calls();
@@ -190,7 +192,7 @@ impl Memory {
                     self.calls.forget_attempt();
                 }
             }
-            Some(State::Abandoned { .. }) if is_new_attempt => {
+            Some(State::Abandoned { .. }) if was_abandoned_unseen => {
                 self.creates.inherit_abandoned(now);
                 self.distrust_earlier_calls();
             }
