@@ -82,7 +82,10 @@ fn next(children: &Children<'_>, rules: &Rules) -> Outcome {
         return Err(None);
     }
     if is_oversized && asked > 0 {
-        return Ok(Vec::from_iter(resized(children, child, child.wanted - asked, 0, asked)));
+        // A scale-down that took the last old Machines leaves the surge, which must cost no available one.
+        let is_surge = rules.is_rolling && scaling::owed(children) == 0;
+        let spared = if is_surge { child.available().min(rules.min_available) } else { 0 };
+        return Ok(Vec::from_iter(resized(children, child, child.wanted - asked, spared, asked)));
     }
     let mut hold = None;
     if (!is_alone || is_renewing) && children.sum(ChildSet::surplus) == 0 {

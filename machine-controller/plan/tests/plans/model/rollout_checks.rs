@@ -145,10 +145,13 @@ impl World {
         require(self.api.sets.rows.len() <= history + 1, "too many old sets are kept");
         let status = deployment.status.clone().unwrap_or_default();
         let progress = status.conditions.get(PROGRESSING).map(|it| it.reason.as_str());
+        // A Machine that was edited to another cloud before its create keeps that spec.
+        let alike = self.machines().filter(|it| it.spec.provider_spec == *wanted).count() as i32;
         require(
             progress == Some("NewMachineSetAvailable")
                 && status.conditions.get(WAITING).is_none()
-                && [status.updated_replicas, status.available_replicas] == [Some(replicas); 2],
+                && [status.updated_replicas, status.available_replicas]
+                    == [alike, replicas].map(Some),
             "the deployment's status is wrong",
         );
     }

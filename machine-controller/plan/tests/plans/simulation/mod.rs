@@ -56,6 +56,14 @@ fn histories_keep_the_promises_4() {
     explore(3);
 }
 
+/// Each once broke a promise, and lies beyond CI's seeds. A change to the model may give them other histories.
+#[test]
+fn rare_histories_break_no_promise() {
+    for seed in [5762, 21388, 28813, 29923, 60148] {
+        History::of(seed).traced().run();
+    }
+}
+
 #[test]
 fn a_seed_gives_the_same_history_each_time() {
     for seed in 7..15 {
