@@ -291,6 +291,9 @@ impl World {
 
     pub fn mend(&mut self) {
         self.delete_copies();
+        if self.has_overlapped {
+            self.api.remove_claims_in_the_way();
+        }
         MENDS.into_iter().for_each(|mend| self.suffer(mend));
         self.for_each_machine(|world| {
             MENDS_OF_A_MACHINE.into_iter().for_each(|mend| world.suffer(mend));

@@ -72,4 +72,19 @@ impl Api {
         let is_owned = |claim: &Claim| self.machines.all().any(|m| m.uid() == owner(claim));
         self.claims.retain(|claim| !claim.finalizers().is_empty() || is_owned(claim));
     }
+
+    /// Two leaders can leak a claim. A person removes it once a Machine says that it needs the name.
+    pub(super) fn remove_claims_in_the_way(&mut self) {
+        let is_in_the_way = |claim: &Claim| {
+            self.machines.all().any(|machine| {
+                let waiting = machine.condition(machine_plan::conditions::WAITING);
+                machine.uid() != owner(claim)
+                    && waiting.is_some_and(|it| {
+                        it.reason == "IPAddressClaimUnusable"
+                            && it.message.contains(kit_plan::meta::name(&claim.metadata))
+                    })
+            })
+        };
+        self.claims.retain(|claim| !is_in_the_way(claim));
+    }
 }
