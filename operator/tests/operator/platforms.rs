@@ -34,7 +34,8 @@ async fn on_openshifts_resources() -> Result<()> {
     }
     let mut files = 0;
     for entry in fs::read_dir(corpus.join("images"))? {
-        fs::copy(entry?.path(), &file)?;
+        // A copy would be read-only if the corpus is.
+        fs::write(&file, fs::read(entry?.path())?)?;
         files += 1;
         for platform in PLATFORMS {
             each_runs_its_image_or_names_the_missing_key(&rig, platform, &file).await?;
