@@ -17,7 +17,7 @@ use crate::{
     conditions::{INSTANCE_EXISTS, INSTANCE_MISSING},
 };
 
-/// A Node's labels or annotations, in a sorted list. A tree would take twice the memory.
+/// A Node's labels or annotations, in a sorted list. A tree would take more memory.
 pub type Entries = litemap::LiteMap<String, String>;
 
 fn entries(map: Option<BTreeMap<String, String>>) -> Entries {

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::{
     Flow, Found, Planner, Verb, fallback, fence,
-    memory::{CLOCK_SKEW, Sent},
+    memory::{CLOCK_SKEW, Details, Metadata, Sent},
 };
 use crate::{
     node::canonical_address,
@@ -85,13 +85,14 @@ impl Planner<'_> {
     pub(super) fn require_reply_stored(&mut self) -> Flow<()> {
         let stored = self.record.as_ref().map_or("", |record| &record.checkpoint);
         self.memory.calls.checkpoint_stored(stored);
-        let record = self.record_with_reply()?;
+        let metadata = self.memory.calls.details().map(Details::metadata).unwrap_or_default();
+        let record = self.record_with_reply(&metadata)?;
 
         let is_settled = matches!(record, Some(Record { state: State::Settled { .. }, .. }));
         let instance = self.memory.calls.instance().filter(|_| is_settled);
-        let [mut labels, mut annotations, mut node_labels] = [const { BTreeMap::new() }; 3];
-        if let Some((instance, details)) = instance.zip(self.memory.calls.details()) {
-            [labels, annotations, node_labels] = details.metadata();
+        let Metadata { mut labels, mut annotations, mut node_labels } =
+            if is_settled { metadata } else { Metadata::default() };
+        if let Some(instance) = instance {
             if !instance.cloud_state.is_empty() {
                 annotations.insert(names::INSTANCE_STATE.into(), instance.cloud_state.clone());
             }
@@ -130,7 +131,7 @@ impl Planner<'_> {
     }
 
     /// The record with the latest reply in it.
-    fn record_with_reply(&self) -> Flow<Option<Record>> {
+    fn record_with_reply(&self, metadata: &Metadata) -> Flow<Option<Record>> {
         let mut record = self.record.clone();
         let answer = self.memory.calls.answer().filter(|answer| answer.to.verb != Verb::Delete);
         if let Some((answer, instance)) = answer.zip(self.memory.calls.instance())
@@ -157,9 +158,8 @@ impl Planner<'_> {
                     record = Some(Record { state, home, join, ..self.own_record() });
                 }
             }
-            if let Some((record, details)) = record.as_mut().zip(self.memory.calls.details()) {
-                let [_, _, node_labels] = details.metadata();
-                record.node_labels.extend(node_labels.into_keys());
+            if let Some(record) = &mut record {
+                record.node_labels.extend(metadata.node_labels.keys().cloned());
             }
             if let Some(join) = record.as_mut().and_then(|record| record.join.as_mut()) {
                 join.recipe.take_if(|_| is_synced);

@@ -1,32 +1,40 @@
 //! The parts of a reply that are only copied to the Machine.
 //!
 //! They are kept so that they can be put back if an edit drops them. That is for the Machine's whole life,
-//! so they are kept as text, which takes a fifth of the memory.
+//! so they are kept as text, which takes less memory than maps do.
 
 use std::{collections::BTreeMap, mem::take};
 
 use actuator_api::Instance;
 use machine_api::RawJson;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 #[derive(Clone, Debug)]
 pub(in crate::machine) struct Details {
-    /// The JSON of [`Self::metadata`].
+    /// The JSON of a [`Metadata`].
     metadata: Box<str>,
     provider_status: Option<RawJson>,
 }
 
+/// What the provider wants on the Machine and on its Node.
+#[derive(Default, Deserialize, Serialize)]
+pub(in crate::machine) struct Metadata {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub node_labels: BTreeMap<String, String>,
+}
+
 impl Details {
     pub(super) fn take_from(instance: &mut Instance) -> Self {
-        let maps = [&mut instance.labels, &mut instance.annotations, &mut instance.node_labels];
+        let (metadata, status) = take_details(instance);
         Self {
-            metadata: serde_json::to_string(&maps.map(take)).unwrap_or_default().as_str().into(),
-            provider_status: instance.provider_status.take().as_ref().map(RawJson::from),
+            metadata: serde_json::to_string(&metadata).unwrap_or_default().as_str().into(),
+            provider_status: status.as_ref().map(RawJson::from),
         }
     }
 
-    /// The Machine's labels, its annotations, and its Node's labels.
-    pub fn metadata(&self) -> [BTreeMap<String, String>; 3] {
+    pub fn metadata(&self) -> Metadata {
         serde_json::from_str(&self.metadata).unwrap_or_default()
     }
 
@@ -37,6 +45,15 @@ impl Details {
 
 /// All that the planners read of a listing's row.
 pub fn without_details(mut instance: Instance) -> Instance {
-    (instance.labels, instance.annotations, instance.node_labels) = Default::default();
-    Instance { provider_status: None, ..instance }
+    take_details(&mut instance);
+    instance
+}
+
+fn take_details(instance: &mut Instance) -> (Metadata, Option<Value>) {
+    let metadata = Metadata {
+        labels: take(&mut instance.labels),
+        annotations: take(&mut instance.annotations),
+        node_labels: take(&mut instance.node_labels),
+    };
+    (metadata, instance.provider_status.take())
 }

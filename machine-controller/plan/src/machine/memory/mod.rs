@@ -17,10 +17,13 @@ use jiff::Timestamp;
 use kit_plan::drain::Drain;
 use machine_api::Machine;
 
-pub(super) use self::calls::{Sent, is_at_rest, launch_failure};
 pub use self::details::without_details;
 use self::{
     calls::Calls, creates::Creates, history::History, last_read::LastRead, refusals::Refusals,
+};
+pub(super) use self::{
+    calls::{Sent, is_at_rest, launch_failure},
+    details::{Details, Metadata},
 };
 use super::{
     Request, Verb, claims::PoolAddresses, deletion::DeletionProgress, fallback, fence,
