@@ -48,9 +48,6 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// A [page size](Self::page_size) for Nodes, whose statuses take 10 to 20 kB each.
-    pub const NODES_IN_A_PAGE: u32 = 100;
-
     /// An empty `namespace` means all, or a cluster-scoped kind.
     pub fn new(what: &'static str, namespace: &str, need: Need) -> Self {
         Self {
@@ -60,6 +57,11 @@ impl Watch {
             config: watcher::Config::default(),
             is_metadata_only: false,
         }
+    }
+
+    /// In small pages, since a Node's status takes 10 to 20 kB.
+    pub fn nodes() -> Self {
+        Self::new("Nodes", "", Need::Required).page_size(100)
     }
 
     pub fn named(self, name: &str) -> Self {

@@ -101,13 +101,9 @@ impl Cache {
         cache.watch(&all, &cache.runtimes, optional("ContainerRuntimeConfigs"), |_| true);
         cache.watch(&all, &cache.controller_config, controller_config, |_| true);
         let own = cache.clone();
-        all.start(
-            &cache.nodes,
-            required("Nodes").page_size(Watch::NODES_IN_A_PAGE),
-            move |change| {
-                own.note(&own.changed_nodes, &change, |old, new| old.differs_from(new));
-            },
-        );
+        all.start(&cache.nodes, Watch::nodes(), move |change| {
+            own.note(&own.changed_nodes, &change, |old, new| old.differs_from(new));
+        });
         let own = cache.clone();
         all.start(&cache.machines, optional("Machines"), move |change| {
             own.note(&own.changed_machines, &change, |old, new| machines_differ(old, new));

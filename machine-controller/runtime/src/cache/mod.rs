@@ -122,11 +122,7 @@ impl Cache {
         self.watch(&self.budgets, if_permitted("MachineDisruptionBudgets"), wake::budget);
         let claims = if_permitted("the claims of planned work").named(machine_disruption::LEASE);
         self.watch(&self.disruption_claims, claims, wake::disruption_claims);
-        self.watch(
-            &self.nodes,
-            Watch::new("Nodes", "", Need::Required).page_size(Watch::NODES_IN_A_PAGE),
-            wake::node,
-        );
+        self.watch(&self.nodes, Watch::nodes(), wake::node);
         self.watch(&self.claims, optional("IPAddressClaims"), wake::claim);
         self.watch(&self.secrets, required("Secrets").metadata_only(), wake::secret);
 

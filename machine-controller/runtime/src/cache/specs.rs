@@ -1,6 +1,9 @@
 //! One copy of each providerSpec. A set's Machines all have the same, of a kilobyte or two.
 
-use std::{collections::HashSet, sync::LazyLock};
+use std::{
+    collections::HashSet,
+    sync::{Arc, LazyLock},
+};
 
 use kit_plan::{Parsed, Raw};
 use machine_api::{Machine, RawJson};
@@ -9,9 +12,10 @@ use parking_lot::Mutex;
 static SPECS: LazyLock<Mutex<HashSet<RawJson>>> = LazyLock::new(Mutex::default);
 
 pub(super) fn parse_machine(raw: &Raw) -> Parsed<Machine> {
-    let (mut machine, unreadable) = raw.read::<Machine>();
-    machine.spec.provider_spec.value = machine.spec.provider_spec.value.map(share);
-    Parsed { object: machine.into(), unreadable: unreadable.map(Into::into) }
+    let mut parsed = raw.parse::<Machine>();
+    let spec = &mut Arc::make_mut(&mut parsed.object).spec.provider_spec.value;
+    *spec = spec.take().map(share);
+    parsed
 }
 
 fn share(spec: RawJson) -> RawJson {

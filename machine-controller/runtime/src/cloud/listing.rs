@@ -51,7 +51,7 @@ impl Listings {
 impl Cloud {
     /// All who ask about an account with the same `tick` share one call.
     pub async fn listing(&self, access: Access, tick: Timestamp) -> Result<Rows> {
-        self.rows(&self.listings.share(access, tick), tick).await
+        self.rows(&access, tick).await
     }
 
     /// One instance's row. The future is small, and does not hold `access`.
