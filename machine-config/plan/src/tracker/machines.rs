@@ -10,10 +10,11 @@ use kube::{ResourceExt, core::SelectorExt};
 use machine_api::{Machine, MachineSet};
 use machine_disruption::{Whole, budgets_of, narrow};
 
-use crate::{Cluster, gates::Fleet, node::Node};
+use crate::{gates::Fleet, node::Node};
 
 type Labels = BTreeMap<String, String>;
 type Names = BTreeSet<String>;
+pub(super) type NodesByName = HashMap<String, Arc<Node>>;
 
 #[derive(Default)]
 pub(super) struct Machines {
@@ -88,7 +89,7 @@ impl Machines {
 
     /// Gives `fleet` the Machines with which its gate says the same as it would with all, of the `asked` ones and of
     /// the Machines that their pools wait for. Takes out the budgets and sets that would then be miscounted.
-    pub fn narrow(&self, fleet: &mut Fleet, asked: &[Arc<Machine>], cluster: &Cluster) {
+    pub fn narrow(&self, fleet: &mut Fleet, asked: &[Arc<Machine>], nodes: &NodesByName) {
         let Fleet { machines, sets, deployments, budgets, claims } = fleet;
         *budgets = budgets_of(asked, std::mem::take(budgets));
         let whole = Whole { machines: &|scope| self.within(scope), sets, deployments, claims };
@@ -100,8 +101,7 @@ impl Machines {
         let needed = HashSet::<_>::from_iter(part.sets.iter().map(|set| group(set, &deployments)));
         // What a group with Nodes lacks is for the pools of those Nodes. Any other group's may be for any pool.
         let has_nodes = |set: &&Arc<MachineSet>| {
-            self.owned_by(meta::uid(&set.metadata))
-                .any(|name| has_node(cluster, &self.by_name[name]))
+            self.owned_by(meta::uid(&set.metadata)).any(|name| has_node(nodes, &self.by_name[name]))
         };
         let with_nodes = HashSet::<_>::from_iter(
             sets.iter().filter(has_nodes).map(|set| group(set, &deployments)),
@@ -145,8 +145,8 @@ fn group<'a>(set: &'a MachineSet, deployments: &HashSet<&str>) -> &'a str {
 }
 
 /// Whether the Node in its status is there, and is not a later one of that name.
-fn has_node(cluster: &Cluster, machine: &Machine) -> bool {
-    let node = node_name(machine).and_then(|name| cluster.node(name));
+fn has_node(nodes: &NodesByName, machine: &Machine) -> bool {
+    let node = node_name(machine).and_then(|name| nodes.get(name));
     let uid = machine.node_ref().and_then(|to| to.uid.as_deref());
     node.is_some_and(|node| uid.is_none_or(|uid| uid == meta::uid(&node.metadata)))
 }

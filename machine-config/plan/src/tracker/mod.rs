@@ -24,7 +24,11 @@ use jiff::Timestamp;
 use kit_plan::time::after;
 use machine_api::Machine;
 
-use self::{machines::Machines, placement::Placement, sources::Reach};
+use self::{
+    machines::{Machines, NodesByName},
+    placement::Placement,
+    sources::Reach,
+};
 use crate::{
     Cluster,
     cluster::name,
@@ -74,6 +78,8 @@ impl Focus {
 #[derive(Default)]
 pub struct Tracker {
     cluster: Arc<Cluster>,
+    /// The Cluster's. Each pass looks up a Node for every set, which is slow in the Cluster's sorted list.
+    nodes: NodesByName,
     /// By namespace.
     machines: BTreeMap<String, Machines>,
     /// How often Nodes name each config.
@@ -152,6 +158,10 @@ impl Tracker {
     }
 
     fn put_node(&mut self, cluster: &mut Cluster, name: &str, new: Option<Arc<Node>>) {
+        match &new {
+            Some(new) => self.nodes.insert(name.into(), new.clone()),
+            None => self.nodes.remove(name),
+        };
         let nodes = &mut cluster.nodes;
         let old = match (nodes.binary_search_by(|node| node.name().cmp(name)), new.clone()) {
             (Ok(place), Some(new)) => Some(std::mem::replace(&mut nodes[place], new)),
@@ -204,7 +214,7 @@ impl Tracker {
                 None => fleet.machines = machines.all(),
                 Some(focus) => {
                     let nodes = focus.nodes.iter().chain(&focus.control_plane);
-                    machines.narrow(fleet, &machines.of(namespace, nodes), cluster);
+                    machines.narrow(fleet, &machines.of(namespace, nodes), &self.nodes);
                 }
             }
         }
