@@ -157,3 +157,15 @@ fn an_inherited_pool_is_left_as_it_is_until_it_is_handed_over() {
     );
     assert_eq!(theirs(&world), before);
 }
+
+#[test]
+fn a_file_with_no_contents_is_empty_unless_an_earlier_config_fills_it() {
+    let mut world = workers();
+    let files = json!([{"path": "/etc/a", "mode": 0o600}, {"path": "/etc/b"}, {"path": "/etc/c", "contents": {"compression": ""}}]);
+    world.config("20-bare", "worker", ignition(json!({"storage": {"files": files}})));
+    world.settle();
+    let files = world.rendered("worker").files;
+    let contents = ["/etc/a", "/etc/b", "/etc/c"].map(|path| files[path].contents.bytes().to_vec());
+    assert_eq!(contents, ["a", "", ""].map(str::as_bytes));
+    assert_eq!(files["/etc/a"].mode(), 0o600);
+}
