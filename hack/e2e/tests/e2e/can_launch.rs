@@ -1,6 +1,6 @@
 //! The condition `CanLaunch`.
 
-use crate::rig::*;
+use crate::{capacity::CPU, rig::*};
 
 const CAN_LAUNCH: &str = "CanLaunch";
 
@@ -34,6 +34,14 @@ async fn empty_sets_on_openshifts_crds_say_what_would_stop_a_launch() -> Result<
     assert!(
         condition(&wrong, "Ready")["status"] == "True" && condition(&wrong, "Stalled").is_null()
     );
+
+    // A `Capacity` call that was still to come might be the one that is refused, and no `Check` would follow.
+    for set in ["sound", "wrong"] {
+        rig.until("its capacity", async || {
+            holds!(rig.get(Sets, set).await?["metadata"]["annotations"][CPU].is_string())
+        })
+        .await;
+    }
 
     // The cloud's password changes. It is refused once, and a launch shows when the cloud has been mended.
     let password_file = rig.cluster.dir().join("password");

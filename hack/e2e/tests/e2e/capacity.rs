@@ -2,7 +2,7 @@
 
 use crate::rig::*;
 
-const CPU: &str = "capacity.cluster-autoscaler.kubernetes.io/cpu";
+pub const CPU: &str = "capacity.cluster-autoscaler.kubernetes.io/cpu";
 const MEMORY: &str = "capacity.cluster-autoscaler.kubernetes.io/memory";
 const OLD_CPU: &str = "machine.openshift.io/vCPU";
 const OLD_MEMORY: &str = "machine.openshift.io/memoryMb";
