@@ -16,13 +16,21 @@ static TURN: Mutex<()> = Mutex::const_new(());
 pub struct Rig {
     pub cloud: Arc<FakeOpenStack>,
     pub served: Served,
-    _turn: Option<MutexGuard<'static, ()>>,
+    turn: Option<MutexGuard<'static, ()>>,
 }
 
 impl Rig {
     pub async fn real() -> Self {
-        let _turn = Some(TURN.lock().await);
-        Self { _turn, ..Self::on(FakeOpenStack::start().await.unwrap()).await }
+        let turn = Some(TURN.lock().await);
+        Self { turn, ..Self::on(FakeOpenStack::start().await.unwrap()).await }.patient_if_real()
+    }
+
+    /// On a busy machine the real services can take longer over a call than the controller waits.
+    fn patient_if_real(mut self) -> Self {
+        if self.turn.is_some() {
+            self.served.client = self.served.client.with_deadline(Duration::from_secs(120));
+        }
+        self
     }
 
     pub async fn model() -> Self {
@@ -30,7 +38,7 @@ impl Rig {
     }
 
     async fn on(cloud: Arc<FakeOpenStack>) -> Self {
-        Self { served: Served::start(&*cloud).await.unwrap(), cloud, _turn: None }
+        Self { served: Served::start(&*cloud).await.unwrap(), cloud, turn: None }
     }
 
     /// Starts the provider anew, with a lock that outlasts the test.
@@ -38,7 +46,7 @@ impl Rig {
         let served = Served::start_with(&*self.cloud, |serve| {
             serve.arg("--visibility-window=1h");
         });
-        Self { served: served.await.unwrap(), ..self }
+        Self { served: served.await.unwrap(), ..self }.patient_if_real()
     }
 
     /// The example's spec, with these top-level fields replaced.
